@@ -1,0 +1,20 @@
+"""MLIR passes for the `mosaic_gpu` dialect. They need jaxlib, and never import JAX."""
+
+from mosaic_passes.diagnostics import Diagnostic, DiagnosticError, Note
+from mosaic_passes.loader import load, new_context
+from mosaic_passes.pipeline import PipelineError, run_pipeline
+from mosaic_passes.registry import PASSES
+from mosaic_passes.targets import TARGETS, Target
+
+__all__ = [
+    "PASSES",
+    "TARGETS",
+    "Diagnostic",
+    "DiagnosticError",
+    "Note",
+    "PipelineError",
+    "Target",
+    "load",
+    "new_context",
+    "run_pipeline",
+]

@@ -1,0 +1,1 @@
+"""Read-only questions about a kernel, shared by the rules and the rewrites."""

@@ -1,0 +1,134 @@
+"""Plain-data forms of the dialect's SMEM transforms and register layouts."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+from jaxlib.mlir import ir
+from jaxlib.mosaic.python import mosaic_gpu
+
+from mosaic_passes.analysis.ops import format_shape, is_transposed
+from mosaic_passes.targets import SWIZZLE_ROWS, TMEM_LANES
+
+_NO_SWIZZLE = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Transforms:
+    """How a buffer lies in SMEM. The tiling is in memory order, whatever a view transposes."""
+
+    tiling: tuple[int, ...] = ()
+    swizzle: int | None = None
+
+    @classmethod
+    def for_mma(cls, swizzle: int, bits: int) -> "Transforms":
+        return cls((SWIZZLE_ROWS, 8 * swizzle // bits), swizzle)
+
+    @classmethod
+    def from_attribute(cls, attribute: ir.ArrayAttr, view: ir.MemRefType) -> "Transforms":
+        tiling, swizzle = (), None
+        for transform in attribute:
+            if isinstance(transform, mosaic_gpu.TileTransformAttr):
+                tiling = tuple(transform.tiling)
+            elif isinstance(transform, mosaic_gpu.SwizzleTransformAttr):
+                swizzle = transform.swizzle
+        return cls(_reorder(tiling, view), None if swizzle == _NO_SWIZZLE else swizzle)
+
+    def to_attribute(self, view: ir.MemRefType) -> ir.ArrayAttr:
+        transforms = []
+        if self.tiling:
+            transforms.append(mosaic_gpu.TileTransformAttr.get(_reorder(self.tiling, view)))
+        if self.swizzle:
+            transforms.append(mosaic_gpu.SwizzleTransformAttr.get(self.swizzle))
+        return ir.ArrayAttr.get(transforms)
+
+    def __str__(self) -> str:
+        tiling = f"{format_shape(self.tiling)} tiles" if self.tiling else "no tiling"
+        swizzle = f"the {self.swizzle}-byte swizzle" if self.swizzle else "no swizzle"
+        return f"{tiling} and {swizzle}"
+
+
+def _reorder(tiling: tuple[int, ...], view: ir.MemRefType) -> tuple[int, ...]:
+    return (*tiling[:-2], *reversed(tiling[-2:])) if is_transposed(view) else tiling
+
+
+@dataclasses.dataclass(frozen=True)
+class Replicated:
+    times: int
+
+
+@dataclasses.dataclass(frozen=True)
+class TiledLayout:
+    """How a value is spread over a warpgroup's registers, or over TMEM."""
+
+    tiles: tuple[tuple[int, ...], ...]
+    warp_dims: tuple[int | Replicated, ...]
+    lane_dims: tuple[int | Replicated, ...]
+    vector_dim: int = -1
+
+    @classmethod
+    def from_attribute(cls, attribute: ir.Attribute) -> "TiledLayout | None":
+        """None for a strided or splat layout."""
+        if not isinstance(attribute, mosaic_gpu.TiledLayoutAttr):
+            return None
+
+        def dims(array: ir.ArrayAttr) -> tuple[int | Replicated, ...]:
+            return tuple(
+                d.value if isinstance(d, ir.IntegerAttr) else Replicated(d.times) for d in array
+            )
+
+        tiles = tuple(tuple(size.value for size in tile) for tile in attribute.tiling)
+        warps, lanes = dims(attribute.warp_dims), dims(attribute.lane_dims)
+        return cls(tiles, warps, lanes, attribute.vector_dim)
+
+    def to_attribute(self) -> ir.Attribute:
+        def array(items: Sequence[int | Replicated]) -> ir.ArrayAttr:
+            i64 = ir.IntegerType.get_signless(64)
+            return ir.ArrayAttr.get(
+                [
+                    ir.IntegerAttr.get(i64, item)
+                    if isinstance(item, int)
+                    else mosaic_gpu.ReplicatedAttr.get(item.times)
+                    for item in items
+                ]
+            )
+
+        tiles = ir.ArrayAttr.get([array(tile) for tile in self.tiles])
+        warps, lanes = array(self.warp_dims), array(self.lane_dims)
+        return mosaic_gpu.TiledLayoutAttr.get(tiles, warps, lanes, self.vector_dim)
+
+    @property
+    def replication(self) -> int:
+        """How many threads hold each element."""
+        dims = (*self.warp_dims, *self.lane_dims)
+        return math.prod(dim.times for dim in dims if isinstance(dim, Replicated))
+
+    @property
+    def vector_length(self) -> int:
+        shape = list(self.tiles[0])
+        for tile in self.tiles[1:]:
+            counts = [size // t for size, t in zip(shape[-len(tile) :], tile, strict=True)]
+            shape[-len(tile) :] = [*counts, *tile]
+        return shape[self.vector_dim]
+
+
+# A warp holds 16 (wgmma) or 32 (tcgen05) rows, and a thread two adjacent columns of every 8.
+WGMMA_LAYOUT = TiledLayout(((64, 8), (16, 8), (8, 8), (2,)), (-7,), (-3, -2))
+TCGEN05_LAYOUT = TiledLayout(((128, 8), (32, 8), (8, 8), (2,)), (-7,), (-3, -2))
+
+
+def row_per_lane_layout(packing: int) -> TiledLayout:
+    """The layout of a 128-row TMEM buffer with `packing` elements in a cell."""
+    return TiledLayout(((TMEM_LANES, packing), (32, packing)), (-4,), (-2,))
+
+
+def element_per_thread_layout(threads: int) -> TiledLayout:
+    """Deals the last dimension out to `threads` threads, a power of two; the others repeat them."""
+    lanes, warps = min(threads, 32), max(threads // 32, 1)
+    sizes = dict.fromkeys((threads, lanes, 1))
+
+    def dims(used: int, available: int, dim: int) -> tuple[int | Replicated, ...]:
+        idle = (Replicated(available // used),) if used < available else ()
+        return (*idle, dim) if used > 1 else idle
+
+    return TiledLayout(tuple((size,) for size in sizes), dims(warps, 4, -3), dims(lanes, 32, -2))

@@ -1,0 +1,118 @@
+"""What the passes report, and how it reads."""
+
+import dataclasses
+import linecache
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
+
+from jaxlib.mlir import ir
+
+Severity = Literal["error", "warning", "remark"]
+
+_STYLES = {"error": "1;31", "warning": "1;35", "remark": "1;34", "note": "1;36", "help": "1;32"}
+
+
+class Position(NamedTuple):
+    """A place in a source file. Lines and columns count from 1."""
+
+    file: str | None = None
+    line: int | None = None
+    column: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Note:
+    message: str
+    file: str | None = None
+    line: int | None = None
+    column: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Diagnostic:
+    rule: str
+    severity: Severity
+    message: str
+    file: str | None = None
+    line: int | None = None
+    column: int | None = None
+    help: str | None = None
+    notes: tuple[Note, ...] = ()
+
+    def render(self, *, color: bool = False, sources: Mapping[str, str] | None = None) -> str:
+        """The text for a terminal. `sources` holds the files that are not on disk."""
+
+        def label(kind: str) -> str:
+            return f"\x1b[{_STYLES[kind]}m{kind}:\x1b[0m" if color else f"{kind}:"
+
+        lines = [f"{_prefix(self)}{label(self.severity)} {self.message} [{self.rule}]"]
+        lines += _excerpt(self, sources or {})
+        lines += [f"{_prefix(note)}{label('note')} {note.message}" for note in self.notes]
+        if self.help:
+            lines.append(f"{label('help')} {self.help}")
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        return self.render()
+
+
+class DiagnosticError(ValueError):
+    """Faults in the input, each as a diagnostic."""
+
+    def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
+        self.diagnostics = tuple(diagnostics)
+        super().__init__(self.diagnostics)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+
+def has_errors(diagnostics: Iterable[Diagnostic]) -> bool:
+    return any(diagnostic.severity == "error" for diagnostic in diagnostics)
+
+
+def position_of(location: ir.Location, *, named: bool = False) -> Position:
+    """The innermost file position in `location`."""
+    if isinstance(location, ir.FileLineColLoc):
+        # JAX wraps a Python frame in its function's name, and counts its columns from 0.
+        return Position(location.filename, location.start_line, location.start_col + named)
+    if isinstance(location, ir.NameLoc):
+        return position_of(location.child_loc, named=True)
+    parts = []
+    if isinstance(location, ir.CallSiteLoc):
+        parts = [location.callee, location.caller]
+    elif isinstance(location, ir.FusedLoc):
+        parts = location.locations
+    return next((p for p in map(position_of, parts) if p.file), Position())
+
+
+def from_mlir_error(error: ir.MLIRError, rule: str) -> list[Diagnostic]:
+    """The errors that MLIR's own parser, verifier or passes emitted."""
+    diagnostics = [
+        Diagnostic(rule, "error", info.message, *position_of(info.location))
+        for info in error.error_diagnostics
+    ]
+    return diagnostics or [Diagnostic(rule, "error", error.message)]
+
+
+def _prefix(where: Diagnostic | Note) -> str:
+    parts = [str(part) for part in (where.file, where.line, where.column) if part]
+    return f"{':'.join(parts)}: " if where.file else ""
+
+
+def _excerpt(diagnostic: Diagnostic, sources: Mapping[str, str]) -> list[str]:
+    file, line, column = diagnostic.file, diagnostic.line, diagnostic.column
+    if not file or not line:
+        return []
+    if file in sources:
+        text = "".join(sources[file].split("\n")[line - 1 : line])
+    else:
+        linecache.checkcache(file)
+        text = linecache.getline(file, line)
+    if not text.strip():
+        return []
+    excerpt = [f"{line:5} | {text.rstrip()}"]
+    if column:
+        indent = "".join(c if c == "\t" else " " for c in text[: column - 1])
+        excerpt.append(f"{'':{max(5, len(str(line)))}} | {indent}^")
+    return excerpt

@@ -1,0 +1,46 @@
+"""The passes, by name."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.state import PassState
+from mosaic_passes.verify import verify
+
+
+@dataclasses.dataclass(frozen=True)
+class Pass:
+    name: str
+    description: str
+    run: Callable[[ir.Operation, PassState], None]
+
+
+# The rewrites import several dialects' builders, which verifying alone should not pay for.
+def _legalize(module: ir.Operation, state: PassState) -> None:
+    from mosaic_passes.legalize import legalize
+
+    legalize(module, state)
+
+
+def _run_rewrite(name: str, module: ir.Operation, state: PassState) -> None:
+    from mosaic_passes.legalize import run_rewrite
+
+    run_rewrite(name, module, state)
+
+
+def _rewrite(name: str, description: str) -> Pass:
+    return Pass(name, description, functools.partial(_run_rewrite, name))
+
+
+PASSES = {
+    pass_.name: pass_
+    for pass_ in (
+        Pass("mosaic-verify", "Report every violation, and change nothing", verify),
+        _rewrite("mosaic-pad-m", "Pad sparse tcgen05 MMAs from M=64 to M=128"),
+        _rewrite("mosaic-reswizzle", "Give MMA operands the narrowest usable swizzle"),
+        _rewrite("mosaic-pad-transfers", "Pad an async_store_smem, or store its exact bytes"),
+        Pass("mosaic-legalize", "Run the rewrites until nothing is left, then verify", _legalize),
+    )
+}

@@ -1,0 +1,100 @@
+"""Reads and splits TMA copies between GMEM and SMEM."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith
+
+from mosaic_passes.analysis.buffers import ASYNC_LOAD, ASYNC_STORE, Access
+from mosaic_passes.analysis.ops import operand_group
+from mosaic_passes.rewrites import emit
+from mosaic_passes.rewrites.rewrite import Declined
+
+_INDEX_GROUP = {ASYNC_LOAD: 3, ASYNC_STORE: 2}
+_BARRIER_GROUP = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class CopyAxis:
+    """The GMEM side of one dimension of the SMEM view."""
+
+    gmem_dim: int
+    gmem_size: int
+    length: int
+    index_operand: int
+
+
+def is_copy(access: Access) -> bool:
+    return access.op.name in _INDEX_GROUP
+
+
+def copy_axes(access: Access) -> dict[int, CopyAxis]:
+    """The axes of a copy, by dimension of the SMEM buffer."""
+    op = access.op
+    gmem_shape = op.operands[1 - access.operand].type.shape
+    indices = operand_group(op, _INDEX_GROUP[op.name])
+    axes = [
+        CopyAxis(dim, gmem_shape[dim], length, indices[dim])
+        for dim, length in enumerate(op.attributes["slice_lengths"])
+        if length >= 0
+    ]
+    return dict(zip(access.view.dims, axes, strict=False))
+
+
+class CopySplit:
+    """Replaces a copy by several that move the same bytes, so its barrier's count still holds."""
+
+    def __init__(self, access: Access, piece: Mapping[int, int]) -> None:
+        """`piece` limits the size of a piece, by dimension of the buffer. Only plans."""
+        view, op = access.view, access.op
+        self._access, self._axes = access, copy_axes(access)
+        self._piece = {dim: n for dim, n in piece.items() if n < view.extents[dim].size}
+        if not self._piece:
+            return
+        if op.name == ASYNC_LOAD and not operand_group(op, _BARRIER_GROUP):
+            raise Declined("a cp.async copy would have to be split")
+        if list(view.dims) != sorted(view.dims):
+            raise Declined("a transposing copy would have to be split")
+        if any(isinstance(operand.type, ir.VectorType) for operand in op.operands):
+            raise Declined("a gather or scatter would have to be split")
+        for dim, size in self._piece.items():
+            if self._axes[dim].length != view.extents[dim].size or self._axes[dim].length % size:
+                raise Declined("a copy would have to be split along a partitioned or ragged axis")
+
+    def apply(self, repeat: Mapping[int, int] | None = None) -> None:
+        """Along the dimensions in `repeat`, every piece is read from that one GMEM offset."""
+        if not self._piece:
+            return
+        op, extents = self._access.op, self._access.view.extents
+        starts = [range(0, extents[dim].size, size) for dim, size in self._piece.items()]
+        with ir.InsertionPoint(op), op.location:
+            pieces = [
+                self._emit(dict(zip(self._piece, corner, strict=True)), repeat or {})
+                for corner in itertools.product(*starts)
+            ]
+        if op.name == ASYNC_STORE:
+            # `wait_smem_to_gmem` counts groups, so the pieces must stay one.
+            for piece in pieces[:-1]:
+                piece.attributes["commit_group"] = ir.BoolAttr.get(False)
+        op.erase()
+
+    def _emit(self, corner: Mapping[int, int], repeat: Mapping[int, int]) -> ir.Operation:
+        access, op = self._access, self._access.op
+        view = access.view
+        starts = [corner.get(dim, 0) for dim in view.dims]
+        sizes = [self._piece.get(dim, view.extents[dim].size) for dim in view.dims]
+        operands = {access.operand: emit.subview(op.operands[access.operand], starts, sizes)}
+        lengths = list(op.attributes["slice_lengths"])
+        for dim, start in corner.items():
+            axis = self._axes[dim]
+            lengths[axis.gmem_dim] = self._piece[dim]
+            if shift := repeat.get(dim, start):
+                index = op.operands[axis.index_operand]
+                operands[axis.index_operand] = arith.addi(index, arith.constant(index.type, shift))
+        piece = op.clone().operation
+        for number, value in operands.items():
+            piece.operands[number] = value
+        piece.attributes["slice_lengths"] = ir.DenseI64ArrayAttr.get(lengths)
+        return piece

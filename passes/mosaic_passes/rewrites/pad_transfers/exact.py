@@ -1,0 +1,187 @@
+"""Stores exactly the bytes asked for: thread t sends elements t, t + 128, and so on.
+
+The peer's barrier gets the arrivals that JAX's op gives it, and expects just these bytes.
+st.async has no form below 32 bits. Narrower elements are stored plainly, and the arrival
+that follows them releases them to the peer.
+"""
+
+import math
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith, builtin, gpu, llvm, scf
+from jaxlib.mosaic.python import mosaic_gpu
+
+from mosaic_passes.analysis.layouts import Transforms
+from mosaic_passes.analysis.mma import Mma
+from mosaic_passes.rewrites import emit
+from mosaic_passes.rewrites.allocator import Allocator
+from mosaic_passes.rewrites.emit import i32
+from mosaic_passes.rewrites.pad_transfers.small_values import drop_optimized
+from mosaic_passes.rewrites.pad_transfers.transfer import Transfer
+from mosaic_passes.rewrites.reswizzle import plan_swizzle
+from mosaic_passes.rewrites.rewrite import Declined
+from mosaic_passes.rewrites.staging import Staging
+from mosaic_passes.state import PassState
+from mosaic_passes.targets import WARPGROUP_THREADS
+
+_COMPLETE_TX = "shared::cluster.mbarrier::complete_tx::bytes"
+
+
+class ExactTransfer:
+    def __init__(self, transfer: Transfer, allocator: Allocator, state: PassState) -> None:
+        self._transfer = transfer
+        self._transforms = _destination_transforms(transfer)
+        self._staging = Staging(allocator, state, transfer.type.shape, transfer.type.element_type)
+
+    def apply(self) -> str:
+        transfer = self._transfer
+        if not transfer.buffer.pins:
+            # An optimized access would need inference to choose the buffer's swizzle.
+            for access in transfer.buffer.accesses:
+                drop_optimized(access.op)
+        staged = self._staging.view(Transforms())
+        self._staging.write(transfer.value, staged)
+        barrier = builtin.unrealized_conversion_cast([_smem_pointer()], [transfer.barrier])
+        operands = [staged, transfer.destination, barrier, transfer.peer]
+        # Naming the destination's transforms here holds layout inference to them.
+        transforms = [ir.ArrayAttr.get([]), self._transforms.to_attribute(transfer.destination.type)]
+        primitive = mosaic_gpu.CustomPrimitiveOp([], operands, [], transforms, [])
+        body = primitive.body.blocks.append(*(operand.type for operand in operands))
+        with ir.InsertionPoint(body):
+            self._emit_body(*body.arguments)
+            mosaic_gpu.return_([])
+        return f"stored exactly the {transfer.size} bytes of the transfer, element by element"
+
+    def _emit_body(
+        self, staged: ir.Value, destination: ir.Value, barrier: ir.Value, peer: ir.Value
+    ) -> None:
+        transfer = self._transfer
+        rank = _peer_rank(transfer, peer)
+        peer_barrier = _in_peer(_address(barrier), rank)
+        source = _Addressing(staged, Transforms(), transfer.bits)
+        target = _Addressing(destination, self._transforms, transfer.bits)
+        is_async = transfer.bits >= 32
+        if is_async:
+            _arrive(transfer, peer_barrier, transfer.size)
+        loop = scf.ForOp(emit.thread_in_warpgroup(), i32(transfer.count), i32(WARPGROUP_THREADS))
+        with ir.InsertionPoint(loop.body):
+            index = _unravel(loop.induction_variable, transfer.type.shape)
+            pointer = llvm.inttoptr(_smem_pointer(), source.address(index))
+            element = llvm.load(emit.integer(transfer.bits), pointer)
+            _send(transfer, _in_peer(target.address(index), rank), element, peer_barrier)
+            scf.yield_([])
+        if not is_async:
+            _arrive(transfer, peer_barrier, 0)
+
+
+def _destination_transforms(transfer: Transfer) -> Transforms:
+    buffer = transfer.buffer
+    is_operand = any(Mma.of(access.op) for access in buffer.accesses)
+    transforms = buffer.transforms
+    if transforms is None and is_operand:
+        plan = plan_swizzle(transfer.kernel, buffer)
+        transforms = Transforms.for_mma(plan.swizzle, buffer.bits)
+    if transforms is None:
+        return Transforms()
+    if transforms.tiling and not buffer.is_traced:
+        raise Declined(f"{buffer} is tiled, and is used through a reshaped or strided view")
+    if len(transforms.tiling) > transfer.type.rank:
+        raise Declined(f"the destination is less than one tile of {buffer}")
+    return transforms
+
+
+class _Addressing:
+    """Finds an element of a view, by the strides that JAX's lowering gives the tiled memref."""
+
+    def __init__(self, view: ir.Value, transforms: Transforms, bits: int) -> None:
+        tiles = [t for t in transforms.to_attribute(view.type) if hasattr(t, "tiling")]
+        self._tiling = list(tiles[0].tiling) if tiles else []
+        self._swizzle, self._bytes = transforms.swizzle, i32(bits // 8)
+        rank, i64 = view.type.rank + len(self._tiling), emit.integer(64)
+        array = llvm.ArrayType.get(i64, rank)
+        layout = llvm.StructType.get_literal([_smem_pointer(), _smem_pointer(), i64, array, array])
+        descriptor = builtin.unrealized_conversion_cast([layout], [view])
+
+        def field(*path: int) -> ir.Value:
+            return arith.trunci(emit.integer(32), llvm.extractvalue(i64, descriptor, path))
+
+        base = _address(llvm.extractvalue(_smem_pointer(), descriptor, [1]))
+        self._base = arith.addi(base, arith.muli(field(2), self._bytes))
+        self._strides = [field(4, dim) for dim in range(rank)]
+
+    def address(self, index: list[ir.Value]) -> ir.Value:
+        untiled = len(index) - len(self._tiling)
+        tiled = list(zip(index[untiled:], map(i32, self._tiling), strict=True))
+        index = [
+            *index[:untiled],
+            *(arith.divui(i, size) for i, size in tiled),
+            *(arith.remui(i, size) for i, size in tiled),
+        ]
+        offset = i32(0)
+        for i, stride in zip(index, self._strides, strict=True):
+            offset = arith.addi(offset, arith.muli(i, stride))
+        offset = arith.muli(offset, self._bytes)
+        if self._swizzle:
+            # The number of the 128-byte line is XORed into that of the 16-byte chunk.
+            line = arith.andi(arith.shrui(offset, i32(7)), i32(self._swizzle // 16 - 1))
+            offset = arith.xori(offset, arith.shli(line, i32(4)))
+        return arith.addi(self._base, offset)
+
+
+def _smem_pointer() -> ir.Type:
+    return llvm.PointerType.get(3)
+
+
+def _address(pointer: ir.Value) -> ir.Value:
+    return llvm.ptrtoint(emit.integer(32), pointer)
+
+
+def _in_peer(address: ir.Value, rank: ir.Value) -> ir.Value:
+    instruction = "mapa.shared::cluster.u32 $0, $1, $2;"
+    return llvm.inline_asm(emit.integer(32), [address, rank], instruction, "=r,r,r")
+
+
+def _peer_rank(transfer: Transfer, peer: ir.Value) -> ir.Value:
+    """The rank of the block that is at `peer` along the op's axis, and beside this one."""
+    rank = i32(0)
+    for dim in gpu.Dimension:
+        is_axis = dim.value == transfer.op.attributes["cluster_dim"].value
+        index = peer if is_axis else emit.to_i32(gpu.cluster_block_id(dim))
+        rank = arith.addi(rank, arith.muli(index, i32(math.prod(transfer.cluster[: dim.value]))))
+    return rank
+
+
+def _unravel(flat: ir.Value, shape: list[int]) -> list[ir.Value]:
+    return [
+        arith.remui(arith.divui(flat, i32(math.prod(shape[dim + 1 :]))), i32(size))
+        for dim, size in enumerate(shape)
+    ]
+
+
+def _send(transfer: Transfer, address: ir.Value, element: ir.Value, barrier: ir.Value) -> None:
+    if transfer.bits < 32:
+        # PTX has no 8-bit registers.
+        element = arith.extui(emit.integer(16), element) if transfer.bits == 8 else element
+        emit.ptx(f"st.shared::cluster.b{transfer.bits} [$0], $1;", address, element)
+        return
+    instruction = f"st.async.{_COMPLETE_TX}.b{transfer.bits}"
+    if transfer.atomic:
+        kind = "b" if transfer.atomic in ("and", "or", "xor") else "us"[transfer.compares_signed]
+        instruction = f"red.async.relaxed.cluster.{_COMPLETE_TX}.{transfer.atomic}.{kind}32"
+    emit.ptx(f"{instruction} [$0], $1, [$2];", address, element, barrier)
+
+
+def _arrive(transfer: Transfer, barrier: ir.Value, expected_bytes: int) -> None:
+    """Every thread arrives, or one for all if the barrier orders the tensor core."""
+    is_first = arith.cmpi(arith.CmpIPredicate.eq, emit.thread_in_warpgroup(), i32(0))
+    predicate = None
+    if transfer.barrier.type.element_type.orders_tensor_core:
+        emit.ptx("tcgen05.fence::before_thread_sync;")
+        emit.warpgroup_barrier()
+        predicate = is_first
+    scope = "release.cluster.shared::cluster.b64 _, [$0]"
+    if expected_bytes:
+        share = arith.select(is_first, i32(expected_bytes), i32(0))
+        emit.ptx(f"mbarrier.arrive.expect_tx.{scope}, $1;", barrier, share, predicate=predicate)
+    else:
+        emit.ptx(f"mbarrier.arrive.{scope};", barrier, predicate=predicate)

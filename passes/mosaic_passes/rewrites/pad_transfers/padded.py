@@ -1,0 +1,63 @@
+"""Pads a transfer to one 32-bit element for each thread, or a multiple of that.
+
+    buffer  [ 30 elements | unused bytes before the next buffer ....... ]
+    alias   [ 30 elements | 98 elements of junk ]
+
+JAX sends only to swizzled memory, so the alias is swizzled though the buffer is not. The staged
+value is loaded through the same swizzle, and the two permutations cancel.
+"""
+
+from jaxlib.mlir import ir
+from jaxlib.mosaic.python import mosaic_gpu
+
+from mosaic_passes.analysis.layouts import Transforms, element_per_thread_layout
+from mosaic_passes.analysis.ops import round_up
+from mosaic_passes.rewrites import emit
+from mosaic_passes.rewrites.allocator import PADDED_VIEW, Allocator
+from mosaic_passes.rewrites.pad_transfers.transfer import Transfer
+from mosaic_passes.rewrites.staging import Staging
+from mosaic_passes.state import PassState
+from mosaic_passes.targets import ASYNC_STORE_GRANULE_BYTES, WARPGROUP_THREADS
+
+_SWIZZLED = Transforms((32,), 128)
+
+
+def _padded_size(transfer: Transfer) -> int:
+    return round_up(transfer.size, ASYNC_STORE_GRANULE_BYTES)
+
+
+def can_pad(transfer: Transfer, allocator: Allocator) -> bool:
+    buffer = transfer.buffer
+    return (
+        transfer.bits == 32
+        # JAX's own op would compare them as unsigned.
+        and not transfer.compares_signed
+        and bool(buffer.slices)
+        and buffer.is_traced
+        and buffer.type.shape == transfer.type.shape == [transfer.count]
+        and not any(pin.transforms.swizzle for pin in buffer.pins)
+        and allocator.owns_padding(buffer, _padded_size(transfer))
+    )
+
+
+class PaddedTransfer:
+    def __init__(self, transfer: Transfer, allocator: Allocator, state: PassState) -> None:
+        self._transfer, self._allocator = transfer, allocator
+        self._shape = [round_up(transfer.count, WARPGROUP_THREADS)]
+        self._staging = Staging(allocator, state, self._shape, transfer.type.element_type)
+
+    def apply(self) -> str:
+        transfer, staging = self._transfer, self._staging
+        staging.write(transfer.value, staging.view(Transforms()))
+        layout = element_per_thread_layout(WARPGROUP_THREADS)
+        padded = staging.read(staging.view(_SWIZZLED), self._shape, layout)
+        alias = mosaic_gpu.slice_smem(
+            emit.smem_type(self._shape, transfer.type.element_type),
+            transfer.buffer.offset,
+            alias_id=self._allocator.new_alias_id(),
+        )
+        alias.owner.attributes[PADDED_VIEW] = ir.UnitAttr.get()
+        destination = emit.with_transforms(alias, _SWIZZLED)
+        store = transfer.op.clone().operation
+        store.operands[0], store.operands[1] = padded, destination
+        return f"padded the transfer from {transfer.size} to {_padded_size(transfer)} bytes"

@@ -1,0 +1,134 @@
+"""The `mosaic-reswizzle` pass: gives MMA operands the narrowest swizzle that all users allow.
+
+Every op that Pallas emits reaches an SMEM buffer through its transforms. So changing them on
+all views at once permutes the buffer's bytes, and nothing else.
+"""
+
+import dataclasses
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis import swizzles
+from mosaic_passes.analysis.buffers import Access, Buffer
+from mosaic_passes.analysis.divisibility import is_multiple
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.layouts import Transforms
+from mosaic_passes.analysis.mma import Mma
+from mosaic_passes.analysis.ops import format_shape
+from mosaic_passes.rewrites import copies
+from mosaic_passes.rewrites.rewrite import (
+    Declined,
+    Outcome,
+    Rewrite,
+    require_allocated_here,
+    require_sole_owner,
+)
+from mosaic_passes.rules import mma_operand_swizzle
+from mosaic_passes.state import PassState
+from mosaic_passes.targets import SWIZZLE_ROWS, SWIZZLES
+
+
+@dataclasses.dataclass(frozen=True)
+class SwizzlePlan:
+    swizzle: int
+    # The buffers that are pinned to something else.
+    changes: list[Buffer]
+
+
+def _partners(kernel: Kernel, buffer: Buffer) -> list[Buffer]:
+    """`buffer` and those that wgmmas tie to the same swizzle."""
+    found = [buffer]
+    for current in found:
+        for access in current.accesses:
+            mma = Mma.of(access.op)
+            if mma and swizzles.must_match(mma):
+                operands = (kernel.buffer(mma.operand(n)) for n in mma.smem_operands)
+                found += [operand for operand in operands if operand not in found]
+    return found
+
+
+def _require_tileable(buffer: Buffer, transforms: Transforms) -> None:
+    rank = buffer.type.rank
+    tile = dict(zip((rank - 2, rank - 1), transforms.tiling, strict=True))
+    tiles = f"{format_shape(transforms.tiling)} tiles"
+    for view in buffer.views.values():
+        if set(view.dims[-2:]) != set(tile) or not all(
+            view.extents[dim].is_aligned(size) for dim, size in tile.items()
+        ):
+            raise Declined(
+                f"a {format_shape(view.value.type.shape)} view of {buffer} is not known to "
+                f"consist of whole {tiles}"
+            )
+    for access in filter(copies.is_copy, buffer.accesses):
+        if not _copies_whole_tiles(access, tile):
+            raise Declined(f"a copy of {buffer} is not known to move whole {tiles} of GMEM")
+
+
+def _copies_whole_tiles(access: Access, tile: dict[int, int]) -> bool:
+    for dim, axis in copies.copy_axes(access).items():
+        index = access.op.operands[axis.index_operand]
+        if dim not in tile or isinstance(index.type, ir.VectorType):
+            continue
+        if axis.gmem_size % tile[dim] or not is_multiple(index, tile[dim]):
+            return False
+    return True
+
+
+def _plan(kernel: Kernel, buffers: list[Buffer], swizzle: int) -> SwizzlePlan:
+    changes = []
+    for buffer in buffers:
+        for access in buffer.accesses:
+            mma = Mma.of(access.op)
+            if mma and (obstacle := swizzles.swizzle_obstacle(mma, access.operand, swizzle)):
+                raise Declined(f"{buffer} cannot take the {swizzle}-byte swizzle: {obstacle}")
+        transforms = Transforms.for_mma(swizzle, buffer.bits)
+        if any(pin.transforms != transforms for pin in buffer.pins):
+            require_allocated_here(buffer)
+            require_sole_owner(kernel, buffer)
+            changes.append(buffer)
+        elif buffer.pins:
+            continue
+        if buffer.is_traced:
+            _require_tileable(buffer, transforms)
+        # TMA and the tensor cores swizzle by address, but loads and stores by offset.
+        if buffer.slices and buffer.offset % (SWIZZLE_ROWS * swizzle):
+            raise Declined(
+                f"{buffer} starts at byte {buffer.offset}, and the {swizzle}-byte swizzle needs a "
+                f"multiple of {SWIZZLE_ROWS * swizzle}"
+            )
+    return SwizzlePlan(swizzle, changes)
+
+
+def plan_swizzle(kernel: Kernel, buffer: Buffer) -> SwizzlePlan:
+    """The swizzle that changes the fewest buffers, and of those the narrowest."""
+    buffers = _partners(kernel, buffer)
+    plans, reasons = [], []
+    for swizzle in SWIZZLES:
+        try:
+            plans.append(_plan(kernel, buffers, swizzle))
+        except Declined as reason:
+            reasons.append(reason)
+    if not plans:
+        raise reasons[0]
+    return min(plans, key=lambda plan: len(plan.changes))
+
+
+def _reswizzle_operands(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
+    mma = Mma(op)
+    chosen: dict[Buffer, int] = {}
+    for number in mma.smem_operands:
+        if mma_operand_swizzle.operand_fault(mma, number, kernel) or swizzles.must_match(mma):
+            plan = plan_swizzle(kernel, kernel.buffer(mma.operand(number)))
+            chosen |= dict.fromkeys(plan.changes, plan.swizzle)
+    if not chosen:
+        raise Declined("no change of transforms makes the operands usable")
+
+    for buffer, swizzle in chosen.items():
+        transforms = Transforms.for_mma(swizzle, buffer.bits)
+        for pin in buffer.pins:
+            pin.op.attributes["transforms"] = transforms.to_attribute(pin.op.result.type)
+    moves = (f"{buffer} to the {swizzle}-byte swizzle" for buffer, swizzle in chosen.items())
+    return Outcome(f"moved {' and '.join(moves)}")
+
+
+REWRITE = Rewrite("mosaic-reswizzle", mma_operand_swizzle.RULE, _reswizzle_operands)

@@ -1,0 +1,76 @@
+"""The rules, and the search for ops that break them."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.passmanager import PassManager
+
+from mosaic_passes.analysis.kernel import Kernel, kernels_of
+from mosaic_passes.analysis.ops import native_errors
+from mosaic_passes.rules import (
+    async_store_size,
+    mma_operand_swizzle,
+    mma_shape_mismatch,
+    op_not_on_target,
+    sparse_mma_m,
+)
+from mosaic_passes.rules.rule import Finding, Rule
+
+RULES = (
+    op_not_on_target.RULE,
+    mma_shape_mismatch.RULE,
+    sparse_mma_m.RULE,
+    mma_operand_swizzle.RULE,
+    async_store_size.RULE,
+)
+
+_TAG = "mosaic_opt.violation"
+
+
+@dataclasses.dataclass(frozen=True)
+class Violation:
+    rule: Rule
+    op: ir.Operation
+    kernel: Kernel
+    finding: Finding
+
+
+def find_violations(module: ir.Operation, rules: Sequence[Rule] = RULES) -> list[Violation]:
+    violations = _check_all(module, rules)
+    if violations and not native_errors(module, ""):
+        violations = _surviving_canonicalization(module, violations, rules)
+    return _first_where_one_is_enough(violations)
+
+
+def _check_all(module: ir.Operation, rules: Sequence[Rule]) -> list[Violation]:
+    return [
+        Violation(rule, op, kernel, finding)
+        for kernel in kernels_of(module)
+        for rule in rules
+        for op in rule.candidates(kernel)
+        if (finding := rule.check(op, kernel))
+    ]
+
+
+def _surviving_canonicalization(
+    module: ir.Operation, violations: list[Violation], rules: Sequence[Rule]
+) -> list[Violation]:
+    """JAX canonicalizes before it lowers, so a fault in dead code does it no harm."""
+    tags = {op: ir.StringAttr.get(str(n)) for n, op in enumerate({v.op for v in violations})}
+    for op, tag in tags.items():
+        op.attributes[_TAG] = tag
+    copy = module.clone(ip=False).operation
+    for op in tags:
+        del op.attributes[_TAG]
+    PassManager.parse("builtin.module(canonicalize,cse)").run(copy)
+    surviving = {(v.rule.name, v.op.attributes.get(_TAG)) for v in _check_all(copy, rules)}
+    return [v for v in violations if (v.rule.name, tags[v.op]) in surviving]
+
+
+def _first_where_one_is_enough(violations: Iterable[Violation]) -> list[Violation]:
+    kept: dict[object, Violation] = {}
+    for violation in violations:
+        subject = violation.kernel if violation.rule.once_per_kernel else violation.op
+        kept.setdefault((violation.rule.name, subject), violation)
+    return list(kept.values())

@@ -1,0 +1,58 @@
+"""A kernel may use only the tensor-core family of its target.
+
+The ISA has wgmma on sm_90a alone, and tcgen05 on the sm_100 and sm_110 families. LLVM aborts
+the whole process on some of these instructions, so they must not reach it.
+"""
+
+import re
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.mma import TCGEN05_MMA, WGMMA
+from mosaic_passes.rules.rule import Finding, Rule
+from mosaic_passes.targets import TARGETS
+
+_INLINE_ASM = "llvm.inline_asm"
+_FAMILY_IN_NAME = re.compile(r"^(?:nvvm|mosaic_gpu)\.(?:(wgmma)|.*(?:tcgen05|tmem))")
+_FAMILY_IN_PTX = re.compile(r"(?:^|[\s;{])(?:(wgmma)|tcgen05)\.\w", re.MULTILINE)
+_PTX_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+
+
+def _text(op: ir.Operation) -> str:
+    if op.name == _INLINE_ASM:
+        return _PTX_COMMENT.sub("", op.attributes["asm_string"].value)
+    return op.name
+
+
+def _candidates(kernel: Kernel) -> list[ir.Operation]:
+    if not kernel.target:
+        return []
+    names = [name for name in kernel.op_names if _FAMILY_IN_NAME.match(name)]
+    ops = kernel.ops(*names, _INLINE_ASM)
+    # The multiplication is the line that the author will recognise.
+    return sorted(ops, key=lambda op: op.name not in (TCGEN05_MMA, WGMMA) and ".mma" not in _text(op))
+
+
+def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
+    match = (_FAMILY_IN_PTX if op.name == _INLINE_ASM else _FAMILY_IN_NAME).search(_text(op))
+    if not match or not kernel.target:
+        return None
+    family, available = match[1] or "tcgen05", kernel.target.mma_family
+    if family == available:
+        return None
+    capable = " or ".join(name for name, t in TARGETS.items() if t.mma_family == family)
+    return Finding(
+        f"the kernel uses {family} instructions, which {kernel.target.name} does not have",
+        help=f"compile for {capable}, or use {available}",
+    )
+
+
+RULE = Rule(
+    "op-not-on-target",
+    candidates=_candidates,
+    check=_check,
+    help="compile for a target that has the instruction",
+    note="this is a limit of the hardware",
+    once_per_kernel=True,
+)

@@ -1,0 +1,42 @@
+"""A sparse `tcgen05_mma` must have 128 rows in each block.
+
+The ISA also allows 64 ("Matrix Shape" of tcgen05.mma.sp), but JAX does not lower it.
+"""
+
+from collections.abc import Sequence
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.mma import TCGEN05_MMA, Mma
+from mosaic_passes.analysis.ops import format_shape
+from mosaic_passes.rules import mma_shape_mismatch
+from mosaic_passes.rules.rule import Finding, Rule
+from mosaic_passes.targets import SPARSE_MMA_M
+
+
+def check_accumulator(shape: Sequence[int], *, collective: bool) -> Finding | None:
+    if shape[0] == SPARSE_MMA_M:
+        return None
+    per_block = " in each block" if collective else ""
+    return Finding(
+        f"sparse tcgen05 MMA needs M={SPARSE_MMA_M}{per_block}, but the accumulator is "
+        f"{format_shape(shape)}"
+    )
+
+
+def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
+    mma = Mma.of(op)
+    if not mma or not mma.shapes.sparse or mma_shape_mismatch.check_shapes(mma.shapes):
+        return None
+    return check_accumulator(mma.shapes.accumulator, collective=mma.shapes.collective)
+
+
+RULE = Rule(
+    "sparse-mma-m",
+    candidates=lambda kernel: kernel.ops(TCGEN05_MMA),
+    check=_check,
+    help=f"use a {SPARSE_MMA_M}-row tile",
+    note="this is a limit of JAX 0.12.1; the hardware allows M=64",
+    fix="pad it",
+)

@@ -1,0 +1,19 @@
+"""What the passes of one pipeline share."""
+
+import dataclasses
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.diagnostics import Diagnostic
+
+
+@dataclasses.dataclass
+class PassState:
+    # Whether JAX will put barriers around every store. If that is unknown, rewrites add their own.
+    auto_barriers: bool | None = None
+    disabled_rules: frozenset[str] = frozenset()
+    diagnostics: list[Diagnostic] = dataclasses.field(default_factory=list)
+
+
+# Why a rewrite left an op alone, by the rule's name and the op.
+Declines = dict[tuple[str, ir.Operation], str]

@@ -1,0 +1,27 @@
+"""Verify and legalize Mosaic GPU kernels, and compile them to PTX without a GPU."""
+
+import importlib.metadata
+
+from mosaic_opt.enabling import Enabled, disable, enable
+from mosaic_opt.errors import KernelError, ToolchainError
+from mosaic_opt.offline import Report, capture, check, compile
+from mosaic_opt.results import CompiledKernel, Resources
+from mosaic_passes import Diagnostic, Note
+
+__version__ = importlib.metadata.version("mosaic-opt")
+
+__all__ = [
+    "CompiledKernel",
+    "Diagnostic",
+    "Enabled",
+    "KernelError",
+    "Note",
+    "Report",
+    "Resources",
+    "ToolchainError",
+    "capture",
+    "check",
+    "compile",
+    "disable",
+    "enable",
+]

@@ -1,0 +1,1 @@
+"""All code that imports JAX, patches it or uses its private names."""

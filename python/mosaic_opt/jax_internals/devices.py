@@ -1,0 +1,85 @@
+"""Answers for the questions that JAX and kernels ask about the GPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.extend.backend
+from jax._src import hardware_utils, xla_bridge
+from jax.experimental.mosaic.gpu import utils
+
+from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.session import current_session
+from mosaic_passes import Target
+
+PATCHES = PatchSet()
+
+
+class StandIn:
+    """Describes itself as the target, and is a real device in every other respect."""
+
+    def __init__(self, device: Any, target: Target) -> None:
+        self._device = device
+        self.platform = "gpu"
+        self.device_kind = target.device_kind
+        self.compute_capability = ".".join(map(str, target.capability))
+        self.core_count = target.sm_count
+        self.shared_memory_per_block_optin = target.smem_bytes
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._device, name)
+
+    def __hash__(self) -> int:
+        return hash(self._device)
+
+    def __eq__(self, other: object) -> bool:
+        return self._device == getattr(other, "_device", other)
+
+
+def start_backends_quietly() -> None:
+    """Without a GPU, the CUDA plugin logs a traceback unless the platform is named."""
+    if xla_bridge.backends_are_initialized() or jax.config.jax_platforms:
+        return
+    if hardware_utils.has_visible_nvidia_gpu():
+        return
+    previous = jax.config.jax_platforms
+    jax.config.update("jax_platforms", "cpu")
+    try:
+        xla_bridge._discover_and_register_pjrt_plugins()
+    finally:
+        jax.config.update("jax_platforms", previous)
+
+
+def arch_is_a_guess() -> bool:
+    """Without a GPU to ask, JAX silently assumes sm_90."""
+    session = current_session()
+    if session and session.target:
+        return False
+    device = jax.extend.backend.get_default_device()
+    return not hasattr(device, "compute_capability") and utils._infer_arch() == (9, 0)
+
+
+def _offline_target() -> Target | None:
+    session = current_session()
+    return session.target if session and session.offline else None
+
+
+@PATCHES.wrap(utils, "_infer_arch")
+def _infer_arch(original: Callable[[], tuple[int, int]]) -> tuple[int, int]:
+    session = current_session()
+    return session.target.capability if session and session.target else original()
+
+
+@PATCHES.wrap(jax.extend.backend, "get_default_device")
+def _default_device(original: Callable[[], Any]) -> Any:
+    target = _offline_target()
+    return StandIn(original(), target) if target else original()
+
+
+@PATCHES.wrap(jax, "devices")
+@PATCHES.wrap(jax, "local_devices")
+def _devices(original: Callable[..., list[Any]], *args: Any, **kwargs: Any) -> list[Any]:
+    target = _offline_target()
+    if not target or "cpu" in (*args, *kwargs.values()):
+        return original(*args, **kwargs)
+    return [StandIn(device, target) for device in original()]

@@ -1,0 +1,168 @@
+"""Runs the passes inside JAX's lowering.
+
+The hook is the exit of `core._launch`: the kernel's IR is complete there, and neither the C++
+verifier nor layout inference has seen it. Every wrapper is inert in a thread without a session.
+"""
+
+import contextlib
+import contextvars
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+from jax._src import config
+from jax._src.interpreters import mlir
+from jax._src.pallas import mpmd
+from jax._src.pallas.mosaic_gpu import core as pallas_core
+from jax._src.pallas.mosaic_gpu import lowering, pallas_call_registration, primitives
+from jax.experimental.mosaic.gpu import core
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import func
+
+from mosaic_opt.errors import KernelError
+from mosaic_opt.jax_internals import devices, failures, recording
+from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.recording import CallOptions
+from mosaic_opt.jax_internals.session import Findings, Session, current_session
+from mosaic_passes import run_pipeline
+from mosaic_passes.capture_record import SIGNED
+from mosaic_passes.diagnostics import has_errors
+from mosaic_passes.rules import op_not_on_target
+
+_PATCHES = PatchSet()
+_LAUNCH_SIGNATURE = inspect.signature(core._launch)
+
+# Where `check`, `compile` and `capture` collect their results.
+findings: contextvars.ContextVar[Findings | None] = contextvars.ContextVar("findings", default=None)
+# Set while Pallas lowers a kernel.
+_call: contextvars.ContextVar[CallOptions | None] = contextvars.ContextVar("call", default=None)
+
+
+class _Captured(Exception):
+    """Skips the lowering of a kernel whose text is all that was wanted."""
+
+
+@contextlib.contextmanager
+def installed() -> Iterator[None]:
+    with _PATCHES.installed(), devices.PATCHES.installed():
+        yield
+
+
+@contextlib.contextmanager
+def _explaining(jaxpr: Any = None, lane_semantics: bool = False) -> Iterator[None]:
+    """Turns JAX's exceptions into diagnostics."""
+    try:
+        # The explanation needs the frames that JAX would otherwise remove.
+        with config.traceback_filtering("off"):
+            yield
+    except (KernelError, _Captured):
+        raise
+    except Exception as error:
+        raise KernelError(failures.explain(error, jaxpr, lane_semantics)) from error
+
+
+@_PATCHES.wrap(mpmd, "mpmd_map_tracing_context")
+@contextlib.contextmanager
+def _trace_kernel(original: Callable[..., Any], mesh: Any, *args: Any) -> Iterator[None]:
+    is_ours = current_session() and isinstance(mesh, pallas_core.Mesh) and not _call.get()
+    with _explaining() if is_ours else contextlib.nullcontext(), original(mesh, *args):
+        yield
+
+
+@_PATCHES.wrap(pallas_call_registration, "mpmd_map_mgpu_lowering_rule")
+def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
+    if not current_session():
+        return original(ctx, *args, **params)
+    options = params["compiler_params"] or pallas_core.CompilerParams()
+    call = CallOptions(
+        auto_barriers=not options.unsafe_no_auto_barriers,
+        num_inputs=len(ctx.avals_in),
+        num_outputs=len(ctx.avals_out),
+        aliases=dict(params["input_output_aliases"]),
+    )
+    token, found = _call.set(call), findings.get()
+    try:
+        is_lane = options.lowering_semantics == core.LoweringSemantics.Lane
+        with _explaining(params["jaxprs"][0], is_lane):
+            return original(ctx, *args, **params)
+    except _Captured:
+        pass
+    except KernelError as error:
+        if not found:
+            raise
+        found.diagnostics += error.diagnostics
+        found.cause = found.cause or error.__cause__
+    finally:
+        _call.reset(token)
+    # Nothing will run, and the function's other kernels still have to be seen.
+    return [mlir.full_like_aval(ctx, 0, aval) for aval in ctx.avals_out]
+
+
+@_PATCHES.wrap(core, "_kernel_to_module")
+def _lower_plain_kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A kernel written with `as_gpu_kernel`, without Pallas."""
+    with _explaining() if current_session() else contextlib.nullcontext():
+        return original(*args, **kwargs)
+
+
+@_PATCHES.wrap(core, "_launch")
+@contextlib.contextmanager
+def _launch(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
+    with original(*args, **kwargs) as (launch_context, references):
+        yield launch_context, references
+    if session := current_session():
+        semantics = _LAUNCH_SIGNATURE.bind(*args, **kwargs).arguments["lowering_semantics"]
+        # JAX ends the host function only later, and a module without that is invalid.
+        terminator = func.ReturnOp([])
+        _on_kernel(session, launch_context, semantics == core.LoweringSemantics.Warpgroup)
+        terminator.erase()
+
+
+def _on_kernel(session: Session, launch_context: Any, warpgroup_semantics: bool) -> None:
+    module, call, found = launch_context.module, _call.get(), findings.get()
+    if found and session.capture:
+        found.texts.append(recording.capture_text(launch_context, warpgroup_semantics, call))
+        found.pending[module.operation] = ()
+        if call:
+            raise _Captured
+        return
+    diagnostics = run_pipeline(
+        module,
+        ["mosaic-legalize" if session.legalize else "mosaic-verify"],
+        auto_barriers=call.auto_barriers if call else True,
+        disabled_rules=[op_not_on_target.RULE.name] if devices.arch_is_a_guess() else [],
+    )
+    if has_errors(diagnostics):
+        raise KernelError(diagnostics)
+    for diagnostic in diagnostics:
+        session.report(diagnostic)
+    if found:
+        found.diagnostics += diagnostics
+        found.pending[module.operation] = tuple(diagnostics)
+
+
+@_PATCHES.wrap(core, "_run_serde_pass")
+def _serialize(original: Callable[..., Any], module: ir.Module, **options: Any) -> ir.Module:
+    """Every kernel passes here last, also one that was built before the session began."""
+    serialized = original(module, **options)
+    found, session = findings.get(), current_session()
+    if found and session:
+        remarks = found.pending.get(module.operation)
+        if not session.capture:
+            found.kernels.append(recording.lowered_kernel(module, serialized, remarks or ()))
+        elif remarks is None:
+            found.texts.append(recording.lowered_text(module))
+    return serialized
+
+
+@_PATCHES.wrap(
+    lowering.mosaic_lowering_rules[pallas_core.WGxWG_SEMANTICS], primitives.async_store_smem_p
+)
+def _note_signedness(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
+    results = original(ctx, *args, **params)
+    if current_session() and params["atomic"]:
+        ops = ir.InsertionPoint.current.block.operations
+        is_signed = jax.dtypes.issubdtype(ctx.avals_in[0].dtype, jax.numpy.signedinteger)
+        ops[len(ops) - 1].attributes[SIGNED] = ir.BoolAttr.get(bool(is_signed))
+    return results

@@ -1,0 +1,55 @@
+"""Lowers a whole function for a GPU that need not be there."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax._src import config
+
+from mosaic_opt.errors import KernelError
+from mosaic_opt.jax_internals import devices, failures, hooks
+from mosaic_opt.jax_internals.session import Findings, Session, thread_session
+from mosaic_passes import Target
+from mosaic_passes.diagnostics import has_errors
+
+
+def lower_kernels(
+    fn: Callable[..., Any],
+    args: Sequence[Any],
+    target: Target,
+    *,
+    legalize: bool = False,
+    capture: bool = False,
+) -> Findings:
+    if not callable(fn):
+        raise TypeError(f"expected a function, but got {type(fn).__name__}")
+    devices.start_backends_quietly()
+    shapes = jax.tree.map(_abstract, tuple(args))
+    found = Findings()
+    session = Session(legalize=legalize, capture=capture, target=target, offline=object())
+    token = hooks.findings.set(found)
+    try:
+        with hooks.installed(), thread_session(session), config.traceback_filtering("off"):
+            jax.jit(lambda *args: fn(*args)).trace(*shapes).lower(lowering_platforms=("cuda",))
+    except KernelError as error:
+        found.diagnostics += error.diagnostics
+        found.cause = found.cause or error.__cause__
+    except Exception as error:
+        if not has_errors(found.diagnostics):
+            found.diagnostics += failures.explain(error)
+            found.cause = error
+    finally:
+        hooks.findings.reset(token)
+        found.pending.clear()
+    return found
+
+
+def _abstract(argument: Any) -> jax.ShapeDtypeStruct:
+    """Drops the argument's data and the device that it lives on."""
+    try:
+        aval = jax.typeof(argument)
+    except TypeError:
+        kind = type(argument).__name__
+        raise TypeError(f"expected an array or a jax.ShapeDtypeStruct, but got {kind}") from None
+    sharding = None if aval.sharding.mesh.empty else aval.sharding
+    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, sharding=sharding, weak_type=aval.weak_type)

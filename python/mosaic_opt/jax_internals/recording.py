@@ -1,0 +1,149 @@
+"""Takes a kernel out of JAX: as text before its lowering, or as bytecode after it."""
+
+import dataclasses
+import functools
+import io
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+from jax.experimental.mosaic.gpu import launch_context as launch
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith, llvm
+
+from mosaic_opt.results import LoweredKernel
+from mosaic_passes import Diagnostic
+from mosaic_passes.analysis.kernel import LAUNCH, Kernel, kernels_of
+from mosaic_passes.analysis.ops import constant_value, position
+from mosaic_passes.capture_record import ATTRIBUTE, CaptureRecord
+
+DESCRIPTOR_PLACEHOLDER = "mosaic_opt.descriptor_memory"
+
+_TMEM_ALLOCATION = re.compile(r"tcgen05\.alloc\.")
+
+
+@dataclasses.dataclass(frozen=True)
+class CallOptions:
+    """What Pallas knows about a kernel and does not write into its IR."""
+
+    auto_barriers: bool
+    num_inputs: int
+    num_outputs: int
+    aliases: Mapping[int, int]
+
+
+def capture_text(context: Any, warpgroup_semantics: bool, call: CallOptions | None) -> str:
+    """The module under construction, with all that its replay needs."""
+    scratch, function = context.scratch, context.buffers.owner.owner
+    _emit_pending_descriptors(scratch)
+    function.attributes["llvm.emit_c_interface"] = ir.UnitAttr.get()
+    keys = {_offset_of(pointer): descriptor_key(k) for k, pointer in context.tma_descriptors.items()}
+    offsets = tuple(scratch.descriptor_offsets)
+    record = CaptureRecord(
+        jax_version=jax.__version__,
+        warpgroup_semantics=warpgroup_semantics,
+        auto_barriers=call.auto_barriers if call else True,
+        descriptor_bytes=scratch.next_offset,
+        descriptor_offsets=offsets,
+        descriptor_keys=tuple(keys.get(offset, "") for offset in offsets),
+        prefetched_descriptors=tuple(
+            offset for offset, wanted in zip(offsets, scratch.descriptor_prefetch, strict=True) if wanted
+        ),
+        num_peers=context.num_peers,
+        num_params=context.num_params,
+        barrier_semaphore=context.use_barrier_semaphore,
+        multihost=context.multihost_kernel,
+        device_collective=context.is_device_collective,
+        profiler_entries=context.profiler.entries_per_wg if context.profiler else 0,
+    )
+    if call:
+        record = _with_arguments(record, call, function)
+    return _text(context.module, record)
+
+
+def lowered_text(module: ir.Module) -> str:
+    """A kernel that JAX had already lowered, so that its replay has nothing left to do."""
+    return _text(module, CaptureRecord(jax.__version__, warpgroup_semantics=False, auto_barriers=True))
+
+
+def descriptor_key(key: tuple[Any, ...]) -> str:
+    """JAX's cache key for a TMA descriptor, in a form that outlives the process."""
+    array, box, bounds, strides, swizzle, transforms, peer, element = key
+    if isinstance(peer, ir.Value):
+        return ""
+    argument = array.owner.attributes[launch.KERNEL_ARG_ID_ATTR].value
+    return repr((argument, box, bounds, strides, swizzle and int(swizzle), transforms, peer, element))
+
+
+def lowered_kernel(
+    module: ir.Module, serialized: ir.Module, diagnostics: tuple[Diagnostic, ...]
+) -> LoweredKernel:
+    [kernel] = (kernel for kernel in kernels_of(module.operation) if kernel.root.name == LAUNCH)
+    bytecode = io.BytesIO()
+    serialized.operation.write_bytecode(bytecode, desired_version=0)
+    name = module.operation.attributes.get("sym_name")
+    return LoweredKernel(
+        name.value if name is not None else "kernel",
+        bytecode.getvalue(),
+        position(kernel.root),
+        kernel.smem_bytes or 0,
+        _tmem_columns(kernel),
+        diagnostics,
+    )
+
+
+def _tmem_columns(kernel: Kernel) -> int:
+    return sum(
+        constant_value(op.operands[1]) or 0
+        for op in kernel.ops("llvm.inline_asm")
+        if _TMEM_ALLOCATION.search(op.attributes["asm_string"].value)
+    )
+
+
+def _text(module: ir.Module, record: CaptureRecord) -> str:
+    record.write(module.operation)
+    text = module.operation.get_asm(enable_debug_info=True)
+    del module.operation.attributes[ATTRIBUTE]
+    return text
+
+
+def connect_descriptor_memory(placeholder: ir.Operation, memory: ir.Value) -> None:
+    """Points the host code that `capture_text` emitted at the real descriptor memory."""
+    placeholder.result.replace_all_uses_with(memory)
+    placeholder.erase()
+
+
+def _emit_pending_descriptors(scratch: Any) -> None:
+    """JAX keeps the host code for the TMA descriptors made so far as Python callbacks."""
+    if not scratch.host_init:
+        return
+    _, load, _ = scratch._find_alloc_load_and_device_ptr()
+    # JAX insists that the load is its memory's only user, so the host code gets a placeholder.
+    with ir.InsertionPoint(load):
+        one = arith.constant(ir.IntegerType.get_signless(64), 1)
+        placeholder = llvm.AllocaOp(llvm.PointerType.get(), one, ir.IntegerType.get_signless(8))
+        placeholder.attributes[DESCRIPTOR_PLACEHOLDER] = ir.UnitAttr.get()
+        for emit in scratch.host_init:
+            emit(placeholder.result)
+    scratch.host_init = [functools.partial(connect_descriptor_memory, placeholder.operation)]
+
+
+def _offset_of(pointer: ir.Value) -> int:
+    return pointer.owner.attributes["rawConstantIndices"][0]
+
+
+def _with_arguments(record: CaptureRecord, call: CallOptions, function: Any) -> CaptureRecord:
+    """Pallas appends each zeroed semaphore buffer to both the inputs and the outputs."""
+    host_ops = function.regions[0].blocks[0]
+    arguments = sum(launch.ORIGINAL_KERNEL_ARG_ATTR in op.attributes for op in host_ops)
+    extra = arguments - call.num_inputs - call.num_outputs - bool(record.profiler_entries)
+    zeroed = {call.num_inputs + i: call.num_outputs + i for i in range(extra // 2)}
+    aliases = {**call.aliases, **zeroed}
+    return dataclasses.replace(
+        record,
+        num_inputs=call.num_inputs + len(zeroed),
+        aliased_inputs=tuple(aliases),
+        aliased_outputs=tuple(aliases.values()),
+        zeroed_inputs=tuple(zeroed),
+    )

@@ -1,0 +1,129 @@
+"""Hands a loaded module to JAX's own lowering."""
+
+import functools
+from typing import Any
+
+import jax
+from jax.experimental.mosaic.gpu import core
+from jax.experimental.mosaic.gpu import launch_context as launch
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import llvm
+
+from mosaic_opt.errors import KernelError
+from mosaic_opt.jax_internals import devices, failures, recording
+from mosaic_opt.jax_internals.session import Session, thread_session
+from mosaic_opt.results import LoweredKernel
+from mosaic_passes import Diagnostic, Target
+from mosaic_passes.analysis.kernel import LAUNCH, Kernel, kernels_of
+from mosaic_passes.analysis.ops import position
+from mosaic_passes.capture_record import ATTRIBUTE, CaptureRecord
+from mosaic_passes.loader import RULE as INVALID_INPUT
+
+_RECAPTURE = "make the file with mosaic_opt.capture"
+
+
+def lower(module: ir.Module, target: Target, auto_barriers: bool | None = None) -> None:
+    """Lowers `module` in place. `auto_barriers` overrides its record, or stands in for one."""
+    kernel = _only_kernel(module)
+    record = CaptureRecord.read(module.operation) or _assumed_record(kernel, auto_barriers)
+    if auto_barriers is None:
+        auto_barriers = record.auto_barriers
+    semantics = core.LoweringSemantics["Warpgroup" if record.warpgroup_semantics else "Lane"]
+    devices.start_backends_quietly()
+    with (
+        devices.PATCHES.installed(),
+        thread_session(Session(target=target)),
+        module.context,
+        module.operation.location,
+    ):
+        where = position(kernel.root)
+        context = _launch_context(module, kernel, record)
+        try:
+            core.lower_mgpu_module(module, context, semantics, auto_barriers=auto_barriers)
+        except Exception as error:
+            raise KernelError(failures.explain(error, fallback=where, traced=False)) from error
+        # What is left needs no more lowering, and can be emitted as PTX as it is.
+        CaptureRecord(jax.__version__, False, auto_barriers).write(module.operation)
+
+
+def serialize(module: ir.Module) -> LoweredKernel:
+    """A lowered module, in the form that the native pipeline takes."""
+    del module.operation.attributes[ATTRIBUTE]
+    with module.context, module.operation.location:
+        return recording.lowered_kernel(module, core._run_serde_pass(module, serialize=True), ())
+
+
+def _refuse(op: ir.Operation, message: str, help_: str) -> KernelError:
+    return KernelError([Diagnostic(INVALID_INPUT, "error", message, *position(op), help=help_)])
+
+
+def _only_kernel(module: ir.Module) -> Kernel:
+    kernels = [kernel for kernel in kernels_of(module.operation) if kernel.root.name == LAUNCH]
+    if len(kernels) != 1:
+        message = f"lowering needs a module with one gpu.launch, but this has {len(kernels)}"
+        raise _refuse(module.operation, message, _RECAPTURE)
+    [kernel] = kernels
+    in_host = kernel.root.parent.name == "func.func" and len(kernel.root.block.arguments) == 2
+    if not in_host or not kernel.cluster:
+        raise _refuse(kernel.root, "the gpu.launch is not one that JAX has built", _RECAPTURE)
+    return kernel
+
+
+def _assumed_record(kernel: Kernel, auto_barriers: bool | None) -> CaptureRecord:
+    """For a module without a record. A wrong guess would compile silently, so none is made."""
+    missing = f"the module has no {ATTRIBUTE} attribute, so"
+    if _tagged(kernel, launch.MOSAIC_GPU_SMEM_ALLOC_ATTR):
+        raise _refuse(kernel.root, f"{missing} its TMA descriptors are unknown", _RECAPTURE)
+    if launch.COLLECTIVE_ATTR in kernel.module.attributes:
+        raise _refuse(kernel.root, f"{missing} its number of peers is unknown", _RECAPTURE)
+    if auto_barriers is None:
+        message = f"{missing} it is unknown whether JAX should insert barriers"
+        raise _refuse(kernel.root, message, f"{_RECAPTURE}, or pass --auto-barriers=on or =off")
+    return CaptureRecord(jax.__version__, warpgroup_semantics=True, auto_barriers=auto_barriers)
+
+
+def _tagged(kernel: Kernel, tag: str) -> list[ir.Operation]:
+    return [op for op in kernel.ops("llvm.alloca") if tag in op.attributes]
+
+
+def _launch_context(module: ir.Module, kernel: Kernel, record: CaptureRecord) -> Any:
+    scratch = launch.Scratch(kernel.root.opview)
+    scratch._ops_created = bool(_tagged(kernel, launch.MOSAIC_GPU_SMEM_ALLOC_ATTR))
+    scratch.next_offset = record.descriptor_bytes
+    scratch.descriptor_offsets = list(record.descriptor_offsets)
+    scratch.descriptor_prefetch = [
+        offset in record.prefetched_descriptors for offset in record.descriptor_offsets
+    ]
+    scratch.host_init = [
+        functools.partial(recording.connect_descriptor_memory, placeholder)
+        for placeholder in _tagged(kernel, recording.DESCRIPTOR_PLACEHOLDER)
+    ]
+    context = launch.LaunchContext(
+        module,
+        scratch,
+        kernel.cluster,
+        kernel.root.block.arguments[1],
+        num_peers=record.num_peers,
+        num_params=record.num_params,
+        use_barrier_semaphore=record.barrier_semaphore,
+        is_device_collective=record.device_collective,
+        multihost_kernel=record.multihost,
+    )
+    context.tma_descriptors = _Descriptors(scratch, record)
+    return context
+
+
+class _Descriptors(dict[Any, ir.Value]):
+    """JAX's cache of TMA descriptors, which also knows those made before the capture."""
+
+    def __init__(self, scratch: Any, record: CaptureRecord) -> None:
+        self._scratch = scratch
+        recorded = zip(record.descriptor_keys, record.descriptor_offsets, strict=False)
+        self._offsets = {key: offset for key, offset in recorded if key}
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        if key not in self and (offset := self._offsets.get(recording.descriptor_key(key))) is not None:
+            base, byte = self._scratch.device_ptr(), ir.IntegerType.get_signless(8)
+            with ir.InsertionPoint.after(base.owner):
+                self[key] = llvm.getelementptr(base.type, base, [], [offset], byte, llvm.GEPNoWrapFlags.none)
+        return super().get(key, default)

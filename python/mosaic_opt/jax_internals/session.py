@@ -1,0 +1,57 @@
+"""The setting under which kernels are being lowered."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+
+import jax
+from jaxlib.mlir import ir
+
+from mosaic_opt.results import LoweredKernel
+from mosaic_passes import Diagnostic, Target
+
+
+@dataclasses.dataclass(eq=False)
+class Findings:
+    """What lowering a function without a GPU has produced."""
+
+    kernels: list[LoweredKernel] = dataclasses.field(default_factory=list)
+    texts: list[str] = dataclasses.field(default_factory=list)
+    diagnostics: list[Diagnostic] = dataclasses.field(default_factory=list)
+    # JAX's own exception behind the first error.
+    cause: BaseException | None = None
+    # The modules that the hook has seen, with their remarks, until JAX serializes them.
+    pending: dict[ir.Operation, tuple[Diagnostic, ...]] = dataclasses.field(default_factory=dict)
+
+
+def _ignore(diagnostic: Diagnostic) -> None:
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Session:
+    """JAX's caches hold what was built under one session only for an equal one."""
+
+    legalize: bool = False
+    capture: bool = False
+    # None lets JAX ask the device.
+    target: Target | None = None
+    # Unique to a call of `check`, `compile` or `capture`, which must see every kernel anew.
+    offline: object | None = None
+    report: Callable[[Diagnostic], object] = dataclasses.field(default=_ignore, compare=False)
+
+
+# A user context is part of the key of JAX's tracing, lowering and dispatch caches.
+_current = jax.make_user_context(None)
+
+
+def current_session() -> Session | None:
+    return _current.value
+
+
+def thread_session(session: Session) -> contextlib.AbstractContextManager[None]:
+    return _current(session)
+
+
+def set_process_session(session: Session | None) -> None:
+    _current.set_global(session)

@@ -1,0 +1,46 @@
+"""From a loaded module, such as a captured file, to lowered IR, PTX or a cubin.
+
+Each function lowers the module in place. `auto_barriers` overrides what the module records.
+"""
+
+from jaxlib.mlir import ir
+
+from mosaic_opt import assembler
+from mosaic_opt.errors import KernelError
+from mosaic_opt.jax_internals import replay
+from mosaic_opt.results import CompiledKernel, LoweredKernel
+from mosaic_opt.workers import worker_for
+from mosaic_passes import TARGETS, Diagnostic, Target
+from mosaic_passes.analysis.ops import position
+from mosaic_passes.loader import RULE as INVALID_INPUT
+from mosaic_passes.targets import module_capability, module_target
+
+
+def lower(module: ir.Module, auto_barriers: bool | None = None) -> None:
+    replay.lower(module, _target(module), auto_barriers)
+
+
+def to_ptx(module: ir.Module, auto_barriers: bool | None = None) -> str:
+    return assembler.to_ptx(*_lower_for_assembly(module, auto_barriers))
+
+
+def to_binary(module: ir.Module, auto_barriers: bool | None = None) -> CompiledKernel:
+    return assembler.to_binary(*_lower_for_assembly(module, auto_barriers))
+
+
+def _lower_for_assembly(module: ir.Module, auto_barriers: bool | None) -> tuple[LoweredKernel, str]:
+    arch = _target(module).name
+    worker_for(arch).start()
+    lower(module, auto_barriers)
+    return replay.serialize(module), arch
+
+
+def _target(module: ir.Module) -> Target:
+    if target := module_target(module.operation):
+        return target
+    message = "the module names no architecture"
+    if capability := module_capability(module.operation):
+        message = f"the module is for sm_{capability[0]}{capability[1]}, which is not supported"
+    help_ = f"pass --arch, with one of {', '.join(TARGETS)}"
+    where = position(module.operation)
+    raise KernelError([Diagnostic(INVALID_INPUT, "error", message, *where, help=help_)])

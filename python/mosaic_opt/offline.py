@@ -1,0 +1,75 @@
+"""`check`, `compile` and `capture`: JAX's lowering for a GPU that need not be there."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from mosaic_opt import assembler
+from mosaic_opt.errors import KernelError, ToolchainError
+from mosaic_opt.jax_internals.lowering import lower_kernels
+from mosaic_opt.results import CompiledKernel
+from mosaic_opt.workers import worker_for
+from mosaic_passes import Diagnostic
+from mosaic_passes.diagnostics import has_errors
+from mosaic_passes.targets import DEFAULT_ARCH, target_named
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    diagnostics: tuple[Diagnostic, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not has_errors(self.diagnostics)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+
+def check(
+    fn: Callable[..., Any], *args: Any, arch: str = DEFAULT_ARCH, legalize: bool = False
+) -> Report:
+    """Reports whether the kernels in `fn(*args)` compile. Never raises for a fault in one."""
+    target, worker = target_named(arch), worker_for(arch)
+    missing = None
+    try:
+        worker.start()
+    except ToolchainError as error:
+        missing = str(error)
+    found = lower_kernels(fn, args, target, legalize=legalize)
+    diagnostics = list(found.diagnostics)
+    if not found.kernels and not diagnostics:
+        diagnostics.append(Diagnostic("no-kernel", "warning", "found no Mosaic GPU kernel to check"))
+    elif found.kernels and missing:
+        message = "the kernels were verified and lowered, but LLVM and ptxas have not seen them"
+        diagnostics.append(Diagnostic("not-assembled", "warning", message, help=missing))
+    else:
+        for kernel in found.kernels:
+            try:
+                assembler.to_ptx(kernel, arch)
+            except KernelError as error:
+                diagnostics += [d for d in error.diagnostics if d.severity == "error"]
+    return Report(tuple(diagnostics))
+
+
+def compile(
+    fn: Callable[..., Any], *args: Any, arch: str = DEFAULT_ARCH, legalize: bool = False
+) -> list[CompiledKernel]:
+    """Compiles each kernel in `fn(*args)`. Raises `KernelError` for a fault in any."""
+    target = target_named(arch)
+    worker_for(arch).start()
+    found = lower_kernels(fn, args, target, legalize=legalize)
+    if has_errors(found.diagnostics):
+        raise KernelError(found.diagnostics) from found.cause
+    return [assembler.to_binary(kernel, arch) for kernel in found.kernels]
+
+
+def capture(fn: Callable[..., Any], *args: Any, arch: str = DEFAULT_ARCH) -> list[str]:
+    """The MLIR of each kernel in `fn(*args)`, valid or not, as `mosaic-opt` reads it.
+
+    Raises `KernelError` if Pallas refuses a kernel before there is any IR.
+    """
+    found = lower_kernels(fn, args, target_named(arch), capture=True)
+    if has_errors(found.diagnostics):
+        raise KernelError(found.diagnostics) from found.cause
+    return found.texts

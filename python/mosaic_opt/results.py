@@ -1,0 +1,38 @@
+"""A kernel on its way from Mosaic GPU IR to a binary."""
+
+import dataclasses
+
+from mosaic_passes import Diagnostic
+from mosaic_passes.diagnostics import Position
+
+
+@dataclasses.dataclass(frozen=True)
+class LoweredKernel:
+    """What JAX's Python lowering hands to its native pipeline."""
+
+    name: str
+    bytecode: bytes
+    position: Position
+    smem_bytes: int
+    tmem_columns: int
+    diagnostics: tuple[Diagnostic, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Resources:
+    """What one block needs. Registers and spills are per thread, as ptxas reports them."""
+
+    registers: int
+    spill_store_bytes: int
+    spill_load_bytes: int
+    smem_bytes: int
+    tmem_columns: int
+
+
+@dataclasses.dataclass(frozen=True)
+class CompiledKernel:
+    name: str
+    ptx: str = dataclasses.field(repr=False)
+    cubin: bytes = dataclasses.field(repr=False)
+    resources: Resources
+    diagnostics: tuple[Diagnostic, ...] = ()

@@ -1,0 +1,143 @@
+"""Runs JAX's native pipeline in other processes, one for each architecture.
+
+The CUDA plugin fixes ptxas's target at its first compile, prints PTX only to file descriptor
+1, and aborts on some invalid kernels. None of that may touch the caller's process.
+"""
+
+import atexit
+import dataclasses
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from typing import IO
+
+from mosaic_opt.errors import ToolchainError
+from mosaic_opt.toolchain import find_ptxas
+
+# The plugin never frees a kernel that it has compiled.
+_JOBS_PER_PROCESS = 200
+_INHERITED_SETTINGS = ("MOSAIC_GPU_", "JAX_", "XLA_")
+
+
+@dataclasses.dataclass(frozen=True)
+class NativeResult:
+    # None if the kernel compiled.
+    failure: str | None
+    stdout: str
+    stderr: str
+
+
+class Worker:
+    def __init__(self, arch: str) -> None:
+        self._arch = arch
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        """Lets the process import JAX while the caller does something else."""
+        if self._lock.acquire(blocking=False):
+            try:
+                self._ensure_running()
+            finally:
+                self._lock.release()
+
+    def compile(self, bytecode: bytes) -> NativeResult:
+        with self._lock:
+            process = self._ensure_running()
+            try:
+                result = self._exchange(process, bytecode)
+            except BaseException:
+                self.stop()
+                raise
+            self._jobs += 1
+            if self._jobs == _JOBS_PER_PROCESS:
+                self.stop()
+            return result
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)  # Its group holds ptxas too.
+            process.wait()
+            for resource in (self._connection, self._stdout, self._stderr):
+                resource.close()
+            self._folder.cleanup()
+
+    def _ensure_running(self) -> subprocess.Popen[bytes]:
+        if self._process and self._process.poll() is None:
+            return self._process
+        self.stop()
+        ptxas = find_ptxas()
+        self._folder = tempfile.TemporaryDirectory(prefix="mosaic-opt-")
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(_INHERITED_SETTINGS)}
+        environment |= {
+            "JAX_PLATFORMS": "cpu",
+            "MOSAIC_GPU_DUMP_PTX": "1",
+            # Unless both point at the wheel, a system CUDA wins.
+            "CUDA_HOME": str(ptxas.parents[1]),
+            "CUDA_ROOT": str(ptxas.parents[1]),
+            "PATH": os.pathsep.join([str(ptxas.parent), os.environ.get("PATH", os.defpath)]),
+            "TMPDIR": self._folder.name,
+        }
+        self._connection, theirs = multiprocessing.Pipe()
+        self._stdout, self._stderr = (tempfile.TemporaryFile("a+b", buffering=0) for _ in range(2))  # noqa: SIM115
+        self._jobs = 0
+        module = "mosaic_opt.jax_internals.native"
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, self._arch, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=self._stdout,
+                stderr=self._stderr,
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                start_new_session=True,
+            )
+        return self._process
+
+    def _exchange(self, process: subprocess.Popen[bytes], bytecode: bytes) -> NativeResult:
+        if self._jobs == 0:
+            try:
+                self._connection.recv()
+            except (EOFError, OSError):
+                process.wait()
+                last_words = _drain(self._stderr).strip().rpartition("\n")[2]
+                raise ToolchainError(f"JAX's CUDA plugin did not start: {last_words}") from None
+            _drain(self._stderr)
+        try:
+            self._connection.send_bytes(bytecode)
+            failure = self._connection.recv()
+        except (EOFError, OSError):
+            status = process.wait()
+            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            failure = f"the native compiler crashed ({cause})"
+        return NativeResult(failure, _drain(self._stdout), _drain(self._stderr))
+
+
+def _drain(file: IO[bytes]) -> str:
+    file.seek(0)
+    text = file.read().decode(errors="replace")
+    file.truncate(0)
+    return text
+
+
+_workers: dict[str, Worker] = {}
+
+
+def worker_for(arch: str) -> Worker:
+    return _workers.setdefault(arch, Worker(arch))
+
+
+@atexit.register
+def _stop_all() -> None:
+    for worker in _workers.values():
+        worker.stop()
+
+
+# A forked child must neither share nor stop its parent's processes.
+os.register_at_fork(after_in_child=_workers.clear)

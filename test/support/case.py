@@ -1,0 +1,59 @@
+import dataclasses
+import inspect
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.pallas import mosaic_gpu as plgpu
+
+import mosaic_opt
+
+HOPPER, BLACKWELL = "sm_90a", "sm_100a"
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    fn: Callable
+    args: tuple
+    arch: str = BLACKWELL
+
+    def check(self, **options):
+        return mosaic_opt.check(self.fn, *self.args, arch=self.arch, **options)
+
+    def compile(self, **options):
+        [kernel] = mosaic_opt.compile(self.fn, *self.args, arch=self.arch, **options)
+        return kernel
+
+    def capture(self):
+        [text] = mosaic_opt.capture(self.fn, *self.args, arch=self.arch)
+        return text
+
+
+def array(shape, dtype):
+    return jax.ShapeDtypeStruct(shape, jnp.dtype(dtype))
+
+
+def bits(dtype):
+    return jax.dtypes.itemsize_bits(jnp.dtype(dtype))
+
+
+def swizzled(swizzle, dtype):
+    """Transforms for an MMA operand: None leaves them to JAX, and 16 tiles without a swizzle."""
+    if swizzle is None:
+        return ()
+    tiling = plgpu.TilingTransform((8, 8 * swizzle // bits(dtype)))
+    return (tiling,) if swizzle == 16 else (tiling, plgpu.SwizzleTransform(swizzle))
+
+
+def compiler_params(lane=False, auto_barriers=True):
+    semantics = plgpu.LoweringSemantics.Lane if lane else plgpu.LoweringSemantics.Warpgroup
+    return plgpu.CompilerParams(
+        lowering_semantics=semantics, unsafe_no_auto_barriers=not auto_barriers
+    )
+
+
+def line_of(builder, text):
+    """The file and the line of the one statement in `builder` that contains `text`."""
+    lines, first = inspect.getsourcelines(builder)
+    [index] = [i for i, line in enumerate(lines) if text in line]
+    return inspect.getsourcefile(builder), first + index

@@ -1,0 +1,96 @@
+"""The arguments of `mosaic-opt`, with mlir-opt's habits."""
+
+import argparse
+import importlib.metadata
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from mosaic_passes import PASSES, TARGETS, PipelineError, new_context
+from mosaic_passes.pipeline import check_passes, parse_pipeline
+
+# Any pass that jaxlib has registered works as a flag. These are the ones worth listing.
+NATIVE_PASSES = {
+    "canonicalize": "Fold and simplify operations",
+    "cse": "Eliminate common subexpressions",
+    "inline": "Inline function calls",
+    "loop-invariant-code-motion": "Hoist invariant operations out of loops",
+    "sccp": "Propagate constants",
+    "strip-debuginfo": "Remove all locations",
+    "symbol-dce": "Remove unused symbols",
+}
+
+_LONG_FLAG = re.compile(r"--?([a-z][\w-]+)(?:=(.*))?", re.DOTALL)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        version = importlib.metadata.version
+        print(f"mosaic-opt {version('mosaic-opt')} (jaxlib {version('jaxlib')})")
+        parser.exit()
+
+
+class _ListPasses(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        ours = {name: pass_.description for name, pass_ in PASSES.items()}
+        for name, description in (ours | NATIVE_PASSES).items():
+            print(f"--{name:<28}{description}")
+        parser.exit()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="mosaic-opt",
+        usage="%(prog)s [FILE] [--PASS ...] [options]",
+        description="Verify and rewrite Mosaic GPU IR, and compile it without a GPU.",
+        epilog="Each pass is a flag of its own; see --list-passes. A flag takes one dash or two.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("input", nargs="?", default="-", metavar="FILE", help="the input; - is standard input")
+    add("-o", dest="output", default="-", metavar="FILE", help="the output; - is standard output")
+    add("--pass-pipeline", metavar="TEXT", help="such as builtin.module(cse,mosaic-verify)")
+    add("--arch", choices=TARGETS, help="the target; by default the module's own")
+    add("--emit", choices=("mlir", "lowered", "ptx", "cubin"), default="mlir", help="the output's kind")
+    add("--auto-barriers", choices=("on", "off"), help="for a module that does not record it")
+    for flag, help_ in {
+        "--split-input-file": "treat the parts between '// -----' lines separately",
+        "--verify-diagnostics": "match the diagnostics against expected-* comments",
+        "--mlir-print-ir-after-all": "print the IR after each pass",
+        "--mlir-print-op-generic": "print ops in their generic form",
+        "--mlir-print-debuginfo": "print locations",
+        "--mlir-timing": "print the time that each pass took",
+    }.items():
+        add(flag, action="store_true", help=help_)
+    add("--list-passes", action=_ListPasses, nargs=0, help="list the passes")
+    add("--version", action=_Version, nargs=0, help="print the version")
+    return parser
+
+
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    """The options, with the pipeline in `passes`. Exits with status 2 on a wrong call."""
+    parser = _parser()
+    known = set(re.findall(r"--[\w-]+", parser.format_help().partition("options:")[2]))
+    rest: list[str] = []
+    flags = {}
+    for index, argument in enumerate(argv):
+        match = _LONG_FLAG.fullmatch(argument)
+        if not match or "--" in argv[:index] or argv[index - 1 : index] == ["-o"]:
+            rest.append(argument)
+        elif f"--{match[1]}" in known:
+            rest.append("--" + argument.lstrip("-"))
+        else:
+            flags[index] = match[1] + (f"{{{match[2]}}}" if match[2] else "")
+    options = parser.parse_args(rest)
+
+    if flags and options.pass_pipeline is not None:
+        parser.error("--pass-pipeline cannot be combined with flags for single passes")
+    if options.split_input_file and options.emit == "cubin":
+        parser.error("--emit=cubin cannot be combined with --split-input-file")
+    try:
+        options.passes = list(flags.values()) or parse_pipeline(options.pass_pipeline or "")
+        check_passes(options.passes, new_context())
+    except PipelineError as error:
+        parser.error(str(error))
+    options.auto_barriers = options.auto_barriers and options.auto_barriers == "on"
+    return options
