@@ -2,6 +2,7 @@
 
 import dataclasses
 import linecache
+import os
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
@@ -106,9 +107,11 @@ def _excerpt(diagnostic: Diagnostic, sources: Mapping[str, str]) -> list[str]:
         return []
     if file in sources:
         text = "".join(sources[file].split("\n")[line - 1 : line])
-    else:
+    elif os.path.isfile(file):  # A location may name anything, such as a pipe.
         linecache.checkcache(file)
         text = linecache.getline(file, line)
+    else:
+        return []
     if not text.strip():
         return []
     excerpt = [f"{line:5} | {text.rstrip()}"]

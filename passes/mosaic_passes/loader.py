@@ -96,7 +96,8 @@ def _structural_errors(op: ir.Operation) -> list[Diagnostic]:
     return [
         error
         for error in native_errors(op, RULE)
-        if _MALFORMED.search(error.message) or (_WRONG_TYPE.search(error.message) and not Mma.of(op))
+        if _MALFORMED.search(error.message)
+        or (_WRONG_TYPE.search(error.message) and not Mma.of(op))
     ]
 
 

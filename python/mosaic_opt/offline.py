@@ -39,7 +39,9 @@ def check(
     found = lower_kernels(fn, args, target, legalize=legalize)
     diagnostics = list(found.diagnostics)
     if not found.kernels and not diagnostics:
-        diagnostics.append(Diagnostic("no-kernel", "warning", "found no Mosaic GPU kernel to check"))
+        diagnostics.append(
+            Diagnostic("no-kernel", "warning", "found no Mosaic GPU kernel to check")
+        )
     elif found.kernels and missing:
         message = "the kernels were verified and lowered, but LLVM and ptxas have not seen them"
         diagnostics.append(Diagnostic("not-assembled", "warning", message, help=missing))

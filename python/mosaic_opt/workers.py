@@ -8,6 +8,7 @@ import atexit
 import dataclasses
 import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -66,14 +67,14 @@ class Worker:
             process.wait()
             for resource in (self._connection, self._stdout, self._stderr):
                 resource.close()
-            self._folder.cleanup()
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def _ensure_running(self) -> subprocess.Popen[bytes]:
         if self._process and self._process.poll() is None:
             return self._process
         self.stop()
         ptxas = find_ptxas()
-        self._folder = tempfile.TemporaryDirectory(prefix="mosaic-opt-")
+        self._folder = tempfile.mkdtemp(prefix="mosaic-opt-")
         environment = {k: v for k, v in os.environ.items() if not k.startswith(_INHERITED_SETTINGS)}
         environment |= {
             "JAX_PLATFORMS": "cpu",
@@ -82,10 +83,10 @@ class Worker:
             "CUDA_HOME": str(ptxas.parents[1]),
             "CUDA_ROOT": str(ptxas.parents[1]),
             "PATH": os.pathsep.join([str(ptxas.parent), os.environ.get("PATH", os.defpath)]),
-            "TMPDIR": self._folder.name,
+            "TMPDIR": self._folder,
         }
         self._connection, theirs = multiprocessing.Pipe()
-        self._stdout, self._stderr = (tempfile.TemporaryFile("a+b", buffering=0) for _ in range(2))  # noqa: SIM115
+        self._stdout, self._stderr = (tempfile.TemporaryFile(buffering=0) for _ in range(2))  # noqa: SIM115
         self._jobs = 0
         module = "mosaic_opt.jax_internals.native"
         with theirs:
@@ -120,9 +121,11 @@ class Worker:
 
 
 def _drain(file: IO[bytes]) -> str:
+    """Empties `file`. The worker shares its position."""
     file.seek(0)
     text = file.read().decode(errors="replace")
-    file.truncate(0)
+    file.seek(0)
+    file.truncate()
     return text
 
 

@@ -70,7 +70,7 @@ def matmul(
 def register_mma(acc_shape=(128, 64)):
     def body(a, b, out):
         lhs = plgpu.load(a, layout=plgpu.Layout.MMA_LHS(jnp.float16), optimized=False)
-        rhs = plgpu.load(b, layout=plgpu.Layout.MMA_RHS(jnp.float16), optimized=False)
+        rhs = plgpu.load(b.T, layout=plgpu.Layout.MMA_RHS(jnp.float16), optimized=False)
         out[...] = plgpu.mma(jnp.zeros(acc_shape, jnp.float32), lhs, rhs)
 
     kernel = plgpu.kernel(body, out_type=array(acc_shape, "float32"))
@@ -111,8 +111,12 @@ def pipelined_wgmma(swizzle, acc_rows=64):
             compute_context=compute,
         )(a, b)
 
-    kernel = plgpu.kernel(body, out_type=array((2 * m, n), "float32"), num_threads=3, thread_name="wg")
-    return Case(kernel, (array((2 * m, steps * k), "float16"), array((n, steps * k), "float16")), HOPPER)
+    kernel = plgpu.kernel(
+        body, out_type=array((2 * m, n), "float32"), num_threads=3, thread_name="wg"
+    )
+    return Case(
+        kernel, (array((2 * m, steps * k), "float16"), array((n, steps * k), "float16")), HOPPER
+    )
 
 
 def union_wgmma(swizzle, punned):
@@ -148,7 +152,9 @@ def inline_copy():
     def body(x, out, first, second, loaded):
         @plgpu.inline_mgpu(arg_types=(plgpu.RefType(), plgpu.RefType()))
         def store(context, smem, gmem):
-            context.async_copy(src_ref=smem, dst_ref=gmem, swizzle=mgpu.dialect.SwizzlingMode.kNoSwizzle)
+            context.async_copy(
+                src_ref=smem, dst_ref=gmem, swizzle=mgpu.dialect.SwizzlingMode.kNoSwizzle
+            )
             context.await_async_copy(0)
 
         for buffer in (first, second):

@@ -101,7 +101,9 @@ def pipelined(steps=4, dense_too=False):
         def step(indices, a_smem, b_smem, meta_smem):
             plgpu.async_copy_sparse_metadata_to_tmem(meta_smem, meta_tmem)
             accumulate = indices[0] > 0
-            plgpu.tcgen05_mma(acc, a_smem, b_smem, a_sparse_metadata=meta_tmem, accumulate=accumulate)
+            plgpu.tcgen05_mma(
+                acc, a_smem, b_smem, a_sparse_metadata=meta_tmem, accumulate=accumulate
+            )
             if dense_too:
                 plgpu.tcgen05_mma(acc, a_smem, b_smem.at[: k // 2])
             plgpu.tcgen05_commit_arrive(done)
@@ -112,7 +114,9 @@ def pipelined(steps=4, dense_too=False):
             plgpu.BlockSpec((k, n), lambda i: (i, 0)),
             plgpu.BlockSpec(_metadata_tiles(k), lambda i: (0, i, 0, 0)),
         ]
-        plgpu.emit_pipeline(step, grid=(steps,), in_specs=in_specs, max_concurrent_steps=2)(a, b, meta)
+        plgpu.emit_pipeline(step, grid=(steps,), in_specs=in_specs, max_concurrent_steps=2)(
+            a, b, meta
+        )
         for half in (pl.ds(0, n // 2), pl.ds(n // 2, n // 2)):
             _write_back(plgpu.async_load_tmem(acc.at[:, half]), out_smem, out.at[:, half])
 
@@ -134,7 +138,9 @@ def warp_specialized(stages=2, steps=4):
     """One warp loads, one multiplies, and a second warpgroup reads the result back."""
     m, n, k = 64, 128, 128
 
-    def body(a, b, meta, out, out_smem, a_smem, b_smem, meta_smem, acc, meta_tmem, full, free, done):
+    def body(
+        a, b, meta, out, out_smem, a_smem, b_smem, meta_smem, acc, meta_tmem, full, free, done
+    ):
         @pl.when(jax.lax.axis_index("wg") == 0)
         def _():
             @plgpu.warp_map
@@ -220,7 +226,9 @@ def two_warpgroups(stacked=False):
         plgpu.Barrier(num_barriers=2, orders_tensor_core=True),
     ]
     out_type = array((2, m, n), "float32")
-    kernel = plgpu.kernel(body, out_type=out_type, scratch_types=scratch, num_threads=2, thread_name="wg")
+    kernel = plgpu.kernel(
+        body, out_type=out_type, scratch_types=scratch, num_threads=2, thread_name="wg"
+    )
     args = array(a_shape, "float16"), array((k, n), "float16"), array(scratch[2].shape, "uint2")
     return Case(kernel, args)
 
@@ -260,5 +268,9 @@ def collective(layout=None):
     kernel = plgpu.kernel(
         body, out_type=out_type, scratch_types=scratch, cluster=(2,), cluster_names=("pair",)
     )
-    args = array((2 * m, k // 2), "float16"), array((k, n), "float16"), array((2, 1, 128, 64), "uint2")
+    args = (
+        array((2 * m, k // 2), "float16"),
+        array((k, n), "float16"),
+        array((2, 1, 128, 64), "uint2"),
+    )
     return Case(kernel, args)

@@ -69,7 +69,9 @@ class Swap:
             plgpu.barrier_wait(ready)
             window = inbox.at[tuple(map(pl.ds, self.corner, self.shape))] if self.corner else inbox
             peer = {"cluster_idx": (me[0] + 1) % self.cluster[0], "cluster_dim": "block"}
-            plgpu.async_store_smem(self._load(x.at[me]), window, received, atomic=self.atomic, **peer)
+            plgpu.async_store_smem(
+                self._load(x.at[me]), window, received, atomic=self.atomic, **peer
+            )
             plgpu.barrier_wait(received)
             out[me] = self._load(inbox)
 
@@ -95,7 +97,10 @@ class Swap:
         """Random bits, so that any two elements differ and half of the integers are negative."""
         rng, dtype = np.random.default_rng(0), jnp.dtype(self.dtype)
         shapes = ((*self.cluster, self.warpgroups, *s) for s in (self.shape, self._buffer_shape))
-        return [np.frombuffer(rng.bytes(math.prod(s) * dtype.itemsize), dtype).reshape(s) for s in shapes]
+        return [
+            np.frombuffer(rng.bytes(math.prod(s) * dtype.itemsize), dtype).reshape(s)
+            for s in shapes
+        ]
 
     def reference(self, x, before):
         corner = self.corner or (0,) * len(self.shape)

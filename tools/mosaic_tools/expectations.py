@@ -32,7 +32,9 @@ def mismatches(source: str, name: str, diagnostics: Iterable[Diagnostic]) -> lis
 
     def meet(severity: str, text: str, line: int | None) -> bool:
         matching = [
-            e for e in expectations if (e.severity, e.line) == (severity, line) and e.pattern.search(text)
+            e
+            for e in expectations
+            if (e.severity, e.line) == (severity, line) and e.pattern.search(text)
         ]
         if matching:
             min(matching, key=lambda expectation: expectation.met).met = True

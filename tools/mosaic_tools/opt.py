@@ -97,7 +97,11 @@ def _process(
     try:
         module = load(source, name)
         diagnostics = run_pipeline(
-            module, passes, arch=options.arch, auto_barriers=options.auto_barriers, configure=configure
+            module,
+            passes,
+            arch=options.arch,
+            auto_barriers=options.auto_barriers,
+            configure=configure,
         )
         return (b"" if has_errors(diagnostics) else _emit(module, options)), diagnostics
     except DiagnosticError as error:

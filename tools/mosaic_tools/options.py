@@ -51,7 +51,12 @@ def _parser() -> argparse.ArgumentParser:
     add("-o", dest="output", default="-", metavar="FILE", help="the output; - is standard output")
     add("--pass-pipeline", metavar="TEXT", help="such as builtin.module(cse,mosaic-verify)")
     add("--arch", choices=TARGETS, help="the target; by default the module's own")
-    add("--emit", choices=("mlir", "lowered", "ptx", "cubin"), default="mlir", help="the output's kind")
+    add(
+        "--emit",
+        choices=("mlir", "lowered", "ptx", "cubin"),
+        default="mlir",
+        help="the output's kind",
+    )
     add("--auto-barriers", choices=("on", "off"), help="for a module that does not record it")
     for flag, help_ in {
         "--split-input-file": "treat the parts between '// -----' lines separately",

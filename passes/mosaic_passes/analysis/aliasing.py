@@ -52,8 +52,10 @@ def _allocation(buffer: Buffer) -> list[object]:
 
 
 def _in_order(buffer: Buffer) -> list[Access]:
-    compare = functools.cmp_to_key(lambda a, b: precedes(b.op, a.op) - precedes(a.op, b.op))
-    return sorted(buffer.accesses, key=compare)
+    def compare(a: Access, b: Access) -> int:
+        return precedes(b.op, a.op) - precedes(a.op, b.op)
+
+    return sorted(buffer.accesses, key=functools.cmp_to_key(compare))
 
 
 def _independent(kernel: Kernel, one: Buffer, other: Buffer) -> bool:

@@ -122,7 +122,9 @@ class Buffer:
     @property
     def slices(self) -> list[ir.Operation]:
         """The ops that cut the buffer out of SMEM or TMEM; none if it comes from elsewhere."""
-        return [op for op in map(producer, self.roots) if op and op.name in (SLICE_SMEM, SLICE_TMEM)]
+        return [
+            op for op in map(producer, self.roots) if op and op.name in (SLICE_SMEM, SLICE_TMEM)
+        ]
 
     @property
     def offset(self) -> int:

@@ -16,6 +16,7 @@ from mosaic_passes.analysis.ops import (
     producer,
     walk,
 )
+from mosaic_passes.diagnostics import Position, position_of
 
 LAUNCH = "gpu.launch"
 _BLOCK_GROUPS, _CLUSTER_GROUPS, _SMEM_GROUP = (4, 5, 6), (7, 8, 9), 10
@@ -39,6 +40,12 @@ class Kernel:
         for op in self.ops(SLICE_SMEM, SLICE_TMEM):
             self._roots[_identity(op.result)].append(op.result)
         self._buffers: dict[Hashable, Buffer] = {}
+
+    @property
+    def position(self) -> Position:
+        """Where the kernel is called, or else its first statement."""
+        positions = (position_of(op.location) for op in walk(self.root))
+        return next((found for found in positions if found.file), Position())
 
     @property
     def op_names(self) -> list[str]:

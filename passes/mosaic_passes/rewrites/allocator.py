@@ -83,7 +83,9 @@ class _Arena:
     def commit(self) -> int:
         for block in self.blocks:
             for op in block.ops:
-                op.attributes["offset"] = ir.IntegerAttr.get(op.attributes["offset"].type, block.offset)
+                op.attributes["offset"] = ir.IntegerAttr.get(
+                    op.attributes["offset"].type, block.offset
+                )
         return self.size - self.initial_size
 
 
@@ -161,7 +163,9 @@ class Allocator:
         launch, number = self._kernel.root, self._kernel.smem_size_operand
         if smem_bytes := self._smem.commit():
             with ir.InsertionPoint(launch):
-                launch.operands[number] = arith.constant(launch.operands[number].type, self._smem.size)
+                launch.operands[number] = arith.constant(
+                    launch.operands[number].type, self._smem.size
+                )
         for allocation, arena in self._tmem.items():
             old = allocation.type
             shape = (old.shape[0], arena.size)

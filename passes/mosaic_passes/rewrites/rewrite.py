@@ -45,7 +45,9 @@ def require_sole_owner(kernel: Kernel, buffer: Buffer) -> None:
     """Declines unless the kernel can tell nothing about where the buffer's elements lie."""
     for access in buffer.accesses:
         if access.is_opaque:
-            raise Declined(f"{buffer} is an operand of {access.op.name}, which may rely on its layout")
+            raise Declined(
+                f"{buffer} is an operand of {access.op.name}, which may rely on its layout"
+            )
     if not buffer.is_traced:
         raise Declined(f"{buffer} is used through a reshaped or strided view")
     require_unentangled(kernel, buffer)

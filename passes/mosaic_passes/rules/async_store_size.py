@@ -8,10 +8,17 @@ from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis import registers
-from mosaic_passes.analysis.buffers import ASYNC_STORE_SMEM
+from mosaic_passes.analysis.buffers import (
+    ASYNC_LOAD,
+    ASYNC_STORE,
+    ASYNC_STORE_SMEM,
+    VECTOR_LOAD,
+    VECTOR_STORE,
+    Buffer,
+)
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import TiledLayout
-from mosaic_passes.analysis.ops import element_bits, format_shape, size_in_bytes
+from mosaic_passes.analysis.ops import element_bits, format_shape, is_smem, size_in_bytes
 from mosaic_passes.rules.rule import Finding, Rule
 from mosaic_passes.targets import ASYNC_STORE_GRANULE_BYTES, ASYNC_STORE_REGISTER_BITS
 
@@ -33,11 +40,35 @@ def tiled_layout_fault(layout: TiledLayout, bits: int | None) -> str | None:
     return None
 
 
-def _layout_fault(op: ir.Operation) -> str | None:
+def _is_unguided(value: ir.Value, kernel: Kernel) -> bool:
+    """Whether no layout and no tiling is given for `value`, or for any buffer that it meets."""
+    pending, values = [value], set()
+    buffers: set[Buffer] = set()
+    while pending:
+        if (value := pending.pop()) in values:
+            continue
+        group = registers.register_group(value)
+        values |= group.values
+        memrefs = (v for op in group.ends for v in op.operands[:2] if is_smem(v.type))
+        met = set(map(kernel.buffer, memrefs)) - buffers
+        buffers |= met
+        if not group.is_free or any(buffer.pins or not buffer.slices for buffer in met):
+            return False
+        for op in (access.op for buffer in met for access in buffer.accesses):
+            if op.name in (VECTOR_LOAD, VECTOR_STORE, ASYNC_STORE_SMEM):
+                pending.append(op.result if op.name == VECTOR_LOAD else op.operands[0])
+            elif op.name not in (ASYNC_LOAD, ASYNC_STORE):
+                return False
+    return bool(buffers)
+
+
+def _layout_fault(op: ir.Operation, kernel: Kernel) -> str | None:
     value = op.operands[0]
     group = registers.register_group(value)
     if group.is_free and not registers.has_default_tiled_layout(value.type):
         return "a tiled layout, but the value has none, and no default fits its shape"
+    if group.is_free and _is_unguided(value, kernel):
+        return "a tiled layout, but neither the value nor the destination suggests one"
     if len(group.pinned) != 1:
         return None
     [pinned] = group.pinned
@@ -69,7 +100,7 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     description = f"{format_shape(vector.shape)} {vector.element_type}"
     if finding := check_size(description, size_in_bytes(vector)):
         return finding
-    fault = _layout_fault(op) or _destination_fault(op, kernel)
+    fault = _layout_fault(op, kernel) or _destination_fault(op, kernel)
     return Finding(f"async_store_smem needs {fault}") if fault else None
 
 

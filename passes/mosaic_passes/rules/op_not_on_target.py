@@ -31,7 +31,9 @@ def _candidates(kernel: Kernel) -> list[ir.Operation]:
     names = [name for name in kernel.op_names if _FAMILY_IN_NAME.match(name)]
     ops = kernel.ops(*names, _INLINE_ASM)
     # The multiplication is the line that the author will recognise.
-    return sorted(ops, key=lambda op: op.name not in (TCGEN05_MMA, WGMMA) and ".mma" not in _text(op))
+    return sorted(
+        ops, key=lambda op: op.name not in (TCGEN05_MMA, WGMMA) and ".mma" not in _text(op)
+    )
 
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:

@@ -30,7 +30,9 @@ class Rule:
     fix: str | None = None
     once_per_kernel: bool = False
 
-    def diagnose(self, finding: Finding, where: Position, declined: str | None = None) -> Diagnostic:
+    def diagnose(
+        self, finding: Finding, where: Position, declined: str | None = None
+    ) -> Diagnostic:
         """The error for `finding`. `declined` is why the rewrite left it alone."""
         message, help_ = finding.message, finding.help or self.help
         if declined:

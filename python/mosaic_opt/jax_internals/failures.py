@@ -26,7 +26,12 @@ from mosaic_passes import Diagnostic, Note
 from mosaic_passes.analysis.mma import MmaShapes
 from mosaic_passes.analysis.ops import format_shape
 from mosaic_passes.diagnostics import Position, position_of
-from mosaic_passes.rules import async_store_size, mma_operand_swizzle, mma_shape_mismatch, sparse_mma_m
+from mosaic_passes.rules import (
+    async_store_size,
+    mma_operand_swizzle,
+    mma_shape_mismatch,
+    sparse_mma_m,
+)
 from mosaic_passes.rules.rule import Finding, Rule
 
 _NOT_THE_USERS = tuple(
@@ -133,7 +138,7 @@ def _equation_position(equation: Any) -> Position | None:
 
 
 def _kernel_position(jaxpr: Any) -> Position:
-    equations = jaxpr.eqns if jaxpr is not None else ()
+    equations = _equations(jaxpr) if jaxpr is not None else ()
     return next(filter(None, map(_equation_position, equations)), Position())
 
 
@@ -150,7 +155,8 @@ def _locate(error: BaseException, traced: bool) -> Position | None:
             if where := _equation_position(equation):
                 return where
         elif frame.f_code.co_name in ("lower_op", "gather_constraints"):
-            if (where := position_of(frame.f_locals["op"].location)).file:
+            where = position_of(frame.f_locals["op"].location)
+            if where.file:
                 return where
     return None
 
@@ -174,7 +180,7 @@ def _by_shapes(failure: _Failure) -> tuple[Rule, Finding] | None:
             collective=names.get("collective_axis") is not None,
         )
     )
-    return finding and (mma_shape_mismatch.RULE, finding)
+    return (mma_shape_mismatch.RULE, finding) if finding else None
 
 
 def _by_equation(failure: _Failure) -> tuple[Rule, Finding] | None:

@@ -123,7 +123,7 @@ def _on_kernel(session: Session, launch_context: Any, warpgroup_semantics: bool)
     module, call, found = launch_context.module, _call.get(), findings.get()
     if found and session.capture:
         found.texts.append(recording.capture_text(launch_context, warpgroup_semantics, call))
-        found.pending[module.operation] = ()
+        found.seen.append((module, ()))
         if call:
             raise _Captured
         return
@@ -139,7 +139,7 @@ def _on_kernel(session: Session, launch_context: Any, warpgroup_semantics: bool)
         session.report(diagnostic)
     if found:
         found.diagnostics += diagnostics
-        found.pending[module.operation] = tuple(diagnostics)
+        found.seen.append((module, tuple(diagnostics)))
 
 
 @_PATCHES.wrap(core, "_run_serde_pass")
@@ -148,7 +148,7 @@ def _serialize(original: Callable[..., Any], module: ir.Module, **options: Any) 
     serialized = original(module, **options)
     found, session = findings.get(), current_session()
     if found and session:
-        remarks = found.pending.get(module.operation)
+        remarks = next((remarks for seen, remarks in found.seen if seen is module), None)
         if not session.capture:
             found.kernels.append(recording.lowered_kernel(module, serialized, remarks or ()))
         elif remarks is None:

@@ -40,7 +40,7 @@ def lower_kernels(
             found.cause = error
     finally:
         hooks.findings.reset(token)
-        found.pending.clear()
+        found.seen.clear()
     return found
 
 

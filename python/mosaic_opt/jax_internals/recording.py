@@ -15,7 +15,7 @@ from jaxlib.mlir.dialects import arith, llvm
 from mosaic_opt.results import LoweredKernel
 from mosaic_passes import Diagnostic
 from mosaic_passes.analysis.kernel import LAUNCH, Kernel, kernels_of
-from mosaic_passes.analysis.ops import constant_value, position
+from mosaic_passes.analysis.ops import constant_value
 from mosaic_passes.capture_record import ATTRIBUTE, CaptureRecord
 
 DESCRIPTOR_PLACEHOLDER = "mosaic_opt.descriptor_memory"
@@ -38,7 +38,9 @@ def capture_text(context: Any, warpgroup_semantics: bool, call: CallOptions | No
     scratch, function = context.scratch, context.buffers.owner.owner
     _emit_pending_descriptors(scratch)
     function.attributes["llvm.emit_c_interface"] = ir.UnitAttr.get()
-    keys = {_offset_of(pointer): descriptor_key(k) for k, pointer in context.tma_descriptors.items()}
+    keys = {
+        _offset_of(pointer): descriptor_key(k) for k, pointer in context.tma_descriptors.items()
+    }
     offsets = tuple(scratch.descriptor_offsets)
     record = CaptureRecord(
         jax_version=jax.__version__,
@@ -48,7 +50,9 @@ def capture_text(context: Any, warpgroup_semantics: bool, call: CallOptions | No
         descriptor_offsets=offsets,
         descriptor_keys=tuple(keys.get(offset, "") for offset in offsets),
         prefetched_descriptors=tuple(
-            offset for offset, wanted in zip(offsets, scratch.descriptor_prefetch, strict=True) if wanted
+            offset
+            for offset, wanted in zip(offsets, scratch.descriptor_prefetch, strict=True)
+            if wanted
         ),
         num_peers=context.num_peers,
         num_params=context.num_params,
@@ -64,7 +68,9 @@ def capture_text(context: Any, warpgroup_semantics: bool, call: CallOptions | No
 
 def lowered_text(module: ir.Module) -> str:
     """A kernel that JAX had already lowered, so that its replay has nothing left to do."""
-    return _text(module, CaptureRecord(jax.__version__, warpgroup_semantics=False, auto_barriers=True))
+    return _text(
+        module, CaptureRecord(jax.__version__, warpgroup_semantics=False, auto_barriers=True)
+    )
 
 
 def descriptor_key(key: tuple[Any, ...]) -> str:
@@ -73,7 +79,9 @@ def descriptor_key(key: tuple[Any, ...]) -> str:
     if isinstance(peer, ir.Value):
         return ""
     argument = array.owner.attributes[launch.KERNEL_ARG_ID_ATTR].value
-    return repr((argument, box, bounds, strides, swizzle and int(swizzle), transforms, peer, element))
+    return repr(
+        (argument, box, bounds, strides, swizzle and int(swizzle), transforms, peer, element)
+    )
 
 
 def lowered_kernel(
@@ -86,7 +94,7 @@ def lowered_kernel(
     return LoweredKernel(
         name.value if name is not None else "kernel",
         bytecode.getvalue(),
-        position(kernel.root),
+        kernel.position,
         kernel.smem_bytes or 0,
         _tmem_columns(kernel),
         diagnostics,

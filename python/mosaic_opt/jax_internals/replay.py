@@ -36,7 +36,7 @@ def lower(module: ir.Module, target: Target, auto_barriers: bool | None = None) 
         module.context,
         module.operation.location,
     ):
-        where = position(kernel.root)
+        where = kernel.position
         context = _launch_context(module, kernel, record)
         try:
             core.lower_mgpu_module(module, context, semantics, auto_barriers=auto_barriers)
@@ -122,8 +122,13 @@ class _Descriptors(dict[Any, ir.Value]):
         self._offsets = {key: offset for key, offset in recorded if key}
 
     def get(self, key: Any, default: Any = None) -> Any:
-        if key not in self and (offset := self._offsets.get(recording.descriptor_key(key))) is not None:
+        if (
+            key not in self
+            and (offset := self._offsets.get(recording.descriptor_key(key))) is not None
+        ):
             base, byte = self._scratch.device_ptr(), ir.IntegerType.get_signless(8)
             with ir.InsertionPoint.after(base.owner):
-                self[key] = llvm.getelementptr(base.type, base, [], [offset], byte, llvm.GEPNoWrapFlags.none)
+                self[key] = llvm.getelementptr(
+                    base.type, base, [], [offset], byte, llvm.GEPNoWrapFlags.none
+                )
         return super().get(key, default)

@@ -20,8 +20,8 @@ class Findings:
     diagnostics: list[Diagnostic] = dataclasses.field(default_factory=list)
     # JAX's own exception behind the first error.
     cause: BaseException | None = None
-    # The modules that the hook has seen, with their remarks, until JAX serializes them.
-    pending: dict[ir.Operation, tuple[Diagnostic, ...]] = dataclasses.field(default_factory=dict)
+    # The modules that the hook has seen, with their remarks.
+    seen: list[tuple[ir.Module, tuple[Diagnostic, ...]]] = dataclasses.field(default_factory=list)
 
 
 def _ignore(diagnostic: Diagnostic) -> None:

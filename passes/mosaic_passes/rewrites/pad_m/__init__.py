@@ -16,7 +16,7 @@ from jaxlib.mlir import ir
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import Mma
 from mosaic_passes.rewrites.allocator import Allocator
-from mosaic_passes.rewrites.pad_m.group import HALF, FULL, PaddingGroup
+from mosaic_passes.rewrites.pad_m.group import FULL, HALF, PaddingGroup
 from mosaic_passes.rewrites.pad_m.metadata import MetadataPadding
 from mosaic_passes.rewrites.pad_m.smem_lhs import SmemLhsPadding
 from mosaic_passes.rewrites.pad_m.tmem import CHUNK_COLUMNS, TmemPadding
@@ -51,7 +51,9 @@ def _pad_to_full_height(op: ir.Operation, kernel: Kernel, state: PassState) -> O
     cost = allocator.commit()
     for step in (*steps, *metadata):
         step.apply()
-    subject = "the sparse MMA" if len(group.mmas) == 1 else f"{len(group.mmas)} MMAs that share buffers"
+    subject = (
+        "the sparse MMA" if len(group.mmas) == 1 else f"{len(group.mmas)} MMAs that share buffers"
+    )
     return Outcome(f"padded {subject} from M={HALF} to M={FULL}", cost)
 
 

@@ -54,7 +54,9 @@ class SmemLhsPadding:
             piece = dict.fromkeys(range(self._dim), 1)
             if self._dim == len(shape) - 1:
                 piece[self._dim - 1] = SWIZZLE_ROWS
-            self._splits = [copies.CopySplit(a, piece) for a in buffer.accesses if copies.is_copy(a)]
+            self._splits = [
+                copies.CopySplit(a, piece) for a in buffer.accesses if copies.is_copy(a)
+            ]
         self._type = emit.smem_type(shape, buffer.type.element_type)
         if shape != buffer.type.shape:
             allocator.grow_smem(buffer, size_in_bytes(self._type))
@@ -104,7 +106,9 @@ class SmemLhsPadding:
         if view.dims[0] < view.dims[1]:
             return matrix
         old = matrix.type
-        flipped = emit.strided_like(old, old.shape[::-1], strides_of(old)[::-1], emit.static_offset(old))
+        flipped = emit.strided_like(
+            old, old.shape[::-1], strides_of(old)[::-1], emit.static_offset(old)
+        )
         return memref.transpose(flipped, matrix, ir.AffineMap.get_permutation([1, 0]))
 
 

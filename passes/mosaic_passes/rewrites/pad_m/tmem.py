@@ -97,7 +97,9 @@ class _StagedTransfer:
         value = op.results[0] if op.name == LOAD_TMEM else op.operands[0]
         self._columns = value.type.shape[1]
         if self._columns % CHUNK_COLUMNS[-1]:
-            raise Declined(f"an access of {self._columns} columns is no multiple of {CHUNK_COLUMNS[-1]}")
+            raise Declined(
+                f"an access of {self._columns} columns is no multiple of {CHUNK_COLUMNS[-1]}"
+            )
 
         # Layouts are pinned on both sides, or inference searches for minutes.
         is_wide_type = buffer.bits >= 16
@@ -131,7 +133,9 @@ class _StagedTransfer:
         return emit.subview(self._op.operands[self._ref_operand], (0, start), (FULL, self._width))
 
     def _load(self, start: int, tile: ir.Value) -> ir.Value:
-        rows = emit.layout_cast(mosaic_gpu.async_load_tmem(self._tmem_chunk(start)), self._full_layout)
+        rows = emit.layout_cast(
+            mosaic_gpu.async_load_tmem(self._tmem_chunk(start)), self._full_layout
+        )
         emit.ptx("tcgen05.wait::ld.sync.aligned;", convergent=True)
         self._staging.write(rows, tile, optimized=self._optimized)
         shape = (HALF, self._width)

@@ -44,7 +44,10 @@ class ExactTransfer:
         barrier = builtin.unrealized_conversion_cast([_smem_pointer()], [transfer.barrier])
         operands = [staged, transfer.destination, barrier, transfer.peer]
         # Naming the destination's transforms here holds layout inference to them.
-        transforms = [ir.ArrayAttr.get([]), self._transforms.to_attribute(transfer.destination.type)]
+        transforms = [
+            ir.ArrayAttr.get([]),
+            self._transforms.to_attribute(transfer.destination.type),
+        ]
         primitive = mosaic_gpu.CustomPrimitiveOp([], operands, [], transforms, [])
         body = primitive.body.blocks.append(*(operand.type for operand in operands))
         with ir.InsertionPoint(body):

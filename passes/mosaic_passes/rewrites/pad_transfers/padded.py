@@ -60,4 +60,6 @@ class PaddedTransfer:
         destination = emit.with_transforms(alias, _SWIZZLED)
         store = transfer.op.clone().operation
         store.operands[0], store.operands[1] = padded, destination
+        if transfer.size == _padded_size(transfer):
+            return f"spread the {transfer.size} bytes of the transfer over all threads"
         return f"padded the transfer from {transfer.size} to {_padded_size(transfer)} bytes"

@@ -30,13 +30,14 @@ def help_small_values(kernel: Kernel, state: PassState) -> int:
             continue
         group = registers.register_group(value)
         ends = list(dict.fromkeys([op, *group.ends]))
-        seen.update(ends)
-        if group.is_free and (layout := _missing_layout(kernel, value.type, ends)):
+        layout = _missing_layout(kernel, value.type, ends) if group.is_free else None
+        if layout:
             for end in ends:
                 _pin(end, layout, state)
-        elif not _has_awkward_layout(group, value.type):
-            continue
-        relaxed += sum(map(drop_optimized, ends))
+        if layout or _has_awkward_layout(group, value.type):
+            relaxed += sum(map(drop_optimized, ends))
+        # Last, since an op's hash changes with its operands and attributes.
+        seen.update(ends)
     return relaxed
 
 
@@ -52,7 +53,7 @@ def _missing_layout(
     kernel: Kernel, vector: ir.VectorType, ends: list[ir.Operation]
 ) -> TiledLayout | None:
     """A layout for a value to which inference has none to offer."""
-    if registers.has_default_tiled_layout(vector):
+    if vector.rank == 0 or registers.has_default_tiled_layout(vector):
         return None
     memrefs = (value for op in ends for value in op.operands if is_smem(value.type))
     pinned = [pin.transforms for memref in memrefs for pin in kernel.buffer(memref).pins]
