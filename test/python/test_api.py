@@ -117,13 +117,14 @@ def test_a_capture_records_what_the_ir_does_not_hold():
     assert record.auto_barriers
     assert not record_of(dense.matmul(auto_barriers=False)).auto_barriers
     assert record_of(dense.inline_copy()).descriptor_bytes == 128
+    assert record_of(plain.remote_store()).num_peers == 2
     assert record_of(plain.profiled()).profiler_entries > 0
     assert record_of(plain.profiled()).zeroed_inputs == ()
 
 
-def test_a_kernel_with_peers_is_replayed_from_its_record(opt):
-    case = plain.remote_store()
-    assert record_of(case).num_peers == 2
+@pytest.mark.parametrize("build", [plain.remote_store, plain.profiled])
+def test_a_kernel_with_peers_or_a_profiler_is_replayed_from_its_record(build, opt):
+    case = build()
     assert kernels_in(opt(case.capture(), "--emit=ptx").out) == kernels_in(case.compile().ptx) != []
 
 

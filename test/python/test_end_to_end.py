@@ -24,16 +24,20 @@ FAULTS = {
 
 
 @functools.cache
-def under_jit(arch):
+def run_under_jit(arch):
     names = [name for name, case in CASES.items() if case.arch == arch]
-    run = subprocess.run(
+    return subprocess.run(
         [sys.executable, "-m", "support.under_jit", arch, *names],
         env=os.environ | {"PYTHONPATH": str(pathlib.Path(__file__).parents[1])},
         capture_output=True,
         text=True,
         check=False,
     )
-    assert run.returncode == 0, run.stderr
+
+
+def under_jit(arch):
+    run = run_under_jit(arch)
+    assert run.returncode == 0, run.stderr[-2000:]
     parts = (part.partition("\n") for part in run.stdout.split(MARKER)[1:])
     return {name: kernels_in(ptx) for name, _, ptx in parts}
 

@@ -17,7 +17,6 @@ VALID = {
     "async_store_128": Swap((128,), layout=ONE_PER_THREAD, tiling=(32,), swizzle=128).case(),
     "async_store_64x32": Swap((64, 32), "int32", plgpu.Layout.WGMMA, atomic="max").case(),
     "inline_mgpu_descriptor": dense.inline_copy(),
-    "profiled": plain.profiled(),
     "in_place_with_semaphore": plain.in_place_with_semaphore(),
     "without_pallas": plain.without_pallas(),
     "dead_fault": plain.dead_fault(),

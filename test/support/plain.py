@@ -71,7 +71,7 @@ def remote_store():
     kernel = plgpu.kernel(body, out_type=VECTOR, scratch_types=[plgpu.SMEM((128,), jnp.float32)])
     mesh = jax.sharding.AbstractMesh((2,), ("gpus",))
     fn = jax.shard_map(kernel, mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False)
-    return Case(fn, (VECTOR,))
+    return Case(fn, (VECTOR.update(sharding=jax.sharding.NamedSharding(mesh, jax.P())),))
 
 
 def dead_fault():

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.extend.backend
 from jax._src import hardware_utils, xla_bridge
+from jax._src.interpreters import mlir
 from jax.experimental.mosaic.gpu import utils
 
 from mosaic_opt.jax_internals.patching import PatchSet
@@ -83,3 +84,9 @@ def _devices(original: Callable[..., list[Any]], *args: Any, **kwargs: Any) -> l
     if not target or "cpu" in (*args, *kwargs.values()):
         return original(*args, **kwargs)
     return [StandIn(device, target) for device in original()]
+
+
+@PATCHES.wrap(mlir.ModuleContext, "get_backend")
+def _backend(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Lowering a Python callback, such as the profiler's, registers it with a backend."""
+    return xla_bridge.get_backend("cpu") if _offline_target() else original(*args, **kwargs)

@@ -11,19 +11,19 @@ Wrapper = Callable[..., Any]
 
 class PatchSet:
     def __init__(self) -> None:
-        self._patches: list[tuple[dict[Any, Any], Any, Wrapper]] = []
+        self._patches: list[tuple[Any, Any, Wrapper]] = []
         self._lock = threading.Lock()
         self._users = 0
         self._undo = contextlib.ExitStack()
 
     def wrap(self, owner: object, key: object) -> Callable[[Wrapper], Wrapper]:
-        """Registers a wrapper for a module's function, or for one in a dict.
+        """Registers a wrapper for a function of a module, a class or a dict.
 
         The wrapper gets the original function as its first argument.
         """
 
         def register(wrapper: Wrapper) -> Wrapper:
-            self._patches.append((owner if isinstance(owner, dict) else vars(owner), key, wrapper))
+            self._patches.append((owner, key, wrapper))
             return wrapper
 
         return register
@@ -32,10 +32,8 @@ class PatchSet:
     def installed(self) -> Iterator[None]:
         with self._lock:
             if self._users == 0:
-                for table, key, wrapper in self._patches:
-                    original = table[key]
-                    table[key] = functools.wraps(original)(functools.partial(wrapper, original))
-                    self._undo.callback(_restore, table, key, table[key], original)
+                for patch in self._patches:
+                    self._undo.enter_context(_patched(*patch))
             self._users += 1
         try:
             yield
@@ -46,7 +44,18 @@ class PatchSet:
                     self._undo.close()
 
 
-def _restore(table: dict[Any, Any], key: object, patched: object, original: object) -> None:
+@contextlib.contextmanager
+def _patched(owner: Any, key: Any, wrapper: Wrapper) -> Iterator[None]:
+    table = owner if isinstance(owner, dict) else vars(owner)
+    assign = owner.__setitem__ if isinstance(owner, dict) else functools.partial(setattr, owner)
+    original = table[key]
+
+    @functools.wraps(original)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    assign(key, replacement)
+    yield
     # Whoever has replaced it since then has the last word.
-    if table[key] is patched:
-        table[key] = original
+    if table[key] is replacement:
+        assign(key, original)

@@ -19,6 +19,9 @@ from mosaic_passes.analysis.ops import constant_value
 from mosaic_passes.capture_record import ATTRIBUTE, CaptureRecord
 
 DESCRIPTOR_PLACEHOLDER = "mosaic_opt.descriptor_memory"
+# On the op whose result the launch context has cached, with the name of that property.
+CACHED = "mosaic_opt.cached"
+CACHED_PROPERTIES = ("device_collective_metadata", "host_collective_metadata", "barrier_semaphore")
 
 _TMEM_ALLOCATION = re.compile(r"tcgen05\.alloc\.")
 
@@ -37,6 +40,9 @@ def capture_text(context: Any, warpgroup_semantics: bool, call: CallOptions | No
     """The module under construction, with all that its replay needs."""
     scratch, function = context.scratch, context.buffers.owner.owner
     _emit_pending_descriptors(scratch)
+    for name in CACHED_PROPERTIES:
+        if (value := vars(context).get(name)) is not None:
+            value.owner.attributes[CACHED] = ir.StringAttr.get(name)
     function.attributes["llvm.emit_c_interface"] = ir.UnitAttr.get()
     keys = {
         _offset_of(pointer): descriptor_key(k) for k, pointer in context.tma_descriptors.items()

@@ -110,6 +110,11 @@ def _launch_context(module: ir.Module, kernel: Kernel, record: CaptureRecord) ->
         multihost_kernel=record.multihost,
     )
     context.tma_descriptors = _Descriptors(scratch, record)
+    for op in kernel.root.block:
+        name = op.attributes.get(recording.CACHED)
+        if isinstance(name, ir.StringAttr) and name.value in recording.CACHED_PROPERTIES:
+            vars(context)[name.value] = op.results[0]
+            del op.attributes[recording.CACHED]
     return context
 
 
