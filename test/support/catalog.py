@@ -1,4 +1,7 @@
-"""The kernels that go through every way in, by name."""
+"""The kernels that go through every way in, by name.
+
+No two may lower to the same module: the CUDA plugin prints the PTX of a module only once.
+"""
 
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
@@ -10,7 +13,7 @@ VALID = {
     "tcgen05": dense.matmul(swizzles=(128, 128)),
     "tcgen05_sm_103a": dense.matmul(swizzles=(32, 32), arch="sm_103a"),
     "tcgen05_lane": dense.matmul(swizzles=(128, 128), lane=True),
-    "wgmma": dense.matmul("wgmma", swizzles=(32, 32)),
+    "wgmma": dense.matmul("wgmma", swizzles=(64, 64)),
     "wgmma_no_auto_barriers": dense.matmul("wgmma", auto_barriers=False),
     "mma": dense.register_mma(),
     "sparse_m128": sparse.single(m=128),
@@ -24,7 +27,7 @@ VALID = {
 
 FIXABLE = {
     "sparse_m64": sparse.single(),
-    "sparse_m64_sliced_metadata": sparse.single(metadata_slice=slice(64)),
+    "sparse_m64_sliced_metadata": sparse.single(n=64, metadata_slice=slice(64)),
     "sparse_m64_no_auto_barriers": sparse.single(auto_barriers=False),
     "tcgen05_no_swizzle": dense.matmul(swizzles=(16, 16)),
     "wgmma_no_swizzle": dense.matmul("wgmma", swizzles=(16, 16)),
