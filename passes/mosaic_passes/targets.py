@@ -35,6 +35,7 @@ TARGETS = {
         Target("sm_90a", (9, 0), "NVIDIA H100 80GB HBM3", 132, 227 * 1024, 0, "wgmma"),
         Target("sm_100a", (10, 0), "NVIDIA B200", 148, 227 * 1024, 512, "tcgen05"),
         Target("sm_103a", (10, 3), "NVIDIA B300", 148, 227 * 1024, 512, "tcgen05"),
+        Target("sm_120", (12, 0), "NVIDIA GeForce RTX 5090", 170, 99 * 1024, 0, "mma"),
     )
 }
 DEFAULT_ARCH = "sm_100a"

@@ -6,12 +6,11 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.ops import native_errors, position, walk
 from mosaic_passes.diagnostics import Diagnostic
-from mosaic_passes.rules import RULES, find_violations, mma_shape_mismatch, sparse_mma_m
+from mosaic_passes.rules import RULES, find_violations
 from mosaic_passes.state import Declines, PassState
 
 # A fault that the dialect's C++ verifier finds and no rule explains.
 INVALID_OP = "invalid-op"
-_ALSO_CHECKED_NATIVELY = (mma_shape_mismatch.RULE, sparse_mma_m.RULE)
 
 
 def verify(module: ir.Operation, state: PassState, declines: Declines | None = None) -> None:
@@ -26,7 +25,7 @@ def verify(module: ir.Operation, state: PassState, declines: Declines | None = N
     for v in violations:
         declined = (declines or {}).get((v.rule.name, v.op))
         errors[v.op].append(v.rule.diagnose(v.finding, position(v.op), declined))
-    explained = {v.op for v in violations if v.rule in _ALSO_CHECKED_NATIVELY}
+    explained = {v.op for v in violations if v.rule.checked_natively}
     invalid = _invalid_ops(list(errors)) if module_errors else {}
     for op, native in invalid.items():
         if op not in explained:

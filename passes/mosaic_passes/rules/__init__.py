@@ -1,6 +1,7 @@
 """The rules, and the search for ops that break them."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Sequence
 
 from jaxlib.mlir import ir
@@ -10,6 +11,8 @@ from mosaic_passes.analysis.kernel import Kernel, kernels_of
 from mosaic_passes.analysis.ops import native_errors
 from mosaic_passes.rules import (
     async_store_size,
+    layout,
+    memory,
     mma_operand_swizzle,
     mma_shape_mismatch,
     op_not_on_target,
@@ -23,6 +26,8 @@ RULES = (
     sparse_mma_m.RULE,
     mma_operand_swizzle.RULE,
     async_store_size.RULE,
+    *memory.RULES,
+    *layout.RULES,
 )
 
 _TAG = "mosaic_opt.violation"
@@ -35,12 +40,16 @@ class Violation:
     kernel: Kernel
     finding: Finding
 
+    @property
+    def subjects(self) -> tuple[object, ...]:
+        return self.op, *self.finding.buffers
+
 
 def find_violations(module: ir.Operation, rules: Sequence[Rule] = RULES) -> list[Violation]:
     violations = _check_all(module, rules)
     if violations and not native_errors(module, ""):
         violations = _surviving_canonicalization(module, violations, rules)
-    return _first_where_one_is_enough(violations)
+    return _first_where_one_is_enough(_causes(violations))
 
 
 def _check_all(module: ir.Operation, rules: Sequence[Rule]) -> list[Violation]:
@@ -66,6 +75,14 @@ def _surviving_canonicalization(
     PassManager.parse("builtin.module(canonicalize,cse)").run(copy)
     surviving = {(v.rule.name, v.op.attributes.get(_TAG)) for v in _check_all(copy, rules)}
     return [v for v in violations if (v.rule.name, tags[v.op]) in surviving]
+
+
+def _causes(violations: list[Violation]) -> list[Violation]:
+    """Drops each violation that only follows from another."""
+    at_fault = {(v.rule.name, subject) for v in violations for subject in v.subjects}
+    return [
+        v for v in violations if at_fault.isdisjoint(itertools.product(v.rule.follows, v.subjects))
+    ]
 
 
 def _first_where_one_is_enough(violations: Iterable[Violation]) -> list[Violation]:

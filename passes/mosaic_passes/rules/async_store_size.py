@@ -114,4 +114,5 @@ RULE = Rule(
     ),
     note="this is a limit of JAX 0.12.1; the hardware sends as little as 4 bytes",
     fix="rewrite the transfer",
+    doc=__doc__,
 )

@@ -85,4 +85,5 @@ RULE = Rule(
     ),
     note="this is a limit of JAX 0.12.1; the hardware also takes unswizzled operands",
     fix="re-swizzle it",
+    doc=__doc__,
 )

@@ -48,4 +48,6 @@ RULE = Rule(
     candidates=lambda kernel: kernel.ops(TCGEN05_MMA, WGMMA, MMA),
     check=_check,
     help="resize the accumulator to MxN, or the operands to MxK and KxN",
+    doc=__doc__,
+    checked_natively=True,
 )

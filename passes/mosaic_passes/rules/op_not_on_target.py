@@ -57,4 +57,5 @@ RULE = Rule(
     help="compile for a target that has the instruction",
     note="this is a limit of the hardware",
     once_per_kernel=True,
+    doc=__doc__,
 )

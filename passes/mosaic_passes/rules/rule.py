@@ -5,8 +5,12 @@ from collections.abc import Callable
 
 from jaxlib.mlir import ir
 
+from mosaic_passes.analysis.buffers import Buffer
 from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.diagnostics import Diagnostic, Note, Position
+from mosaic_passes.diagnostics import Diagnostic, Note, Position, Severity, position_of
+
+HARDWARE_LIMIT = "this is a limit of the hardware"
+JAX_LIMIT = "this is a limit of JAX 0.12.1"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,30 +18,59 @@ class Finding:
     message: str
     # Replaces the rule's general help.
     help: str | None = None
+    # Replaces the rule's note on who sets the limit.
+    limit: str | None = None
+    # The buffers at fault. Each gets a note at its allocation.
+    buffers: tuple[Buffer, ...] = ()
+    notes: tuple[Note, ...] = ()
+
+
+def _no_ops(kernel: Kernel) -> list[ir.Operation]:
+    return []
+
+
+def _no_finding(op: ir.Operation, kernel: Kernel) -> Finding | None:
+    return None
 
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
+    """A rule without `candidates` explains failures that come before or after the IR."""
+
     name: str
     # The ops to check, most telling first.
-    candidates: Callable[[Kernel], list[ir.Operation]]
-    check: Callable[[ir.Operation, Kernel], Finding | None]
+    candidates: Callable[[Kernel], list[ir.Operation]] = _no_ops
+    check: Callable[[ir.Operation, Kernel], Finding | None] = _no_finding
     # What the author can do.
-    help: str
+    help: str = ""
     # Who sets the limit.
     note: str | None = None
     # What a rewrite can do, as in "let --mosaic-legalize pad it".
     fix: str | None = None
     once_per_kernel: bool = False
+    severity: Severity = "error"
+    # The entry in the rule reference, in Markdown. Its first paragraph is the summary.
+    doc: str | None = None
+    # Rules whose error on the same op or buffer is the cause of this one's, and replaces it.
+    follows: tuple[str, ...] = ()
+    # Whether the dialect's C++ verifier may refuse the op for the same reason.
+    checked_natively: bool = False
 
     def diagnose(
         self, finding: Finding, where: Position, declined: str | None = None
     ) -> Diagnostic:
-        """The error for `finding`. `declined` is why the rewrite left it alone."""
+        """The diagnostic for `finding`. `declined` is why the rewrite left it alone."""
         message, help_ = finding.message, finding.help or self.help
         if declined:
             message += f"; cannot {self.fix}: {declined}"
         elif self.fix and not finding.help:
             help_ += f", or let --mosaic-legalize {self.fix}"
-        notes = (Note(self.note),) if self.note else ()
-        return Diagnostic(self.name, "error", message, *where, help=help_, notes=notes)
+        notes = [*_allocation_notes(finding.buffers), *finding.notes]
+        if limit := finding.limit or self.note:
+            notes.append(Note(limit))
+        return Diagnostic(self.name, self.severity, message, *where, help=help_, notes=tuple(notes))
+
+
+def _allocation_notes(buffers: tuple[Buffer, ...]) -> list[Note]:
+    places = ((b, position_of(b.slices[0].location)) for b in dict.fromkeys(buffers) if b.slices)
+    return [Note(f"{buffer} is allocated here", *where) for buffer, where in places if where.file]

@@ -39,4 +39,6 @@ RULE = Rule(
     help=f"use a {SPARSE_MMA_M}-row tile",
     note="this is a limit of JAX 0.12.1; the hardware allows M=64",
     fix="pad it",
+    doc=__doc__,
+    checked_natively=True,
 )

@@ -22,6 +22,8 @@ from jaxlib.mlir import ir
 
 import mosaic_passes
 from mosaic_opt.errors import LOWERING_FAILED
+from mosaic_opt.jax_internals import layout_failures, memory_failures
+from mosaic_opt.jax_internals.failure import Failure
 from mosaic_passes import Diagnostic, Note
 from mosaic_passes.analysis.mma import MmaShapes
 from mosaic_passes.analysis.ops import format_shape
@@ -69,16 +71,6 @@ _SHORT_METADATA = (
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class _Failure:
-    error: BaseException
-    # Innermost first.
-    frames: list[FrameType]
-    where: Position
-    # The jaxpr equation that was being lowered.
-    equation: Any
-
-
 def explain(
     error: BaseException,
     jaxpr: Any = None,
@@ -91,7 +83,7 @@ def explain(
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][::-1]
     equation = next(_locals_of_type(frames, "eqn", jax_core.JaxprEqn), None)
     where = _locate(error, traced) or fallback or _kernel_position(jaxpr)
-    failure = _Failure(error, frames, where, equation if jaxpr is not None else None)
+    failure = Failure(error, frames, where, equation if jaxpr is not None else None, jaxpr)
 
     sparse = []
     if jaxpr is not None and (lane_semantics or _is_short_metadata(frames)):
@@ -102,6 +94,8 @@ def explain(
     if explained := _by_shapes(failure) or _by_equation(failure) or _by_message(failure):
         rule, finding = explained
         return [*sparse, _out_of_reach(rule, finding, where, _LANE if lane_semantics else None)]
+    if diagnostics := memory_failures.explain(failure) or layout_failures.explain(failure):
+        return [*sparse, *diagnostics]
     return [*sparse, Diagnostic(LOWERING_FAILED, "error", _describe(error), *where)]
 
 
@@ -161,7 +155,7 @@ def _locate(error: BaseException, traced: bool) -> Position | None:
     return None
 
 
-def _by_shapes(failure: _Failure) -> tuple[Rule, Finding] | None:
+def _by_shapes(failure: Failure) -> tuple[Rule, Finding] | None:
     frame = failure.frames[0]
     instruction, names = _SHAPE_CHECKS.get(frame.f_code.co_name), frame.f_locals
     shapes = [getattr(names.get(name), "shape", None) for name in ("acc", "a", "b")]
@@ -183,7 +177,7 @@ def _by_shapes(failure: _Failure) -> tuple[Rule, Finding] | None:
     return (mma_shape_mismatch.RULE, finding) if finding else None
 
 
-def _by_equation(failure: _Failure) -> tuple[Rule, Finding] | None:
+def _by_equation(failure: Failure) -> tuple[Rule, Finding] | None:
     equation, text = failure.equation, str(failure.error)
     if equation is None:
         return None
@@ -201,7 +195,7 @@ def _by_equation(failure: _Failure) -> tuple[Rule, Finding] | None:
     return None
 
 
-def _by_message(failure: _Failure) -> tuple[Rule, Finding] | None:
+def _by_message(failure: Failure) -> tuple[Rule, Finding] | None:
     text = str(failure.error)
     if _is_users(failure.frames[0].f_code.co_filename):
         return None

@@ -10,6 +10,8 @@ from jaxlib.mlir import ir
 from mosaic_opt.results import LoweredKernel
 from mosaic_passes import Diagnostic, Target
 
+DEFAULT_TIME_LIMIT = 30.0
+
 
 @dataclasses.dataclass(eq=False)
 class Findings:
@@ -34,6 +36,8 @@ class Session:
 
     legalize: bool = False
     capture: bool = False
+    # Seconds that layout inference may take for one kernel; None for no limit.
+    time_limit: float | None = DEFAULT_TIME_LIMIT
     # None lets JAX ask the device.
     target: Target | None = None
     # Unique to a call of `check`, `compile` or `capture`, which must see every kernel anew.

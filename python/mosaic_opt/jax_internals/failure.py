@@ -1,0 +1,20 @@
+"""An exception from JAX, with what is known about where it came from."""
+
+import dataclasses
+from types import FrameType
+from typing import Any
+
+from mosaic_passes.diagnostics import Position
+
+
+@dataclasses.dataclass(frozen=True)
+class Failure:
+    error: BaseException
+    # Innermost first.
+    frames: list[FrameType]
+    # The user's line.
+    where: Position
+    # The jaxpr equation that was being lowered, if any.
+    equation: Any
+    # The kernel's jaxpr; None while it is being traced, and for a file.
+    jaxpr: Any = None
