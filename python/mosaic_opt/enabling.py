@@ -6,7 +6,12 @@ import threading
 from collections.abc import Callable
 
 from mosaic_opt.jax_internals import hooks
-from mosaic_opt.jax_internals.session import Session, set_process_session, thread_session
+from mosaic_opt.jax_internals.session import (
+    DEFAULT_TIME_LIMIT,
+    Session,
+    set_process_session,
+    thread_session,
+)
 from mosaic_passes import Diagnostic
 from mosaic_passes.targets import target_named
 
@@ -54,6 +59,7 @@ def enable(
     legalize: bool = False,
     *,
     arch: str | None = None,
+    time_limit: float | None = DEFAULT_TIME_LIMIT,
     on_diagnostic: Callable[[Diagnostic], object] = _print,
 ) -> Enabled:
     """Verifies, or also rewrites, every Mosaic GPU kernel that JAX lowers from now on.
@@ -62,7 +68,9 @@ def enable(
     lowering ahead of time; by default JAX asks the GPU.
     """
     target = target_named(arch) if arch else None
-    return Enabled(Session(legalize=legalize, target=target, report=on_diagnostic))
+    return Enabled(
+        Session(legalize=legalize, time_limit=time_limit, target=target, report=on_diagnostic)
+    )
 
 
 def disable() -> None:

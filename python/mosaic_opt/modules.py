@@ -1,6 +1,7 @@
 """From a loaded module, such as a captured file, to lowered IR, PTX or a cubin.
 
-Each function lowers the module in place. `auto_barriers` overrides what the module records.
+Each function lowers the module in place. `auto_barriers` overrides what the module records, and
+`time_limit` is the seconds that layout inference may take, or None for no limit.
 """
 
 from jaxlib.mlir import ir
@@ -8,6 +9,7 @@ from jaxlib.mlir import ir
 from mosaic_opt import assembler
 from mosaic_opt.errors import KernelError
 from mosaic_opt.jax_internals import replay
+from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT
 from mosaic_opt.results import CompiledKernel, LoweredKernel
 from mosaic_opt.workers import worker_for
 from mosaic_passes import TARGETS, Diagnostic, Target
@@ -16,22 +18,39 @@ from mosaic_passes.loader import RULE as INVALID_INPUT
 from mosaic_passes.targets import module_capability, module_target
 
 
-def lower(module: ir.Module, auto_barriers: bool | None = None) -> None:
-    replay.lower(module, _target(module), auto_barriers)
+def lower(
+    module: ir.Module,
+    auto_barriers: bool | None = None,
+    *,
+    time_limit: float | None = DEFAULT_TIME_LIMIT,
+) -> None:
+    replay.lower(module, _target(module), auto_barriers, time_limit)
 
 
-def to_ptx(module: ir.Module, auto_barriers: bool | None = None) -> str:
-    return assembler.to_ptx(*_lower_for_assembly(module, auto_barriers))
+def to_ptx(
+    module: ir.Module,
+    auto_barriers: bool | None = None,
+    *,
+    time_limit: float | None = DEFAULT_TIME_LIMIT,
+) -> str:
+    return assembler.to_ptx(*_lower_for_assembly(module, auto_barriers, time_limit))
 
 
-def to_binary(module: ir.Module, auto_barriers: bool | None = None) -> CompiledKernel:
-    return assembler.to_binary(*_lower_for_assembly(module, auto_barriers))
+def to_binary(
+    module: ir.Module,
+    auto_barriers: bool | None = None,
+    *,
+    time_limit: float | None = DEFAULT_TIME_LIMIT,
+) -> CompiledKernel:
+    return assembler.to_binary(*_lower_for_assembly(module, auto_barriers, time_limit))
 
 
-def _lower_for_assembly(module: ir.Module, auto_barriers: bool | None) -> tuple[LoweredKernel, str]:
+def _lower_for_assembly(
+    module: ir.Module, auto_barriers: bool | None, time_limit: float | None
+) -> tuple[LoweredKernel, str]:
     arch = _target(module).name
     worker_for(arch).start()
-    lower(module, auto_barriers)
+    lower(module, auto_barriers, time_limit=time_limit)
     return replay.serialize(module), arch
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from mosaic_opt import assembler
 from mosaic_opt.errors import KernelError, ToolchainError
 from mosaic_opt.jax_internals.lowering import lower_kernels
+from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT
 from mosaic_opt.results import CompiledKernel
 from mosaic_opt.workers import worker_for
 from mosaic_passes import Diagnostic
@@ -27,7 +28,11 @@ class Report:
 
 
 def check(
-    fn: Callable[..., Any], *args: Any, arch: str = DEFAULT_ARCH, legalize: bool = False
+    fn: Callable[..., Any],
+    *args: Any,
+    arch: str = DEFAULT_ARCH,
+    legalize: bool = False,
+    time_limit: float | None = DEFAULT_TIME_LIMIT,
 ) -> Report:
     """Reports whether the kernels in `fn(*args)` compile. Never raises for a fault in one."""
     target, worker = target_named(arch), worker_for(arch)
@@ -36,7 +41,7 @@ def check(
         worker.start()
     except ToolchainError as error:
         missing = str(error)
-    found = lower_kernels(fn, args, target, legalize=legalize)
+    found = lower_kernels(fn, args, target, legalize=legalize, time_limit=time_limit)
     diagnostics = list(found.diagnostics)
     if not found.kernels and not diagnostics:
         diagnostics.append(
@@ -55,12 +60,16 @@ def check(
 
 
 def compile(
-    fn: Callable[..., Any], *args: Any, arch: str = DEFAULT_ARCH, legalize: bool = False
+    fn: Callable[..., Any],
+    *args: Any,
+    arch: str = DEFAULT_ARCH,
+    legalize: bool = False,
+    time_limit: float | None = DEFAULT_TIME_LIMIT,
 ) -> list[CompiledKernel]:
     """Compiles each kernel in `fn(*args)`. Raises `KernelError` for a fault in any."""
     target = target_named(arch)
     worker_for(arch).start()
-    found = lower_kernels(fn, args, target, legalize=legalize)
+    found = lower_kernels(fn, args, target, legalize=legalize, time_limit=time_limit)
     if has_errors(found.diagnostics):
         raise KernelError(found.diagnostics) from found.cause
     return [assembler.to_binary(kernel, arch) for kernel in found.kernels]

@@ -113,14 +113,15 @@ def _emit(module: ir.Module, options: argparse.Namespace) -> bytes:
         # Importing JAX takes longer than all that the passes do.
         from mosaic_opt import ToolchainError, modules
 
+        limit = {} if options.time_limit is None else {"time_limit": options.time_limit or None}
         try:
             if options.emit == "ptx":
-                return modules.to_ptx(module, options.auto_barriers).encode()
+                return modules.to_ptx(module, options.auto_barriers, **limit).encode()
             if options.emit == "cubin":
-                return modules.to_binary(module, options.auto_barriers).cubin
+                return modules.to_binary(module, options.auto_barriers, **limit).cubin
         except ToolchainError as error:
             raise _UsageError(error) from None
-        modules.lower(module, options.auto_barriers)
+        modules.lower(module, options.auto_barriers, **limit)
     return (module.operation.get_asm(**_print_options(options)).rstrip("\n") + "\n").encode()
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -38,6 +39,16 @@ class _ListPasses(argparse.Action):
         parser.exit()
 
 
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise argparse.ArgumentTypeError(f"expected seconds, or 0 for no limit, but got '{text}'")
+    return seconds
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mosaic-opt",
@@ -58,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
         help="the output's kind",
     )
     add("--auto-barriers", choices=("on", "off"), help="for a module that does not record it")
+    add("--time-limit", type=_seconds, metavar="SECONDS", help="for layout inference; 0 for none")
     for flag, help_ in {
         "--split-input-file": "treat the parts between '// -----' lines separately",
         "--verify-diagnostics": "match the diagnostics against expected-* comments",

@@ -8,7 +8,7 @@ from jax._src import config
 
 from mosaic_opt.errors import KernelError
 from mosaic_opt.jax_internals import devices, failures, hooks
-from mosaic_opt.jax_internals.session import Findings, Session, thread_session
+from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Findings, Session, thread_session
 from mosaic_passes import Target
 from mosaic_passes.diagnostics import has_errors
 
@@ -20,13 +20,16 @@ def lower_kernels(
     *,
     legalize: bool = False,
     capture: bool = False,
+    time_limit: float | None = DEFAULT_TIME_LIMIT,
 ) -> Findings:
     if not callable(fn):
         raise TypeError(f"expected a function, but got {type(fn).__name__}")
     devices.start_backends_quietly()
     shapes = jax.tree.map(_abstract, tuple(args))
     found = Findings()
-    session = Session(legalize=legalize, capture=capture, target=target, offline=object())
+    session = Session(
+        legalize=legalize, capture=capture, time_limit=time_limit, target=target, offline=object()
+    )
     token = hooks.findings.set(found)
     try:
         with hooks.installed(), thread_session(session), config.traceback_filtering("off"):

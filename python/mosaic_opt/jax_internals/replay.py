@@ -11,7 +11,7 @@ from jaxlib.mlir.dialects import llvm
 
 from mosaic_opt.errors import KernelError
 from mosaic_opt.jax_internals import devices, failures, recording
-from mosaic_opt.jax_internals.session import Session, thread_session
+from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Session, thread_session
 from mosaic_opt.results import LoweredKernel
 from mosaic_passes import Diagnostic, Target
 from mosaic_passes.analysis.kernel import LAUNCH, Kernel, kernels_of
@@ -22,7 +22,12 @@ from mosaic_passes.loader import RULE as INVALID_INPUT
 _RECAPTURE = "make the file with mosaic_opt.capture"
 
 
-def lower(module: ir.Module, target: Target, auto_barriers: bool | None = None) -> None:
+def lower(
+    module: ir.Module,
+    target: Target,
+    auto_barriers: bool | None = None,
+    time_limit: float | None = DEFAULT_TIME_LIMIT,
+) -> None:
     """Lowers `module` in place. `auto_barriers` overrides its record, or stands in for one."""
     kernel = _only_kernel(module)
     record = CaptureRecord.read(module.operation) or _assumed_record(kernel, auto_barriers)
@@ -32,7 +37,7 @@ def lower(module: ir.Module, target: Target, auto_barriers: bool | None = None) 
     devices.start_backends_quietly()
     with (
         devices.PATCHES.installed(),
-        thread_session(Session(target=target)),
+        thread_session(Session(time_limit=time_limit, target=target)),
         module.context,
         module.operation.location,
     ):

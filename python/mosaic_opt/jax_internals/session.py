@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import math
+import numbers
 from collections.abc import Callable
 
 import jax
@@ -43,6 +45,11 @@ class Session:
     # Unique to a call of `check`, `compile` or `capture`, which must see every kernel anew.
     offline: object | None = None
     report: Callable[[Diagnostic], object] = dataclasses.field(default=_ignore, compare=False)
+
+    def __post_init__(self) -> None:
+        limit = self.time_limit
+        if limit is not None and not (isinstance(limit, numbers.Real) and 0 < limit < math.inf):
+            raise ValueError(f"time_limit is a positive number of seconds or None, not {limit!r}")
 
 
 # A user context is part of the key of JAX's tracing, lowering and dispatch caches.
