@@ -21,7 +21,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
 from mosaic_opt.errors import KernelError
-from mosaic_opt.jax_internals import devices, failures, recording
+from mosaic_opt.jax_internals import devices, failures, inference, locations, recording
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.recording import CallOptions
 from mosaic_opt.jax_internals.session import Findings, Session, current_session
@@ -45,7 +45,12 @@ class _Captured(Exception):
 
 @contextlib.contextmanager
 def installed() -> Iterator[None]:
-    with _PATCHES.installed(), devices.PATCHES.installed():
+    with (
+        _PATCHES.installed(),
+        devices.PATCHES.installed(),
+        inference.PATCHES.installed(),
+        locations.PATCHES.installed(),
+    ):
         yield
 
 

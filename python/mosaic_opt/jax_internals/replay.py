@@ -10,7 +10,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import llvm
 
 from mosaic_opt.errors import KernelError
-from mosaic_opt.jax_internals import devices, failures, recording
+from mosaic_opt.jax_internals import devices, failures, inference, recording
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Session, thread_session
 from mosaic_opt.results import LoweredKernel
 from mosaic_passes import Diagnostic, Target
@@ -37,6 +37,7 @@ def lower(
     devices.start_backends_quietly()
     with (
         devices.PATCHES.installed(),
+        inference.PATCHES.installed(),
         thread_session(Session(time_limit=time_limit, target=target)),
         module.context,
         module.operation.location,

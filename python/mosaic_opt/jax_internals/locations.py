@@ -1,0 +1,182 @@
+"""Gives ops and allocations the user's own source line, where JAX has none or a wrong one.
+
+Every wrapper is inert in a thread without a session.
+"""
+
+import contextlib
+import contextvars
+import inspect
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import Any
+
+from jax._src import source_info_util
+from jax._src.interpreters import mlir
+from jax._src.pallas import primitives
+from jax._src.pallas.mosaic_gpu import core as pallas_core
+from jax._src.pallas.mosaic_gpu import lowering
+from jax.experimental import mosaic
+from jaxlib.mlir import ir
+
+import mosaic_passes
+from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.session import current_session
+from mosaic_passes.diagnostics import Position, position_of
+
+PATCHES = PatchSet()
+
+_NOT_THE_USERS = tuple(
+    folder + os.sep
+    for folder in (
+        os.path.dirname(os.path.dirname(__file__)),
+        *mosaic_passes.__path__,
+        *mosaic.__path__,
+        os.path.dirname(os.path.dirname(ir.__file__)),
+    )
+)
+_ORIGIN = "_mosaic_opt_origin"
+_BARRIERS = (pallas_core.BarrierType, pallas_core.ClusterBarrierType)
+
+# The origins of the buffers that the `run_scoped` being lowered has yet to allocate.
+_pending: contextvars.ContextVar[Iterator[Position | None] | None] = contextvars.ContextVar(
+    "pending", default=None
+)
+
+
+class _LocatedTransforms(tuple[Any, ...]):
+    """A ref's transforms: the only part of `plgpu.SMEM(...)` that gets into a jaxpr as it is."""
+
+    origin: Position
+
+
+def is_users(filename: str) -> bool:
+    return source_info_util.is_user_filename(filename) and not filename.startswith(_NOT_THE_USERS)
+
+
+def origin_of(run_scoped: Any, index: int) -> Position | None:
+    """Where the user allocates ref number `index` of a `run_scoped` equation.
+
+    For a barrier, or a type that was made before the session, this is the function that gets it.
+    """
+    return _origin(run_scoped.params["jaxpr"], run_scoped.params["ref_transforms"][index])
+
+
+def _origin(body: Any, transforms: tuple[Any, ...]) -> Position | None:
+    return transforms.origin if isinstance(transforms, _LocatedTransforms) else _definition(body)
+
+
+def _definition(jaxpr: Any) -> Position | None:
+    file, line = jaxpr.debug_info.func_filename, jaxpr.debug_info.func_lineno
+    return Position(file, line) if file and line and is_users(file) else None
+
+
+def _caller() -> Position | None:
+    frame = inspect.currentframe()
+    while frame and (not is_users(frame.f_code.co_filename) or _is_generated(frame.f_code)):
+        frame = frame.f_back
+    if not frame:
+        return None
+    positions = itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None)
+    line, _, column, _ = next(positions)
+    return Position(frame.f_code.co_filename, line, None if column is None else column + 1)
+
+
+def _is_generated(code: CodeType) -> bool:
+    """Whether this is the constructor of a dataclass."""
+    return (code.co_filename, code.co_name) == ("<string>", "__init__")
+
+
+def _at(where: Position | None) -> ir.Location:
+    if where is None:
+        return ir.Location.current
+    return ir.Location.file(where.file, where.line or 0, where.column or 0)
+
+
+def _has_users_line(location: ir.Location) -> bool:
+    file = position_of(location).file
+    return file is not None and is_users(file)
+
+
+@PATCHES.wrap(pallas_core.GPUMemoryRef, "__post_init__")
+def _note_origin(original: Callable[..., None], ref: Any) -> None:
+    original(ref)
+    if current_session():
+        vars(ref)[_ORIGIN] = _caller()
+
+
+@PATCHES.wrap(pallas_core.GPUMemoryRef, "get_ref_transforms")
+@PATCHES.wrap(pallas_core.RefUnion, "get_ref_transforms")
+def _carry_origin(original: Callable[..., tuple[Any, ...]], ref: Any) -> tuple[Any, ...]:
+    origin = vars(ref).get(_ORIGIN)
+    if not origin or not current_session():
+        return original(ref)
+    transforms = _LocatedTransforms(original(ref))
+    transforms.origin = origin
+    return transforms
+
+
+@PATCHES.wrap(lowering.mosaic_lowering_rules[pallas_core.WGxWG_SEMANTICS], primitives.run_scoped_p)
+def _lower_run_scoped(original: Callable[..., Any], *args: Any, **params: Any) -> Any:
+    if not current_session():
+        return original(*args, **params)
+    body = params["jaxpr"]
+    origins = [
+        _origin(body, transforms)
+        for ref, transforms in zip(body.invars, params["ref_transforms"], strict=True)
+        if ref.aval.memory_space in (pallas_core.SMEM, pallas_core.TMEM)
+        and not isinstance(ref.aval.dtype, _BARRIERS)
+    ]
+    token = _pending.set(iter(origins))
+    try:
+        with _at(None if _has_users_line(ir.Location.current) else _definition(body)):
+            return original(*args, **params)
+    finally:
+        _pending.reset(token)
+
+
+@PATCHES.wrap(lowering.ModuleContext, "scratch_view")
+@PATCHES.wrap(lowering.ModuleContext, "alloc_tmem")
+@contextlib.contextmanager
+def _allocate(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
+    # The scratch of a reduction finds nothing pending, and stays at the reduction.
+    origin = next(_pending.get() or iter(()), None)
+    with contextlib.ExitStack() as stack:
+        with _at(origin) if origin else contextlib.nullcontext():
+            ref = stack.enter_context(original(*args, **kwargs))
+        yield ref
+
+
+@PATCHES.wrap(mlir, "source_info_to_location")
+def _locate_equation(original: Callable[..., Any], ctx: Any, *args: Any, **kwargs: Any) -> Any:
+    """A traceback ends at the innermost traced function, which in `emit_pipeline` is JAX's."""
+    location = original(ctx, *args, **kwargs)
+    if isinstance(ctx, lowering.ModuleContext) and current_session():
+        outer = position_of(ir.Location.current)
+        if outer.file and not _has_users_line(location):
+            return _with_position(location, outer)
+    return location
+
+
+def _with_position(location: ir.Location, where: Position) -> ir.Location:
+    """Keeps the names that JAX has put around a location, which tell the primitive."""
+    if isinstance(location, ir.NameLoc):
+        return ir.Location.name(location.name_str, _with_position(location.child_loc, where))
+    # Under a name, columns count from 0.
+    return _at(where._replace(column=(where.column or 1) - 1))
+
+
+@PATCHES.wrap(pallas_core.Mesh, "tracing_context")
+@contextlib.contextmanager
+def _trace_with_own_lines(original: Callable[..., Any], mesh: Any) -> Iterator[None]:
+    """A backward pass would give all of its kernel's equations the forward call's line."""
+    state = source_info_util._source_info_context
+    outer = state.context
+    if current_session():
+        state.context = source_info_util.SourceInfo(None, outer.name_stack)
+    try:
+        with original(mesh):
+            yield
+    finally:
+        state.context = outer
