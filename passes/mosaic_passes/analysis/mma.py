@@ -4,28 +4,25 @@ import dataclasses
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.ops import attribute_value, is_smem, operand_group
+from mosaic_passes.analysis.ops import (
+    attribute_value,
+    is_smem,
+    is_transposed,
+    operand_group,
+)
+from mosaic_passes.analysis.product import (
+    LHS,
+    RHS,
+    Matrix,
+    MmaShapes,
+    Product,
+)
 
 TCGEN05_MMA = "mosaic_gpu.tcgen05_mma"
 WGMMA = "mosaic_gpu.wgmma"
 MMA = "mosaic_gpu.mma"
 
-ACCUMULATOR, LHS, RHS = range(3)
-OPERAND_NAMES = ("accumulator", "LHS", "RHS")
-
-_A_SCALE_GROUP, _METADATA_GROUP = 4, 6
-
-
-@dataclasses.dataclass(frozen=True)
-class MmaShapes:
-    """The shapes alone, which are also known for a kernel that never became IR."""
-
-    instruction: str
-    accumulator: tuple[int, ...]
-    lhs: tuple[int, ...]
-    rhs: tuple[int, ...]
-    sparse: bool = False
-    collective: bool = False
+_A_SCALE_GROUP, _B_SCALE_GROUP, _METADATA_GROUP = 4, 5, 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,8 +50,13 @@ class Mma:
         return self._optional(_METADATA_GROUP)
 
     @property
+    def scales(self) -> list[ir.Value]:
+        scales = map(self._optional, (_A_SCALE_GROUP, _B_SCALE_GROUP))
+        return [scale for scale in scales if scale is not None]
+
+    @property
     def is_scaled(self) -> bool:
-        return self._optional(_A_SCALE_GROUP) is not None
+        return bool(self.scales)
 
     @property
     def smem_operands(self) -> list[int]:
@@ -62,16 +64,31 @@ class Mma:
 
     @property
     def shapes(self) -> MmaShapes:
-        accumulator, lhs, rhs = (tuple(self.operand(n).type.shape) for n in range(3))
-        return MmaShapes(
+        return self.product.shapes
+
+    @property
+    def product(self) -> Product:
+        accumulator, lhs, rhs = (_matrix(self.operand(number)) for number in range(3))
+        return Product(
             self.op.name.removeprefix("mosaic_gpu."),
             accumulator,
             lhs,
             rhs,
-            sparse=self.metadata is not None,
             collective=bool(attribute_value(self.op, "collective")),
+            scales=tuple(map(_matrix, self.scales)),
+            metadata=None if self.metadata is None else _matrix(self.metadata),
         )
 
     def _optional(self, group: int) -> ir.Value | None:
         numbers = operand_group(self.op, group) if self.is_tcgen05 else ()
         return self.operand(numbers[0]) if numbers else None
+
+
+def _matrix(value: ir.Value) -> Matrix:
+    type_ = value.type
+    if not (isinstance(type_, ir.ShapedType) and type_.has_rank):
+        return Matrix((), str(type_), "registers")
+    shape, element = tuple(type_.shape), str(type_.element_type)
+    if is_smem(type_):
+        return Matrix(shape, element, "smem", is_transposed(type_))
+    return Matrix(shape, element, "tmem" if isinstance(type_, ir.MemRefType) else "registers")

@@ -1,19 +1,23 @@
 """An SMEM operand of `wgmma` or `tcgen05_mma` needs a swizzle that fits its shape.
 
 JAX wants tiles of 8 rows by one swizzle span, and one swizzle for both operands of a wgmma.
-The ISA's matrix descriptors can also describe an unswizzled operand.
+The ISA's matrix descriptors can also describe an unswizzled operand. Left to itself, JAX picks
+the widest swizzle that fits the rows, which can be too wide for K; pin a narrower one then.
 """
+
+import dataclasses
 
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import swizzles
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.mma import OPERAND_NAMES, TCGEN05_MMA, WGMMA, Mma
+from mosaic_passes.analysis.mma import TCGEN05_MMA, WGMMA, Mma
 from mosaic_passes.analysis.ops import element_bits
-from mosaic_passes.rules import mma_shape_mismatch
-from mosaic_passes.rules.rule import Finding, Rule
-from mosaic_passes.targets import SWIZZLES
+from mosaic_passes.analysis.product import LHS, OPERAND_NAMES, Product
+from mosaic_passes.rules import mma_shape_mismatch, products
+from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule
+from mosaic_passes.targets import SWIZZLES, Target
 
 
 def _is_too_narrow(operand: ir.MemRefType) -> bool:
@@ -56,23 +60,82 @@ def _partner_fault(mma: Mma, kernel: Kernel) -> str | None:
     return None
 
 
+def check_shape(product: Product, target: Target | None = None) -> Finding | None:
+    """Finds an operand that no swizzle suits, though M, N and K are legal."""
+    for number in product.smem_operands:
+        if swizzles.usable_swizzles(product, number):
+            continue
+        operand, name = product.operand(number), OPERAND_NAMES[number]
+        is_narrow = operand.row_bytes % SWIZZLES[0] != 0
+        if is_narrow:
+            fault = f"has rows of {operand.row_bytes} bytes, which no swizzle divides"
+        else:
+            widest = max(s for s in SWIZZLES if operand.row_bytes % s == 0)
+            obstacles = (swizzles.swizzle_obstacle(product, number, s) for s in (32, widest))
+            fault = f"fits no swizzle: {'; '.join(dict.fromkeys(filter(None, obstacles)))}"
+        sizes = [
+            f"{dimension.upper()}={size}"
+            for dimension in ("m" if number == LHS else "n", "k")
+            for size in products.sizes_that_compile(product, dimension)
+        ]
+        ways_out = [f"pad the rows to a multiple of {SWIZZLES[0]} bytes"] * is_narrow
+        ways_out += [f"use {' or '.join(sizes)}"] * bool(sizes)
+        return Finding(
+            f"{product.instruction} needs swizzled operands, but the {name} {fault}",
+            help=": ".join(ways_out) or "give N and K multiples of 128 bytes",
+        )
+    return None
+
+
+def check_choice(product: Product, chosen: dict[int, int]) -> Finding | None:
+    """Explains why JAX cannot lower the swizzles that it has `chosen` for the operands."""
+    for number, swizzle in chosen.items():
+        obstacle = swizzles.swizzle_obstacle(product, number, swizzle)
+        usable = swizzles.usable_swizzles(product, number)
+        if not obstacle or not usable:
+            continue
+        name = OPERAND_NAMES[number]
+        return Finding(
+            f"{product.instruction} needs a swizzle that fits, but the {name} has the "
+            f"{swizzle}-byte swizzle, and {obstacle}",
+            help=_transforms_that_fit(product, [number]),
+            limit=JAX_LIMIT,
+        )
+    return None
+
+
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     mma = Mma.of(op)
     if not mma or mma_shape_mismatch.check_shapes(mma.shapes):
         return None
-    faults = [
-        f"the {OPERAND_NAMES[number]} {fault}"
-        for number in mma.smem_operands
-        if (fault := operand_fault(mma, number, kernel))
-    ]
-    if not faults and swizzles.must_match(mma) and (fault := _partner_fault(mma, kernel)):
-        faults = [fault]
-    if not faults:
+    buffers = {number: kernel.buffer(mma.operand(number)) for number in mma.smem_operands}
+    if finding := check_shape(products.product_of(mma, kernel)):
+        return dataclasses.replace(finding, buffers=tuple(buffers.values()))
+    faults = {n: fault for n in mma.smem_operands if (fault := operand_fault(mma, n, kernel))}
+    text = ", and ".join(f"the {OPERAND_NAMES[n]} {fault}" for n, fault in faults.items())
+    if not text and swizzles.must_match(mma):
+        text = _partner_fault(mma, kernel) or ""
+    if not text:
         return None
-    message = f"{mma.shapes.instruction} needs swizzled operands, but {', and '.join(faults)}"
-    if any(_is_too_narrow(mma.operand(number).type) for number in mma.smem_operands):
-        return Finding(message, f"pad the rows to a multiple of {SWIZZLES[0]} bytes")
-    return Finding(message)
+    at_fault = list(faults or buffers)
+    return Finding(
+        f"{mma.shapes.instruction} needs swizzled operands, but {text}",
+        buffers=tuple(buffers[number] for number in at_fault),
+        hint=_transforms_that_fit(mma.product, at_fault),
+    )
+
+
+def _transforms_that_fit(product: Product, numbers: list[int]) -> str | None:
+    if swizzles.must_match(product):
+        numbers = product.smem_operands
+    usable = [
+        s for s in SWIZZLES if not any(swizzles.swizzle_obstacle(product, n, s) for n in numbers)
+    ]
+    if not usable:
+        return None
+    subject = "both operands" if len(numbers) == 2 else f"the {OPERAND_NAMES[numbers[0]]}"
+    tile = product.operand(numbers[0]).elements_in(usable[-1])
+    return f"give {subject} TilingTransform((8, {tile})) and SwizzleTransform({usable[-1]})"
 
 
 RULE = Rule(
@@ -86,4 +149,5 @@ RULE = Rule(
     note="this is a limit of JAX 0.12.1; the hardware also takes unswizzled operands",
     fix="re-swizzle it",
     doc=__doc__,
+    follows=("op-not-on-target", "mma-types", "mma-m", "mma-n", "mma-k", "mma-operand-order"),
 )

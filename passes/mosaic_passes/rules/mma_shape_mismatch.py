@@ -7,8 +7,9 @@ No rewrite fixes a mismatch, since only the author knows which shape is meant.
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.mma import MMA, TCGEN05_MMA, WGMMA, Mma, MmaShapes
+from mosaic_passes.analysis.mma import MMA, TCGEN05_MMA, WGMMA, Mma
 from mosaic_passes.analysis.ops import format_shape
+from mosaic_passes.analysis.product import MmaShapes
 from mosaic_passes.rules.rule import Finding, Rule
 
 

@@ -23,6 +23,8 @@ class Finding:
     # The buffers at fault. Each gets a note at its allocation.
     buffers: tuple[Buffer, ...] = ()
     notes: tuple[Note, ...] = ()
+    # Like `help`, but for a fault that the rule's rewrite may fix as well.
+    hint: str | None = None
 
 
 def _no_ops(kernel: Kernel) -> list[ir.Operation]:
@@ -60,7 +62,7 @@ class Rule:
         self, finding: Finding, where: Position, declined: str | None = None
     ) -> Diagnostic:
         """The diagnostic for `finding`. `declined` is why the rewrite left it alone."""
-        message, help_ = finding.message, finding.help or self.help
+        message, help_ = finding.message, finding.help or finding.hint or self.help
         if declined:
             message += f"; cannot {self.fix}: {declined}"
         elif self.fix and not finding.help:

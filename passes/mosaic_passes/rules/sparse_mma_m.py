@@ -3,6 +3,7 @@
 The ISA also allows 64 ("Matrix Shape" of tcgen05.mma.sp), but JAX does not lower it.
 """
 
+import dataclasses
 from collections.abc import Sequence
 
 from jaxlib.mlir import ir
@@ -11,7 +12,7 @@ from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import TCGEN05_MMA, Mma
 from mosaic_passes.analysis.ops import format_shape
 from mosaic_passes.rules import mma_shape_mismatch
-from mosaic_passes.rules.rule import Finding, Rule
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
 from mosaic_passes.targets import SPARSE_MMA_M
 
 
@@ -19,17 +20,21 @@ def check_accumulator(shape: Sequence[int], *, collective: bool) -> Finding | No
     if shape[0] == SPARSE_MMA_M:
         return None
     per_block = " in each block" if collective else ""
-    return Finding(
+    message = (
         f"sparse tcgen05 MMA needs M={SPARSE_MMA_M}{per_block}, but the accumulator is "
         f"{format_shape(shape)}"
     )
+    if shape[0] == SPARSE_MMA_M // 2:
+        return Finding(message)
+    return Finding(message, help=RULE.help, limit=HARDWARE_LIMIT)
 
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     mma = Mma.of(op)
     if not mma or not mma.shapes.sparse or mma_shape_mismatch.check_shapes(mma.shapes):
         return None
-    return check_accumulator(mma.shapes.accumulator, collective=mma.shapes.collective)
+    finding = check_accumulator(mma.shapes.accumulator, collective=mma.shapes.collective)
+    return finding and dataclasses.replace(finding, buffers=(kernel.buffer(op.operands[0]),))
 
 
 RULE = Rule(
@@ -40,5 +45,6 @@ RULE = Rule(
     note="this is a limit of JAX 0.12.1; the hardware allows M=64",
     fix="pad it",
     doc=__doc__,
+    follows=("op-not-on-target",),
     checked_natively=True,
 )

@@ -4,6 +4,7 @@ import dataclasses
 from types import FrameType
 from typing import Any
 
+from mosaic_opt.jax_internals.user_lines import is_users
 from mosaic_passes.diagnostics import Position
 
 
@@ -18,3 +19,8 @@ class Failure:
     equation: Any
     # The kernel's jaxpr; None while it is being traced, and for a file.
     jaxpr: Any = None
+
+    @property
+    def is_the_users(self) -> bool:
+        """Whether the user's own code raised the error."""
+        return is_users(self.frames[0].f_code.co_filename)

@@ -1,68 +1,41 @@
-"""Explains an exception from JAX, for kernels that the passes never get to see.
+"""Explains an exception from JAX, for faults that the passes never get to see.
 
 Pallas rejects some kernels while it traces them, and Lane semantics has no dialect IR. The
 facts are read from the exception's frames and from the jaxpr, and go through the same rules.
 """
 
 import dataclasses
-import os
 import re
 import traceback
-from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
 from jax._src import core as jax_core
-from jax._src import dtypes, source_info_util
+from jax._src import dtypes
 from jax._src.pallas.mosaic_gpu import primitives
-from jax._src.state import types as state_types
-from jax.experimental import mosaic
-from jax.experimental.mosaic.gpu import tcgen05
+from jax.experimental.mosaic.gpu import core, tcgen05
 from jaxlib.mlir import ir
 
-import mosaic_passes
 from mosaic_opt.errors import LOWERING_FAILED
-from mosaic_opt.jax_internals import layout_failures, memory_failures
-from mosaic_opt.jax_internals.failure import Failure
-from mosaic_passes import Diagnostic, Note
-from mosaic_passes.analysis.mma import MmaShapes
-from mosaic_passes.analysis.ops import format_shape
-from mosaic_passes.diagnostics import Position, position_of
-from mosaic_passes.rules import (
-    async_store_size,
-    mma_operand_swizzle,
-    mma_shape_mismatch,
-    sparse_mma_m,
+from mosaic_opt.jax_internals import (
+    layout_failures,
+    memory_failures,
+    mma_failures,
+    products,
+    user_lines,
 )
+from mosaic_opt.jax_internals.failure import Failure
+from mosaic_opt.jax_internals.session import current_session
+from mosaic_passes import Diagnostic, Note, Target
+from mosaic_passes.analysis.ops import format_shape
+from mosaic_passes.diagnostics import Position
+from mosaic_passes.rules import async_store_size, sparse_mma_m
 from mosaic_passes.rules.rule import Finding, Rule
 
-_NOT_THE_USERS = tuple(
-    folder + os.sep
-    for folder in (
-        os.path.dirname(os.path.dirname(__file__)),
-        *mosaic_passes.__path__,
-        *mosaic.__path__,
-        os.path.dirname(os.path.dirname(ir.__file__)),
-    )
-)
-# JAX's functions that compare an MMA's shapes. They all name their operands acc, a and b.
-_SHAPE_CHECKS = {
-    "tcgen05_mma": "tcgen05_mma",
-    "wgmma": "wgmma",
-    "_mma_abstract_eval": "mma",
-    "mma": "mma",
-}
-_MMA_PRIMITIVES = (primitives.tcgen05_mma_p, primitives.wgmma_p, primitives.wgmma_ref_p)
-_RULES_BY_MESSAGE = (
-    (sparse_mma_m.RULE, r"Sparse MMA not supported for M="),
-    (mma_shape_mismatch.RULE, r"^[MNK] mismatch|Accumulator shape mismatch|same contraction dim"),
-    (mma_operand_swizzle.RULE, r"No swizzle is not supported|^Swizzle 16 is not supported"),
-    (async_store_size.RULE, r"^Transfer (of \d+ bytes )?is not (a multiple of|divisible by) 128"),
-)
-_SWIZZLE_FAULT = re.compile(
-    r"(?i)swizzl|[lr]hs has unsupported transforms|unsupported transforms for [lr]hs|B tiling too"
-)
+_TRANSFER_SIZE = re.compile(r"^Transfer (of \d+ bytes )?is not (a multiple of|divisible by) 128")
 _TRANSFER_FAULT = re.compile(r"Replicated dim|register bitwidth|tiled and swizzled|FragLayout\(")
+# The modules of JAX that lay out and lower the operands of MMAs.
+_MMA_MODULES = re.compile(r"mosaic\.gpu\.(tcgen05|wgmma|mma|mma_utils)$")
 
 _LANE = "the rewrites need dialect IR, which only LoweringSemantics.Warpgroup makes"
 _SHORT_METADATA = (
@@ -81,22 +54,52 @@ def explain(
 ) -> list[Diagnostic]:
     """The diagnostics for `error`, which JAX raised while tracing, or while lowering `jaxpr`."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][::-1]
-    equation = next(_locals_of_type(frames, "eqn", jax_core.JaxprEqn), None)
-    where = _locate(error, traced) or fallback or _kernel_position(jaxpr)
-    failure = Failure(error, frames, where, equation if jaxpr is not None else None, jaxpr)
+    equations = (frame.f_locals.get("eqn") for frame in frames if jaxpr is not None)
+    equation = next((e for e in equations if isinstance(e, jax_core.JaxprEqn)), None)
+    where = (
+        user_lines.error_position(error, traced) or fallback or user_lines.kernel_position(jaxpr)
+    )
+    failure = Failure(error, frames, where, equation, jaxpr)
+    session = current_session()
+    target = session.target if session else None
 
-    sparse = []
-    if jaxpr is not None and (lane_semantics or _is_short_metadata(frames)):
-        sparse = _sparse_errors(jaxpr, _LANE if lane_semantics else _SHORT_METADATA)
-    is_sparse_mma = equation is not None and equation.primitive is primitives.tcgen05_mma_p
-    if sparse and (_is_short_metadata(frames) or (is_sparse_mma and _sparse_finding(equation))):
-        return sparse
-    if explained := _by_shapes(failure) or _by_equation(failure) or _by_message(failure):
-        rule, finding = explained
-        return [*sparse, _out_of_reach(rule, finding, where, _LANE if lane_semantics else None)]
-    if diagnostics := memory_failures.explain(failure) or layout_failures.explain(failure):
-        return [*sparse, *diagnostics]
-    return [*sparse, Diagnostic(LOWERING_FAILED, "error", _describe(error), *where)]
+    unseen = _faulty_mmas(failure, target, lane_semantics)
+    diagnostics = [diagnostic for _, diagnostic in unseen]
+    is_about_them = any(faulty is equation for faulty, _ in unseen) or (
+        _MMA_MODULES.search(frames[0].f_globals.get("__name__", ""))
+        and (equation is None or equation.primitive not in products.INSTRUCTIONS)
+    )
+    if unseen and is_about_them:
+        return diagnostics
+    if explained := mma_failures.explain(failure, target) or _transfer_fault(failure):
+        return [*diagnostics, _out_of_reach(*explained, where, _LANE if lane_semantics else None)]
+    others = memory_failures.explain(failure) or layout_failures.explain(failure)
+    return diagnostics + (
+        others or [Diagnostic(LOWERING_FAILED, "error", _describe(error), *where)]
+    )
+
+
+def _faulty_mmas(
+    failure: Failure, target: Target | None, lane_semantics: bool
+) -> list[tuple[Any, Diagnostic]]:
+    """The errors in the jaxpr's MMAs, with their equations, unless the passes have had the IR."""
+    is_verified = any(f.f_code.co_name == core.lower_mgpu_module.__name__ for f in failure.frames)
+    if failure.jaxpr is None or is_verified:
+        return []
+    why = (
+        _LANE if lane_semantics else _SHORT_METADATA if _is_short_metadata(failure.frames) else None
+    )
+    session = current_session()
+    # Once the other fault is mended, the rewrite will take care of this one.
+    skipped = sparse_mma_m.RULE if session and session.legalize and not why else None
+    found = {}
+    for equation in user_lines.equations_of(failure.jaxpr):
+        product = products.from_equation(equation)
+        for rule, finding in mma_failures.check_product(product, target) if product else ():
+            where = user_lines.equation_position(equation) or failure.where
+            if rule is not skipped or finding.help:
+                found[id(equation), rule.name] = equation, _out_of_reach(rule, finding, where, why)
+    return list(found.values())
 
 
 def _describe(error: BaseException) -> str:
@@ -111,80 +114,14 @@ def _describe(error: BaseException) -> str:
 
 def _out_of_reach(rule: Rule, finding: Finding, where: Position, why: str | None) -> Diagnostic:
     diagnostic = rule.diagnose(finding, where)
-    if why and rule.fix:
+    if why and rule.fix and not finding.help:
         return dataclasses.replace(diagnostic, notes=(*diagnostic.notes, Note(why)))
     return diagnostic
 
 
-def _locals_of_type(frames: list[FrameType], name: str, type_: type) -> Iterator[Any]:
-    values = (frame.f_locals.get(name) for frame in frames)
-    return (value for value in values if isinstance(value, type_))
-
-
-def _is_users(filename: str) -> bool:
-    return source_info_util.is_user_filename(filename) and not filename.startswith(_NOT_THE_USERS)
-
-
-def _equation_position(equation: Any) -> Position | None:
-    frames = source_info_util.user_frames(equation.source_info.traceback)
-    frame = next((frame for frame in frames if _is_users(frame.file_name)), None)
-    return frame and Position(frame.file_name, frame.start_line, frame.start_column + 1)
-
-
-def _kernel_position(jaxpr: Any) -> Position:
-    equations = _equations(jaxpr) if jaxpr is not None else ()
-    return next(filter(None, map(_equation_position, equations)), Position())
-
-
-def _locate(error: BaseException, traced: bool) -> Position | None:
-    """The user's line: in the traceback, or on the equation or op that JAX was working on."""
-    summaries = traceback.extract_tb(error.__traceback__)
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    for frame, summary in zip(reversed(frames), reversed(summaries), strict=False):
-        if _is_users(summary.filename):
-            column = None if summary.colno is None else summary.colno + 1
-            if traced:
-                return Position(summary.filename, summary.lineno, column)
-        elif isinstance(equation := frame.f_locals.get("eqn"), jax_core.JaxprEqn):
-            if where := _equation_position(equation):
-                return where
-        elif frame.f_code.co_name in ("lower_op", "gather_constraints"):
-            where = position_of(frame.f_locals["op"].location)
-            if where.file:
-                return where
-    return None
-
-
-def _by_shapes(failure: Failure) -> tuple[Rule, Finding] | None:
-    frame = failure.frames[0]
-    instruction, names = _SHAPE_CHECKS.get(frame.f_code.co_name), frame.f_locals
-    shapes = [getattr(names.get(name), "shape", None) for name in ("acc", "a", "b")]
-    if not instruction or _is_users(frame.f_code.co_filename):
-        return None
-    if any(shape is None or len(shape) != 2 for shape in shapes):
-        return None
-    accumulator, lhs, rhs = (tuple(shape or ()) for shape in shapes)
-    finding = mma_shape_mismatch.check_shapes(
-        MmaShapes(
-            instruction,
-            accumulator,
-            lhs,
-            rhs,
-            sparse=names.get("a_sparse_metadata") is not None,
-            collective=names.get("collective_axis") is not None,
-        )
-    )
-    return (mma_shape_mismatch.RULE, finding) if finding else None
-
-
-def _by_equation(failure: Failure) -> tuple[Rule, Finding] | None:
+def _transfer_fault(failure: Failure) -> tuple[Rule, Finding] | None:
     equation, text = failure.equation, str(failure.error)
-    if equation is None:
-        return None
-    if equation.primitive in _MMA_PRIMITIVES and _SWIZZLE_FAULT.search(text):
-        instruction = equation.primitive.name.removesuffix("_ref")
-        return mma_operand_swizzle.RULE, Finding(f"{instruction} needs swizzled operands: {text}")
-    if equation.primitive is primitives.async_store_smem_p:
+    if equation is not None and equation.primitive is primitives.async_store_smem_p:
         value = equation.invars[0].aval
         size = value.size * dtypes.itemsize_bits(value.dtype) // 8
         finding = async_store_size.check_size(f"{format_shape(value.shape)} {value.dtype}", size)
@@ -192,15 +129,9 @@ def _by_equation(failure: Failure) -> tuple[Rule, Finding] | None:
             finding = Finding(f"async_store_smem cannot transfer the value: {text}")
         if finding and value.shape:
             return async_store_size.RULE, finding
+    if not failure.is_the_users and _TRANSFER_SIZE.search(text):
+        return async_store_size.RULE, Finding(text)
     return None
-
-
-def _by_message(failure: Failure) -> tuple[Rule, Finding] | None:
-    text = str(failure.error)
-    if _is_users(failure.frames[0].f_code.co_filename):
-        return None
-    matches = (rule for rule, pattern in _RULES_BY_MESSAGE if re.search(pattern, text))
-    return next(((rule, Finding(text)) for rule in matches), None)
 
 
 def _is_short_metadata(frames: list[FrameType]) -> bool:
@@ -210,30 +141,3 @@ def _is_short_metadata(frames: list[FrameType]) -> bool:
         and names["self"] == tcgen05.sparse_meta_layout()
         and names["shape"][0] < tcgen05.TMEM_ROWS
     )
-
-
-def _equations(jaxpr: Any) -> Iterator[Any]:
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in jax_core.jaxprs_in_params(equation.params):
-            yield from _equations(inner)
-
-
-def _sparse_finding(equation: Any) -> Finding | None:
-    params = equation.params
-    if not params["sparse"]:
-        return None
-    # The accumulator's transforms follow acc, a, b, accumulate and the optional refs.
-    first = 4 + params["arrive"] + 2 * params["scaled"] + params["sparse"]
-    tree = params["acc_transforms_tree"]
-    transforms = tree.unflatten(v.aval for v in equation.invars[first : first + tree.num_leaves])
-    shape = state_types.transform_type(transforms, equation.invars[0].aval).shape
-    return sparse_mma_m.check_accumulator(shape, collective=params["collective_axis"] is not None)
-
-
-def _sparse_errors(jaxpr: Any, why: str) -> list[Diagnostic]:
-    return [
-        _out_of_reach(sparse_mma_m.RULE, finding, _equation_position(equation) or Position(), why)
-        for equation in _equations(jaxpr)
-        if equation.primitive is primitives.tcgen05_mma_p and (finding := _sparse_finding(equation))
-    ]

@@ -12,8 +12,9 @@ from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis.buffers import WARP_MAP, Buffer
 from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.mma import LHS, Mma
+from mosaic_passes.analysis.mma import Mma
 from mosaic_passes.analysis.ops import ancestors, enclosing, size_in_bytes, strides_of
+from mosaic_passes.analysis.product import LHS
 from mosaic_passes.analysis.views import Extent, View
 from mosaic_passes.rewrites import copies, emit
 from mosaic_passes.rewrites.allocator import Allocator

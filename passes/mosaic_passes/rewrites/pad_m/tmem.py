@@ -15,8 +15,9 @@ from mosaic_passes.analysis import layouts
 from mosaic_passes.analysis.buffers import LOAD_TMEM, STORE_TMEM, TMEM_ALLOC, Access, Buffer
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import TiledLayout, Transforms
-from mosaic_passes.analysis.mma import LHS, TCGEN05_MMA
+from mosaic_passes.analysis.mma import TCGEN05_MMA
 from mosaic_passes.analysis.ops import producer, strides_of
+from mosaic_passes.analysis.product import LHS
 from mosaic_passes.analysis.registers import register_group
 from mosaic_passes.analysis.views import SUBVIEW
 from mosaic_passes.rewrites import emit

@@ -1,0 +1,60 @@
+"""A kernel's tcgen05 instructions all run on one block, or all on a pair of blocks.
+
+The ISA wants one `cta_group` throughout a kernel. In Pallas that means `collective=True` on every
+TMEM buffer and `collective_axis` on every tcgen05 operation, or neither anywhere. The axis is the
+last one of the cluster, and has size 2.
+"""
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis.buffers import COPY_METADATA, TMEM_ALLOC
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.mma import TCGEN05_MMA
+from mosaic_passes.analysis.ops import attribute_value, position
+from mosaic_passes.diagnostics import Note
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
+
+# The first of these that a kernel has sets the standard for the others.
+_OPS = (
+    TMEM_ALLOC,
+    TCGEN05_MMA,
+    COPY_METADATA,
+    "mosaic_gpu.async_store_scales_smem_to_tmem",
+    "mosaic_gpu.async_store_smem_to_tmem",
+    "mosaic_gpu.tcgen05_commit_arrive",
+)
+
+
+def _candidates(kernel: Kernel) -> list[ir.Operation]:
+    ops = [op for op in kernel.ops(*_OPS) if "collective" in op.attributes]
+    return ops if len({attribute_value(op, "collective") for op in ops}) > 1 else []
+
+
+def _describe(op: ir.Operation) -> str:
+    name = "the TMEM allocation" if op.name == TMEM_ALLOC else op.name.removeprefix("mosaic_gpu.")
+    return f"{name} is {'' if attribute_value(op, 'collective') else 'not '}collective"
+
+
+def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
+    first = next(o for o in kernel.ops(*_OPS) if "collective" in o.attributes)
+    if attribute_value(op, "collective") == attribute_value(first, "collective"):
+        return None
+    return Finding(
+        f"a kernel needs one cta_group, but {_describe(op)} and {_describe(first)}",
+        notes=(Note(_describe(first), *position(first)),) * (first.name != TMEM_ALLOC),
+    )
+
+
+RULE = Rule(
+    "mma-collective",
+    candidates=_candidates,
+    check=_check,
+    help=(
+        "give every TMEM buffer collective=True and every tcgen05 operation the cluster's last "
+        "axis, of size 2, as its collective_axis; or drop both everywhere"
+    ),
+    note=HARDWARE_LIMIT,
+    once_per_kernel=True,
+    doc=__doc__,
+    follows=("op-not-on-target",),
+)

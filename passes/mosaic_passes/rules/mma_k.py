@@ -1,0 +1,28 @@
+"""An MMA's K, the dimension that it sums over, must fill whole instructions.
+
+One instruction reads 32 bytes of each row of the LHS, so K is a multiple of 16 for 16-bit types
+and of 32 for 8-bit ones. A sparse MMA doubles that, and JAX wants at least 64. A block-scaled
+one needs a multiple of four scale blocks. Padding of K must be zero in both operands.
+"""
+
+from mosaic_passes import mma_limits
+from mosaic_passes.analysis.product import LHS, RHS, Product
+from mosaic_passes.rules import products
+from mosaic_passes.rules.rule import Finding, Rule
+from mosaic_passes.targets import Target
+
+
+def check(product: Product, target: Target | None) -> Finding | None:
+    if not products.has_usable_operands(product):
+        return None
+    return products.check_size(product, "k", mma_limits.k_limit(product))
+
+
+RULE = Rule(
+    "mma-k",
+    candidates=products.mmas,
+    check=products.on_ops(check, products.operands(LHS, RHS)),
+    help="pad both operands with zeros to the next legal K",
+    doc=__doc__,
+    follows=("op-not-on-target",),
+)

@@ -1,0 +1,30 @@
+"""An MMA's M, the rows of its accumulator and its LHS, must be one that the instruction has.
+
+- `tcgen05_mma` takes 64 or 128 rows in each block. It takes only 128 with the LHS in TMEM, and
+  when it is block-scaled on one block. `sparse-mma-m` covers the sparse one.
+- `wgmma` takes multiples of 64.
+- `mma` takes multiples of 16.
+"""
+
+from mosaic_passes import mma_limits
+from mosaic_passes.analysis.product import ACCUMULATOR, LHS, Product
+from mosaic_passes.rules import products
+from mosaic_passes.rules.rule import Finding, Rule
+from mosaic_passes.targets import Target
+
+
+def check(product: Product, target: Target | None) -> Finding | None:
+    if product.sparse:
+        return None
+    return products.check_size(product, "m", mma_limits.m_limit(product))
+
+
+RULE = Rule(
+    "mma-m",
+    candidates=products.mmas,
+    check=products.on_ops(check, products.operands(ACCUMULATOR, LHS)),
+    help="pad the rows to the next legal M, or split them over several MMAs",
+    doc=__doc__,
+    follows=("op-not-on-target",),
+    checked_natively=True,
+)

@@ -1,0 +1,100 @@
+"""What the rules on an MMA's types and shapes share."""
+
+import dataclasses
+from collections.abc import Callable
+
+from jaxlib.mlir import ir
+
+from mosaic_passes import mma_limits
+from mosaic_passes.analysis import swizzles
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.mma import MMA, TCGEN05_MMA, WGMMA, Mma
+from mosaic_passes.analysis.product import ACCUMULATOR, LHS, RHS, Product
+from mosaic_passes.mma_limits import Limit
+from mosaic_passes.rules import mma_shape_mismatch
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding
+from mosaic_passes.targets import SWIZZLES, Target
+
+ProductCheck = Callable[[Product, Target | None], Finding | None]
+
+_LIMITS = {"m": mma_limits.m_limit, "n": mma_limits.n_limit, "k": mma_limits.k_limit}
+# How far above a size to look for a legal one.
+_SEARCH = 512
+
+
+def mmas(kernel: Kernel) -> list[ir.Operation]:
+    return kernel.ops(TCGEN05_MMA, WGMMA, MMA)
+
+
+def product_of(mma: Mma, kernel: Kernel) -> Product:
+    """`mma`, with the swizzles that the kernel has pinned."""
+    product = mma.product
+    operands = [product.lhs, product.rhs]
+    for number in mma.smem_operands:
+        pinned = kernel.buffer(mma.operand(number)).transforms
+        if pinned and pinned.swizzle in SWIZZLES:
+            operands[number - LHS] = dataclasses.replace(
+                product.operand(number), swizzle=pinned.swizzle
+            )
+    return dataclasses.replace(product, lhs=operands[0], rhs=operands[1])
+
+
+def on_ops(
+    check: ProductCheck, at_fault: Callable[[Mma], list[ir.Value]]
+) -> Callable[[ir.Operation, Kernel], Finding | None]:
+    """Makes a check of ops from one of products. `at_fault` gives the operands to point to."""
+
+    def check_op(op: ir.Operation, kernel: Kernel) -> Finding | None:
+        mma = Mma.of(op)
+        if not mma or mma_shape_mismatch.check_shapes(mma.shapes):
+            return None
+        finding = check(product_of(mma, kernel), kernel.target)
+        if not finding:
+            return None
+        memrefs = (v for v in at_fault(mma) if isinstance(v.type, ir.MemRefType))
+        return dataclasses.replace(finding, buffers=tuple(map(kernel.buffer, memrefs)))
+
+    return check_op
+
+
+def operands(*numbers: int) -> Callable[[Mma], list[ir.Value]]:
+    return lambda mma: [mma.operand(number) for number in numbers or (ACCUMULATOR, LHS, RHS)]
+
+
+def has_usable_operands(product: Product) -> bool:
+    """Whether the limits on shapes are defined for the operands' type."""
+    return product.lhs.element in mma_limits.accumulators(product, None)
+
+
+def _nearest(actual: int, accept: Callable[[int], bool]) -> list[int]:
+    sides = range(min(actual - 1, 1 << 16), 0, -1), range(actual + 1, actual + _SEARCH)
+    return [size for side in sides if (size := next(filter(accept, side), None))]
+
+
+def sizes_that_compile(product: Product, dimension: str) -> list[int]:
+    """The nearest sizes below and above `product`'s that need no other change."""
+    legal = _LIMITS[dimension](product).jax
+
+    def compiles(size: int) -> bool:
+        resized = product.resized(dimension, size)
+        fits = dimension != "m" or resized.n in mma_limits.n_limit(resized).jax
+        return fits and swizzles.swizzles_will_do(resized)
+
+    return _nearest(getattr(product, dimension), lambda size: size in legal and compiles(size))
+
+
+def check_size(product: Product, dimension: str, limit: Limit) -> Finding | None:
+    actual, name = getattr(product, dimension), dimension.upper()
+    if actual in limit.jax:
+        return None
+    subject = " ".join(filter(None, (str(product), limit.condition)))
+    per_block = " in each block" if product.collective and dimension == "m" else ""
+    # Where something else is at fault too, no size compiles.
+    sizes = sizes_that_compile(product, dimension) or _nearest(actual, limit.jax.__contains__)
+    choices = " or ".join(f"{name}={size}" for size in sizes)
+    is_jaxs = actual in limit.hardware
+    return Finding(
+        f"{subject} needs {name} to be {limit.jax}{per_block}, but {name} is {actual}",
+        help=f"use {choices}" if choices else None,
+        limit=f"{JAX_LIMIT}; the hardware allows {name}={actual}" if is_jaxs else HARDWARE_LIMIT,
+    )
