@@ -1,8 +1,211 @@
 """Explains JAX's exceptions about register layouts."""
 
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from jax.experimental.mosaic.gpu import layouts
+from jaxlib.mlir import ir
+
+from mosaic_opt.jax_internals import layout_search, transfer_failures
 from mosaic_opt.jax_internals.failure import Failure
+from mosaic_opt.jax_internals.inference import TimeLimitExceeded
+from mosaic_opt.jax_internals.layout_search import Change, layout_name
+from mosaic_opt.jax_internals.layout_trials import OutOfTime, Trials
+from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, current_session
 from mosaic_passes import Diagnostic
+from mosaic_passes.analysis.ops import format_shape, is_smem, position, round_up
+from mosaic_passes.diagnostics import Position
+from mosaic_passes.rules.layout import layout_inference, register_transfer, time_limit
+from mosaic_passes.rules.layout.descriptions import (
+    BROADCAST,
+    LAYOUT_CAST,
+    REDUCTION,
+    array_of,
+    describe,
+    describe_type,
+)
+from mosaic_passes.rules.rule import Finding
+
+_NO_SOLUTION = re.compile(r"Failed to infer a possible set of layouts|Layout inference failed to")
+# What the lowering says of layouts that inference has accepted.
+_NOT_LOWERED = re.compile(
+    r"scratch must be provided|Only 1 reduction dimension|Tiling rank different than broadcast"
+)
+_NO_TRANSFER = re.compile(r"transfer plan could be synthesized for register layout (.*) and (.*)")
+_UNPROVEN_INDEX = re.compile(r"divisibility of index (\d+)")
+_LEAST_SECONDS = 4.0
+
+
+@dataclasses.dataclass
+class _Fault:
+    op: ir.Operation
+    # Of its operand.
+    layout: str | None = None
+    # JAX's own.
+    reason: str | None = None
+    # Edits that get JAX past the op.
+    remedy: str | None = None
+    # Whether `optimized=False` on the op is all that it takes.
+    only_slow: bool = False
 
 
 def explain(failure: Failure) -> list[Diagnostic]:
-    return []
+    text = str(failure.error)
+    module, op = _local(failure, "infer_layout", "module"), _op(failure, "lower_op")
+    if module is None:
+        if op is not None and op.name in (REDUCTION, BROADCAST) and _NOT_LOWERED.match(text):
+            layout = layout_name(layouts.from_layout_attr(op.attributes["in_layouts"][0]))
+            return [_diagnose(_Fault(op, layout), failure)]
+        return transfer_failures.explain(failure, op)
+
+    if isinstance(failure.error, TimeLimitExceeded):
+        return [_timed_out(failure, failure.error.seconds)]
+    op = _op(failure, "gather_constraints")
+    if op is not None and op.name == LAYOUT_CAST and text.startswith("Cannot cast to layout"):
+        return _misfit_cast(op, failure)
+    if not _NO_SOLUTION.match(text):
+        return []
+    if index := _UNPROVEN_INDEX.search(text):
+        finding = Finding(
+            f"JAX cannot prove that index {index[1]} of the copy is a multiple of the tile size",
+            "if it is one, say so with pl.multiple_of(index, tile_size)",
+        )
+        return [layout_inference.RULE.diagnose(finding, failure.where)]
+    if faults := _faults(failure):
+        return _one_per_call(faults, failure)
+    finding = Finding("JAX finds no layouts for the kernel, and no single op was found at fault")
+    return [layout_inference.RULE.diagnose(finding, failure.where)]
+
+
+def _local(failure: Failure, function: str, name: str) -> Any:
+    frames = (frame for frame in failure.frames if frame.f_code.co_name == function)
+    ours = (frame for frame in frames if frame.f_globals.get("__name__", "").startswith("jax."))
+    return next((frame.f_locals.get(name) for frame in ours), None)
+
+
+def _op(failure: Failure, function: str) -> ir.Operation | None:
+    op = _local(failure, function, "op")
+    return None if op is None else op.operation
+
+
+def _where(op: ir.Operation, failure: Failure) -> Position:
+    return where if (where := position(op)).file else failure.where
+
+
+def _faults(failure: Failure) -> list[_Fault]:
+    """As much as can be found out in time."""
+    module, session = _local(failure, "infer_layout", "module"), current_session()
+    seconds = max((session and session.time_limit) or DEFAULT_TIME_LIMIT, _LEAST_SECONDS)
+    faults = []
+    with module.context, ir.Location.unknown(), contextlib.suppress(OutOfTime):
+        trials = Trials(module, _local(failure, "infer_layout", "arch"), seconds)
+        for fault in _search(trials, failure):
+            faults.append(fault)
+    return faults
+
+
+def _search(trials: Trials, failure: Failure) -> Iterator[_Fault]:
+    """Yields each fault at once, and fills it in afterwards, as time may run out."""
+    change, solved, count = Change(), 0, len(trials.steps)
+    blamed = _op(failure, "try_raise_constraint_specific_error")
+    timed_out = isinstance(failure.error, TimeLimitExceeded)
+    while True:
+        if not solved and blamed is not None and blamed in trials.steps:
+            step = trials.steps.index(blamed)
+            reason = str(failure.error).partition(": ")[2]
+            fault = _Fault(blamed, reason=reason, only_slow=reason.startswith("no optimized"))
+        elif (
+            found := layout_search.first_failing_step(trials, change, solved, or_stalling=timed_out)
+        ) is not None:
+            step, fault = found, _Fault(trials.steps[found])
+        else:
+            return
+        yield fault
+        if not fault.reason:
+            fault.layout = layout_search.operand_layout(trials, step, change)
+        complete = layout_search.find_change(trials, step, count, change)
+        better = complete or layout_search.find_change(trials, step, step + 1, change)
+        if better is None or better == change:
+            fault.only_slow = False
+            return
+        fault.remedy = _instructions(trials, step, change, better)
+        fault.only_slow = better.casts == change.casts and step in better.unoptimized
+        if complete:
+            return
+        change, solved = better, step + 1
+
+
+def _instructions(trials: Trials, step: int, before: Change, after: Change) -> str:
+    edits = []
+    if after.casts != before.casts:
+        op = trials.steps[step]
+        what = "operand" if array_of(op) in list(op.operands) else "result"
+        layout = layout_name(after.casts[-1].layout)
+        edits.append(f"cast the {what} with plgpu.layout_cast(x, plgpu.Layout.{layout})")
+    for number in sorted(after.unoptimized - before.unoptimized):
+        op = trials.steps[number]
+        call, line = transfer_failures.call_of(op), position(op).line
+        place = f" on line {line}" if line else ""
+        edits.append(f"write the {call}{place} as {register_transfer.unoptimized(str(call))}")
+    return ", and ".join(dict.fromkeys(edits))
+
+
+def _diagnose(fault: _Fault, failure: Failure) -> Diagnostic:
+    op, rule = fault.op, layout_inference.RULE
+    no_transfer = _NO_TRANSFER.search(fault.reason or "")
+    if (call := transfer_failures.call_of(op)) and (no_transfer or fault.only_slow):
+        ref = next(value.type for value in op.operands if isinstance(value.type, ir.MemRefType))
+        layout = fault.layout
+        reason = "it would have bank conflicts" if is_smem(ref) else "it would not be coalesced"
+        if no_transfer:
+            layout, reason = no_transfer[1], f"the layout does not suit the {no_transfer[2]}"
+        rule = register_transfer.RULE
+        finding = register_transfer.explain(
+            call, describe_type(ref), layout, reason, only_slow=fault.only_slow
+        )
+    else:
+        finding = layout_inference.explain(op, fault.layout, fault.reason)
+    if fault.remedy:
+        finding = dataclasses.replace(finding, help=fault.remedy)
+    return rule.diagnose(finding, _where(op, failure))
+
+
+def _one_per_call(faults: list[_Fault], failure: Failure) -> list[Diagnostic]:
+    """One call may be several ops, as a sum with `keepdims` is. The last is the hardest to mend."""
+    calls: dict[Position, list[_Fault]] = {}
+    for fault in faults:
+        calls.setdefault(_where(fault.op, failure), []).append(fault)
+    diagnostics = []
+    for *earlier, last in calls.values():
+        diagnostic = _diagnose(last, failure)
+        also = "".join(f"; also, for {describe(fault.op)}, {fault.remedy}" for fault in earlier)
+        diagnostics.append(dataclasses.replace(diagnostic, help=f"{diagnostic.help}{also}"))
+    return diagnostics
+
+
+def _timed_out(failure: Failure, seconds: float) -> Diagnostic:
+    if not (faults := _faults(failure)):
+        return time_limit.RULE.diagnose(time_limit.explain(seconds, None, None), failure.where)
+    op = faults[0].op
+    remedy = faults[0].remedy or layout_inference.explain(op, faults[0].layout).help
+    return time_limit.RULE.diagnose(time_limit.explain(seconds, op, remedy), _where(op, failure))
+
+
+def _misfit_cast(op: ir.Operation, failure: Failure) -> list[Diagnostic]:
+    layout, array = layouts.from_layout_attr(op.attributes["new_layout"]), op.result.type
+    if (tile := getattr(layout, "base_tile_shape", None)) is None:
+        return []
+    if len(tile) > array.rank:
+        help_ = "use the layout that remains after a reduction, such as Layout.WGMMA.reduce(1)"
+    else:
+        leading = array.shape[: array.rank - len(tile)]
+        padded = map(round_up, array.shape[len(leading) :], tile)
+        help_ = f"pad the array to {format_shape([*leading, *padded])}"
+    message = (
+        f"the layout {layout_name(layout)} needs whole {format_shape(tile)} tiles, "
+        f"which the {describe_type(array)} does not consist of"
+    )
+    return [layout_inference.RULE.diagnose(Finding(message, help_), _where(op, failure))]

@@ -1,0 +1,126 @@
+"""JAX finds no way to spread an array over the threads that suits an op.
+
+Every array in registers has a layout, which says what each thread of the warpgroup holds. JAX
+infers the layouts from MMAs and from `plgpu.layout_cast`, and otherwise uses `WG_STRIDED`. That
+one needs a multiple of 128 elements, and cannot be reduced along an axis.
+
+When the search fails, it is run again on ever shorter beginnings of the kernel, until the op at
+fault is found. A layout that the help names has been tried on a copy of the kernel.
+
+```python
+o_ref[...] = x_ref[...].sum(axis=1)  # 64x128 f32
+```
+
+Use instead:
+
+```python
+o_ref[...] = plgpu.layout_cast(x_ref[...], plgpu.Layout.WGMMA).sum(axis=1)
+```
+"""
+
+import math
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis.ops import format_shape, round_up
+from mosaic_passes.rules.layout.descriptions import (
+    BROADCAST,
+    LAYOUT_CAST,
+    REDUCTION,
+    RESHAPE,
+    SLICE,
+    array_of,
+    describe,
+)
+from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule
+
+_THREADS = 128
+_WGMMA_TILE = (64, 8)
+_AS_WGMMA = "plgpu.load({}, layout=plgpu.Layout.WGMMA, optimized=False)"
+
+RULE = Rule(
+    "layout-inference",
+    help="check the layouts and transforms that the kernel sets for these values: they must "
+    "agree with each other and with the shapes",
+    note=JAX_LIMIT,
+    doc=__doc__,
+)
+
+
+def explain(op: ir.Operation, layout: str | None, reason: str | None = None) -> Finding:
+    """Why JAX fails at `op`, whose operand has `layout`. `reason` is JAX's own, if it has one."""
+    known, help_ = _cause(op, layout)
+    message = f"JAX finds no layout for {describe(op)}"
+    if layout:
+        message += f", whose operand has the layout {layout}"
+    if reason := reason or known:
+        message += f": {reason}"
+    return Finding(message, help_)
+
+
+def _cause(op: ir.Operation, layout: str | None) -> tuple[str | None, str | None]:
+    if (array := array_of(op)) is None:
+        return None, None
+    shape = array.type.shape
+    if op.name == REDUCTION:
+        return _reduction(shape, list(op.attributes["reduction_dims"]), layout)
+    if op.name in (BROADCAST, RESHAPE) and _only_adds_ones(shape, op.result.type.shape):
+        return (
+            "a tiled layout cannot take an axis of size 1, such as keepdims=True adds",
+            f"drop keepdims=True or the new axis, and give the ref that takes the result the shape "
+            f"{tuple(shape)}; to combine it with a larger array, use jax.lax.broadcast_in_dim",
+        )
+    if op.name == RESHAPE:
+        return (
+            "a reshape in registers must keep the layout's tiles whole",
+            "store the array to SMEM, and load it from a reshaped ref",
+        )
+    if op.name == SLICE:
+        return (
+            "a slice in registers must consist of whole tiles of a tiled layout",
+            "slice the ref before the load, or store the array to SMEM and load the slice",
+        )
+    if op.name == LAYOUT_CAST:
+        return None, "store the array to SMEM, and load it with plgpu.load(ref, layout=...)"
+    if layout is None and (size := math.prod(shape)) % _THREADS:
+        step = _THREADS // math.gcd(_THREADS, math.prod(shape[:-1]))
+        padded = format_shape([*shape[:-1], round_up(shape[-1], step)])
+        return (
+            f"the default layout needs a multiple of {_THREADS} elements, but this has {size}",
+            f"pad the array to {padded}",
+        )
+    return None, None
+
+
+def _only_adds_ones(before: list[int], after: list[int]) -> bool:
+    return len(after) > len(before) and [n for n in after if n != 1] == [
+        n for n in before if n != 1
+    ]
+
+
+def _reduction(shape: list[int], axes: list[int], layout: str | None) -> tuple[str, str | None]:
+    if len(axes) > 1:
+        return "JAX reduces one axis at a time, or all of them", "reduce the axes one by one"
+    reason = "only a tiled layout can be reduced along an axis"
+    if len(shape) < len(_WGMMA_TILE):
+        return reason, None
+    leading, matrix = shape[:-2], shape[-2:]
+    tiled = [round_up(size, tile) for size, tile in zip(matrix, _WGMMA_TILE, strict=True)]
+    if tiled != matrix:
+        return (
+            f"{reason}, and WGMMA's {format_shape(_WGMMA_TILE)} tiles do not divide the array",
+            f"pad the array to {format_shape(leading + tiled)}, and load it with "
+            + _AS_WGMMA.format("ref"),
+        )
+    if not leading:
+        return reason, None
+    if layout not in (None, "WG_STRIDED"):
+        reason = "JAX reduces across warps only if the array has as many axes as the layout's tile"
+    if axes[0] < len(leading):
+        load = _AS_WGMMA.format("ref.at[i]")
+        return reason, f"combine the slices along that axis in a loop, each loaded with {load}"
+    load = _AS_WGMMA.format(f"ref.at[{', '.join('ijklmn'[: len(leading)])}]")
+    return reason, (
+        f"load each {format_shape(matrix)} slice with {load}, reduce it over axis "
+        f"{axes[0] - len(leading)}, and store the result with plgpu.store(..., optimized=False)"
+    )

@@ -1,0 +1,47 @@
+"""JAX cannot move an array between registers and memory in the layout that it has.
+
+By default JAX refuses a load or store that would be slow: one with bank conflicts in SMEM, or one
+that touches parts of sectors or cache lines in GMEM. `optimized=False` accepts the slow transfer.
+It does not help if the elements that a thread holds as one vector are not adjacent in memory.
+
+```python
+x = plgpu.load(x_ref, layout=plgpu.Layout.WGMMA)  # 64x128 f16 in GMEM
+```
+
+Use instead:
+
+```python
+x = plgpu.load(x_ref, layout=plgpu.Layout.WGMMA, optimized=False)
+```
+"""
+
+from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule
+
+RULE = Rule(
+    "register-transfer",
+    help="make the ref's last axis contiguous and its other strides a multiple of the layout's "
+    "vector length; a transposed ref needs a transposed layout, such as WGMMA_TRANSPOSED",
+    note=JAX_LIMIT,
+    doc=__doc__,
+)
+
+_UNOPTIMIZED = {
+    "load": "plgpu.load(ref, optimized=False)",
+    "store": "plgpu.store(ref, value, optimized=False)",
+}
+
+
+def unoptimized(call: str) -> str:
+    """How to write `call` so that JAX accepts a slow transfer."""
+    return _UNOPTIMIZED.get(call, f"{call}(..., optimized=False)")
+
+
+def explain(call: str, ref: str, layout: str | None, reason: str, *, only_slow: bool) -> Finding:
+    """`call` is "load", "store" or another function's name."""
+    transfer = f"the {call} {'from' if call.startswith('load') else 'to'} the {ref}"
+    if layout:
+        transfer += f" in the layout {layout}"
+    if not only_slow:
+        return Finding(f"JAX cannot do {transfer}: {reason}")
+    help_ = f"accept a slower transfer with {unoptimized(call)}"
+    return Finding(f"JAX has no efficient way to do {transfer}: {reason}", help_)

@@ -1,0 +1,29 @@
+"""JAX's layout inference has not ended within the time limit.
+
+The search backtracks, so on a kernel without a solution it can run for minutes. It is stopped
+after 30 s for each kernel, unless `time_limit=` or `--time-limit` sets another limit. Finding the
+op at which it gets stuck takes at most as long again, or 4 s if that is longer.
+
+A very large kernel may be valid and only need more time. Each `plgpu.layout_cast`, and each
+`transforms=` on a buffer, leaves JAX less to search.
+"""
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.rules.layout.descriptions import describe
+from mosaic_passes.rules.rule import Finding, Rule
+
+RULE = Rule(
+    "time-limit",
+    help="raise the limit with time_limit=SECONDS or --time-limit=SECONDS",
+    note="the kernel may be valid, but a long search usually has no solution",
+    doc=__doc__,
+)
+
+
+def explain(seconds: float, stuck_at: ir.Operation | None, remedy: str | None) -> Finding:
+    message = f"layout inference did not end within the time limit of {seconds:g} s"
+    if stuck_at is not None:
+        message += f"; it gets stuck at {describe(stuck_at)}"
+    remedy = remedy or "set layouts with plgpu.layout_cast to shorten the search"
+    return Finding(message, f"{remedy}; or {RULE.help}")

@@ -1,0 +1,69 @@
+"""Explains JAX's refusal to lower a load or store between registers and memory."""
+
+from typing import Any
+
+from jax.experimental.mosaic.gpu import fragmented_array as fa
+from jaxlib.mlir import ir
+from jaxlib.mosaic.python import mosaic_gpu
+
+from mosaic_opt.jax_internals.failure import Failure
+from mosaic_opt.jax_internals.layout_search import layout_name
+from mosaic_passes import Diagnostic
+from mosaic_passes.analysis.buffers import ASYNC_STORE_SMEM, VECTOR_LOAD, VECTOR_STORE
+from mosaic_passes.rules.layout import register_transfer
+from mosaic_passes.rules.layout.descriptions import describe_type
+
+# What the user has called, by the name of the op or the primitive.
+_CALLS = {
+    VECTOR_LOAD: "load",
+    VECTOR_STORE: "store",
+    ASYNC_STORE_SMEM: "async_store_smem",
+    "get": "load",
+    "load": "load",
+    "swap": "store",
+    "store": "store",
+    "async_store_smem": "async_store_smem",
+}
+
+
+def call_of(op: ir.Operation) -> str | None:
+    if op.name == VECTOR_STORE and "atomic_type" in op.attributes:
+        return f"atomic_{mosaic_gpu.AtomicOpType(op.attributes['atomic_type'].value)}"
+    return _CALLS.get(op.name)
+
+
+def _call_of_equation(equation: Any) -> str | None:
+    if equation.primitive.name == "mgpu_atomic_store":
+        return f"atomic_{equation.params['atomic_type'].value}"
+    return _CALLS.get(equation.primitive.name)
+
+
+def explain(failure: Failure, op: ir.Operation | None) -> list[Diagnostic]:
+    """`op` is the one that JAX was lowering; Lane semantics has none."""
+    error = failure.error
+    if not isinstance(error, fa.TransferPlanDerivationError | fa.UnsupportedTransferError):
+        return []
+    frames = {frame.f_code.co_name: frame.f_locals for frame in failure.frames}
+    if "transfer_tiled" not in frames:
+        return []
+    if op is not None:
+        call = call_of(op)
+    elif failure.equation is not None:
+        call = _call_of_equation(failure.equation)
+    else:
+        call = next((name for name in ("load_tiled", "store_tiled") if name in frames), None)
+    if call is None:
+        return []
+    names = frames["transfer_tiled"]
+    tiled = names["ref"].type
+    with tiled.context, ir.Location.unknown():
+        ref = ir.MemRefType.get(names["shape"], tiled.element_type, memory_space=tiled.memory_space)
+    text = str(error)
+    finding = register_transfer.explain(
+        call,
+        describe_type(ref),
+        layout_name(names["layout"]),
+        text if text[:2].isupper() else text[0].lower() + text[1:],
+        only_slow=isinstance(error, fa.TransferPlanDerivationError),
+    )
+    return [register_transfer.RULE.diagnose(finding, failure.where)]
