@@ -265,6 +265,20 @@ def test_vectors_that_are_not_aligned_in_memory_do_not_get_optimized_false():
     assert_compiles(case(body, (64, 34), (64, 32)))
 
 
+def test_a_ref_that_is_contiguous_along_the_wrong_axis_is_to_be_transposed():
+    def build(transposed):
+        def body(x_ref, o_ref):
+            layout = plgpu.Layout.WGMMA_TRANSPOSED
+            x = plgpu.load(x_ref.T if transposed else x_ref, layout=layout, optimized=False)
+            plgpu.store(o_ref.T, x, optimized=False)
+
+        return case(body, (64, 64))
+
+    error = only_error(build(False), "register-transfer", build, ".load(")
+    assert "vectors along axis 0, but the ref is contiguous along axis 1" in error.help
+    assert_compiles(build(True))
+
+
 def test_other_failures_are_not_claimed():
     def body(x_ref, o_ref):
         o_ref[...] = jnp.cumsum(x_ref[...])

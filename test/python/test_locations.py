@@ -82,8 +82,40 @@ def test_a_scoped_buffer_is_located_at_its_allocation():
     assert lines(kernel(body), "mosaic_gpu.slice_smem")[-1] == line_of(body, "SMEM")
 
 
-def test_a_type_from_before_the_session_is_located_at_the_body():
-    fn = kernel(copy, scratch_types=[plgpu.SMEM(X.shape, X.dtype)])
+def listed():
+    def body(x_ref, o_ref, barrier, smem):
+        copy(x_ref, o_ref, smem)
+
+    return kernel(
+        body,
+        scratch_types=[
+            plgpu.Barrier(),
+            plgpu.SMEM(X.shape, X.dtype),
+        ],
+    )
+
+
+def decorated():
+    @kernel(
+        scratch_types={
+            "smem": plgpu.SMEM(X.shape, X.dtype),
+            "barrier": plgpu.Barrier(),
+        }
+    )
+    def body(x_ref, o_ref, barrier, smem):
+        copy(x_ref, o_ref, smem)
+
+    return body
+
+
+@pytest.mark.parametrize("build", [listed, decorated])
+def test_a_type_from_before_the_session_is_found_in_the_source(build):
+    assert lines(build(), "mosaic_gpu.slice_smem")[-1] == line_of(build, "SMEM")
+
+
+def test_a_type_that_is_not_written_in_place_is_located_at_the_body():
+    types = [plgpu.SMEM(X.shape, X.dtype)]
+    fn = kernel(copy, scratch_types=types)
     assert lines(fn, "mosaic_gpu.slice_smem")[-1] == line_of(copy, "def copy")
 
 

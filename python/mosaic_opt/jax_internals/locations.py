@@ -22,6 +22,7 @@ from jaxlib.mlir import ir
 
 import mosaic_passes
 from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.scratch_source import scratch_positions
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_passes.diagnostics import Position, position_of
 
@@ -58,13 +59,21 @@ def is_users(filename: str) -> bool:
 def origin_of(run_scoped: Any, index: int) -> Position | None:
     """Where the user allocates ref number `index` of a `run_scoped` equation.
 
-    For a barrier, or a type that was made before the session, this is the function that gets it.
+    A barrier, or a type that was made before the session, is looked up in the source. Failing
+    that, its origin is the function that gets it.
     """
-    return _origin(run_scoped.params["jaxpr"], run_scoped.params["ref_transforms"][index])
+    return _origins(run_scoped.params)[index]
 
 
-def _origin(body: Any, transforms: tuple[Any, ...]) -> Position | None:
-    return transforms.origin if isinstance(transforms, _LocatedTransforms) else _definition(body)
+def _origins(params: dict[str, Any]) -> list[Position | None]:
+    origins = [getattr(transforms, "origin", None) for transforms in params["ref_transforms"]]
+    body = _definition(params["jaxpr"])
+    if all(origins) or not (body and body.file and body.line):
+        return origins
+    written = scratch_positions(body.file, body.line)
+    if len(written) != len(origins):
+        written = [body] * len(origins)
+    return [origin or other for origin, other in zip(origins, written, strict=True)]
 
 
 def _definition(jaxpr: Any) -> Position | None:
@@ -123,8 +132,8 @@ def _lower_run_scoped(original: Callable[..., Any], *args: Any, **params: Any) -
         return original(*args, **params)
     body = params["jaxpr"]
     origins = [
-        _origin(body, transforms)
-        for ref, transforms in zip(body.invars, params["ref_transforms"], strict=True)
+        origin
+        for ref, origin in zip(body.invars, _origins(params), strict=False)
         if ref.aval.memory_space in (pallas_core.SMEM, pallas_core.TMEM)
         and not isinstance(ref.aval.dtype, _BARRIERS)
     ]

@@ -1,5 +1,6 @@
 """Explains JAX's refusal to lower a load or store between registers and memory."""
 
+import dataclasses
 from typing import Any
 
 from jax.experimental.mosaic.gpu import fragmented_array as fa
@@ -10,6 +11,7 @@ from mosaic_opt.jax_internals.failure import Failure
 from mosaic_opt.jax_internals.layout_search import layout_name
 from mosaic_passes import Diagnostic
 from mosaic_passes.analysis.buffers import ASYNC_STORE_SMEM, VECTOR_LOAD, VECTOR_STORE
+from mosaic_passes.analysis.ops import strides_of
 from mosaic_passes.rules.layout import register_transfer
 from mosaic_passes.rules.layout.descriptions import describe_type
 
@@ -66,4 +68,16 @@ def explain(failure: Failure, op: ir.Operation | None) -> list[Diagnostic]:
         text if text[:2].isupper() else text[0].lower() + text[1:],
         only_slow=isinstance(error, fa.TransferPlanDerivationError),
     )
+    if not finding.help and (axes := _crossed_axes(tiled, len(names["shape"]), names["layout"])):
+        finding = dataclasses.replace(finding, help=register_transfer.against_the_grain(*axes))
     return [register_transfer.RULE.diagnose(finding, failure.where)]
+
+
+def _crossed_axes(tiled: ir.MemRefType, rank: int, layout: Any) -> tuple[int, int] | None:
+    """The axis of the layout's vectors and the ref's contiguous one, if they differ."""
+    tile_rank, strides = len(layout.base_tile_shape), strides_of(tiled)
+    along = (n for n in range(tile_rank) if layout.tiling.tile_dimension(n)[layout.vector_dim])
+    vector_axis = rank - tile_rank + next(along)
+    # The ref is tiled, so its last axes are those inside a tile.
+    contiguous = [n for n in range(rank) if strides[n - rank] == 1]
+    return (vector_axis, contiguous[-1]) if contiguous and vector_axis not in contiguous else None

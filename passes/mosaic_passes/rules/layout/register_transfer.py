@@ -19,8 +19,7 @@ from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule
 
 RULE = Rule(
     "register-transfer",
-    help="make the ref's last axis contiguous and its other strides a multiple of the layout's "
-    "vector length; a transposed ref needs a transposed layout, such as WGMMA_TRANSPOSED",
+    help="pad the ref's rows, so that its strides are a multiple of the layout's vector length",
     note=JAX_LIMIT,
     doc=__doc__,
 )
@@ -34,6 +33,14 @@ _UNOPTIMIZED = {
 def unoptimized(call: str) -> str:
     """How to write `call` so that JAX accepts a slow transfer."""
     return _UNOPTIMIZED.get(call, f"{call}(..., optimized=False)")
+
+
+def against_the_grain(vector_axis: int, contiguous_axis: int) -> str:
+    """The help for a layout whose vectors do not run along the ref's contiguous axis."""
+    return (
+        f"each thread holds vectors along axis {vector_axis}, but the ref is contiguous along axis "
+        f"{contiguous_axis}: swap these axes in memory, and transpose the ref, as with ref.T"
+    )
 
 
 def explain(call: str, ref: str, layout: str | None, reason: str, *, only_slow: bool) -> Finding:
