@@ -202,6 +202,13 @@ def test_the_time_limit_ends_the_search_and_names_the_op():
     assert "--time-limit" in error.help
 
 
+def test_the_command_line_sets_the_time_limit(tmp_path, capfd):
+    path = tmp_path / "kernel.mlir"
+    path.write_text(case(middle_axis, (4, 128, 32), (4, 32)).capture())
+    assert opt.main([str(path), "--emit=ptx", "--time-limit=1e-9"]) == 1
+    assert "f32 array [time-limit]" in capfd.readouterr().err
+
+
 def test_a_valid_kernel_that_runs_out_of_time_has_no_op_at_fault():
     def body(x_ref, o_ref):
         o_ref[...] = x_ref[...] + 1
