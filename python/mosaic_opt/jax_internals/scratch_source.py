@@ -30,7 +30,7 @@ def _parse(source: str) -> ast.Module | None:
 
 
 def _first_line(function: ast.FunctionDef) -> int:
-    return min(node.lineno for node in (function, *function.decorator_list))
+    return min((node.lineno for node in function.decorator_list), default=function.lineno)
 
 
 def _scratch_types(body: ast.FunctionDef, scope: ast.AST) -> list[ast.expr]:
