@@ -5,7 +5,9 @@ import re
 import subprocess
 import sys
 
+from mosaic_passes.catalog import BUILT_IN
 from mosaic_passes.rules import RULES
+from mosaic_tools import reference
 
 ROOT = pathlib.Path(__file__).parents[1]
 
@@ -18,5 +20,14 @@ def test_the_example_turns_a_rejected_kernel_into_ptx(tmp_path):
 
 
 def test_every_rule_is_documented():
-    page = (ROOT / "docs" / "rules.md").read_text()
-    assert [rule.name for rule in RULES if f"`{rule.name}`" not in page] == []
+    assert [rule.name for rule in (*RULES, *BUILT_IN) if not rule.doc] == []
+
+
+def test_no_two_rules_share_a_name():
+    names = [rule.name for rule in (*RULES, *BUILT_IN)]
+    assert [name for name in names if names.count(name) > 1] == []
+
+
+def test_the_rule_reference_is_up_to_date():
+    page = (ROOT / "docs" / "rules.md").read_text(encoding="utf-8")
+    assert page == reference.page(), "docs/rules.md is stale; run: python3 tools/dev.py docs"

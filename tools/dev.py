@@ -1,9 +1,11 @@
 """Sets up .venv, if that is needed, and runs a task in it. Needs only the standard library.
 
-python3 tools/dev.py example    turn a kernel that JAX rejects into Blackwell PTX
-python3 tools/dev.py test       run the lit and pytest suites
-python3 tools/dev.py lint       run ruff, mypy and the check of the import order
-python3 tools/dev.py setup      do nothing else
+python3 tools/dev.py example            turn a kernel that JAX rejects into Blackwell PTX
+python3 tools/dev.py test               run the lit and pytest suites
+python3 tools/dev.py lint               run ruff, mypy and the check of the import order
+python3 tools/dev.py docs               generate docs/rules.md from the rules
+python3 tools/dev.py differential ARGS  hold the rules against the real toolchain
+python3 tools/dev.py setup              do nothing else
 """
 
 import argparse
@@ -30,6 +32,8 @@ TASKS = {
         ["ctest", "--test-dir", "build/cmake", "--verbose"],
     ],
     "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]],
+    "docs": [["python", "-m", "mosaic_tools.reference", "docs/rules.md"]],
+    "differential": [["python", "-m", "support.differential"]],
 }
 
 
@@ -85,10 +89,16 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("task", choices=TASKS)
-    task = parser.parse_args().task
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for differential")
+    options = parser.parse_args()
+    if options.arguments and options.task != "differential":
+        parser.error(f"{options.task} takes no arguments")
     set_up()
-    for command in TASKS[task]:
-        run(*command)
+    if options.task == "differential":
+        paths = [str(ROOT / "test"), os.environ.get("PYTHONPATH")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    for command in TASKS[options.task]:
+        run(*command, *options.arguments)
 
 
 if __name__ == "__main__":

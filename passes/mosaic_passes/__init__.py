@@ -1,6 +1,7 @@
 """MLIR passes for the `mosaic_gpu` dialect. They need jaxlib, and never import JAX."""
 
 from mosaic_passes.diagnostics import Diagnostic, DiagnosticError, Note
+from mosaic_passes.formats import format_diagnostics
 from mosaic_passes.loader import load, new_context
 from mosaic_passes.pipeline import PipelineError, run_pipeline
 from mosaic_passes.registry import PASSES
@@ -14,6 +15,7 @@ __all__ = [
     "Note",
     "PipelineError",
     "Target",
+    "format_diagnostics",
     "load",
     "new_context",
     "run_pipeline",

@@ -3,6 +3,8 @@
 import dataclasses
 import linecache
 import os
+import re
+import traceback
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
@@ -11,6 +13,8 @@ from jaxlib.mlir import ir
 Severity = Literal["error", "warning", "remark"]
 
 _STYLES = {"error": "1;31", "warning": "1;35", "remark": "1;34", "note": "1;36", "help": "1;32"}
+# Control characters but for tab and newline, and the bytes of a file name that are not UTF-8.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class Position(NamedTuple):
@@ -46,11 +50,13 @@ class Diagnostic:
         def label(kind: str) -> str:
             return f"\x1b[{_STYLES[kind]}m{kind}:\x1b[0m" if color else f"{kind}:"
 
-        lines = [f"{_prefix(self)}{label(self.severity)} {self.message} [{self.rule}]"]
+        message = printable(self.message)
+        lines = [f"{position_prefix(self)}{label(self.severity)} {message} [{self.rule}]"]
         lines += _excerpt(self, sources or {})
-        lines += [f"{_prefix(note)}{label('note')} {note.message}" for note in self.notes]
+        for note in self.notes:
+            lines.append(f"{position_prefix(note)}{label('note')} {printable(note.message)}")
         if self.help:
-            lines.append(f"{label('help')} {self.help}")
+            lines.append(f"{label('help')} {printable(self.help)}")
         return "\n".join(lines)
 
     def __str__(self) -> str:
@@ -96,9 +102,25 @@ def from_mlir_error(error: ir.MLIRError, rule: str) -> list[Diagnostic]:
     return diagnostics or [Diagnostic(rule, "error", error.message)]
 
 
-def _prefix(where: Diagnostic | Note) -> str:
+def describe_exception(error: BaseException) -> str:
+    """The message of a failure that no rule explains."""
+    text = str(error).strip()
+    if isinstance(error, ir.MLIRError) and error.error_diagnostics:
+        text = error.error_diagnostics[0].message
+    if not text and error.__traceback__:
+        [frame] = traceback.extract_tb(error.__traceback__, limit=-1)
+        text = f"in {frame.name}: {frame.line}"
+    return f"{type(error).__name__}: {text}"
+
+
+def printable(text: str) -> str:
+    """Spells out the characters that a terminal would obey, or that cannot be encoded."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def position_prefix(where: Diagnostic | Note) -> str:
     parts = [str(part) for part in (where.file, where.line, where.column) if part]
-    return f"{':'.join(parts)}: " if where.file else ""
+    return printable(":".join(parts)).replace("\n", r"\n") + ": " if where.file else ""
 
 
 def _excerpt(diagnostic: Diagnostic, sources: Mapping[str, str]) -> list[str]:
@@ -114,8 +136,8 @@ def _excerpt(diagnostic: Diagnostic, sources: Mapping[str, str]) -> list[str]:
         return []
     if not text.strip():
         return []
-    excerpt = [f"{line:5} | {text.rstrip()}"]
+    excerpt = [f"{line:5} | {printable(text.rstrip())}"]
     if column:
-        indent = "".join(c if c == "\t" else " " for c in text[: column - 1])
+        indent = "".join(c if c == "\t" else " " for c in printable(text[: column - 1]))
         excerpt.append(f"{'':{max(5, len(str(line)))}} | {indent}^")
     return excerpt

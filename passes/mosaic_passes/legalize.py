@@ -29,13 +29,14 @@ def legalize(module: ir.Operation, state: PassState) -> None:
 def run_rewrite(name: str, module: ir.Operation, state: PassState) -> None:
     """The pass that runs one rewrite alone."""
     for v, reason in _rewrite_until_done(module, state, [REWRITES[name]]):
-        state.diagnostics.append(v.rule.diagnose(v.finding, position(v.op), reason))
+        state.diagnostics += state.rules.apply([v.rule.diagnose(v.finding, position(v.op), reason)])
 
 
 def _rewrite_until_done(
     module: ir.Operation, state: PassState, rewrites: Sequence[Rewrite]
 ) -> list[tuple[Violation, str]]:
     """Returns the violations that are left, each with the reason."""
+    rewrites = [rewrite for rewrite in rewrites if rewrite.rule.name not in state.rules.off]
     by_rule = {rewrite.rule.name: rewrite for rewrite in rewrites}
     while True:
         declined, changed = [], False

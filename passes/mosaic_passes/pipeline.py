@@ -9,8 +9,10 @@ from jaxlib.mlir.passmanager import ExternalPass, PassManager
 from mosaic_passes import targets
 from mosaic_passes.analysis.ops import native_errors
 from mosaic_passes.capture_record import CaptureRecord
+from mosaic_passes.catalog import PASS_FAILED
 from mosaic_passes.diagnostics import Diagnostic, from_mlir_error, has_errors
 from mosaic_passes.registry import PASSES
+from mosaic_passes.rule_settings import RuleLevels, RuleSettings
 from mosaic_passes.state import PassState
 from mosaic_passes.verify import INVALID_OP, verify
 
@@ -51,19 +53,21 @@ def run_pipeline(
     *,
     arch: str | None = None,
     auto_barriers: bool | None = None,
+    rules: RuleLevels | RuleSettings | None = None,
     disabled_rules: Collection[str] = (),
     configure: Callable[[PassManager], None] | None = None,
 ) -> list[Diagnostic]:
     """Runs `passes` on `module`, up to the first that reports an error.
 
     `arch` retargets the module. `auto_barriers` defaults to what the module has recorded.
+    `rules` sets rules to "off" or "error" by name, and `disabled_rules` turns more of them off.
     `configure` may turn on the PassManager's printing and timing.
     """
     passes = parse_pipeline(passes) if isinstance(passes, str) else list(passes)
     root = module.operation
     if auto_barriers is None and (record := CaptureRecord.read(root)):
         auto_barriers = record.auto_barriers
-    state = PassState(auto_barriers, frozenset(disabled_rules))
+    state = PassState(auto_barriers, RuleSettings.of(rules).without(disabled_rules))
     crashes: list[BaseException] = []
 
     manager = PassManager("builtin.module", module.context)
@@ -90,7 +94,7 @@ def run_pipeline(
             if crashes:
                 raise crashes[0] from None
             if not has_errors(state.diagnostics):
-                state.diagnostics += from_mlir_error(error, "pass-failed")
+                state.diagnostics += from_mlir_error(error, PASS_FAILED.name)
     return state.diagnostics
 
 

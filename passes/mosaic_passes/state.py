@@ -5,13 +5,14 @@ import dataclasses
 from jaxlib.mlir import ir
 
 from mosaic_passes.diagnostics import Diagnostic
+from mosaic_passes.rule_settings import RuleSettings
 
 
 @dataclasses.dataclass
 class PassState:
     # Whether JAX will put barriers around every store. If that is unknown, rewrites add their own.
     auto_barriers: bool | None = None
-    disabled_rules: frozenset[str] = frozenset()
+    rules: RuleSettings = dataclasses.field(default_factory=RuleSettings)
     diagnostics: list[Diagnostic] = dataclasses.field(default_factory=list)
 
 

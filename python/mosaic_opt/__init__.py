@@ -6,7 +6,7 @@ from mosaic_opt.enabling import Enabled, disable, enable
 from mosaic_opt.errors import KernelError, ToolchainError
 from mosaic_opt.offline import Report, capture, check, compile
 from mosaic_opt.results import CompiledKernel, Resources
-from mosaic_passes import Diagnostic, Note
+from mosaic_passes import Diagnostic, Note, format_diagnostics
 
 __version__ = importlib.metadata.version("mosaic-opt")
 
@@ -24,4 +24,5 @@ __all__ = [
     "compile",
     "disable",
     "enable",
+    "format_diagnostics",
 ]

@@ -13,6 +13,7 @@ from mosaic_opt.jax_internals.session import (
     thread_session,
 )
 from mosaic_passes import Diagnostic
+from mosaic_passes.rule_settings import RuleLevels, RuleSettings
 from mosaic_passes.targets import target_named
 
 _lock = threading.RLock()
@@ -59,17 +60,25 @@ def enable(
     legalize: bool = False,
     *,
     arch: str | None = None,
+    rules: RuleLevels | None = None,
     time_limit: float | None = DEFAULT_TIME_LIMIT,
     on_diagnostic: Callable[[Diagnostic], object] = _print,
 ) -> Enabled:
     """Verifies, or also rewrites, every Mosaic GPU kernel that JAX lowers from now on.
 
     A fault raises `KernelError`. Remarks and warnings go to `on_diagnostic`. `arch` is for
-    lowering ahead of time; by default JAX asks the GPU.
+    lowering ahead of time; by default JAX asks the GPU. `rules` and `time_limit` are as in
+    `check`.
     """
     target = target_named(arch) if arch else None
     return Enabled(
-        Session(legalize=legalize, time_limit=time_limit, target=target, report=on_diagnostic)
+        Session(
+            legalize=legalize,
+            time_limit=time_limit,
+            rules=RuleSettings.of(rules),
+            target=target,
+            report=on_diagnostic,
+        )
     )
 
 

@@ -1,9 +1,8 @@
 """The exceptions of the public API."""
 
-from mosaic_passes import DiagnosticError
+from mosaic_passes import DiagnosticError, catalog
 
-# A failure of JAX's lowering, of LLVM or of ptxas that no rule explains.
-LOWERING_FAILED = "lowering-failed"
+LOWERING_FAILED = catalog.LOWERING_FAILED.name
 
 
 class KernelError(DiagnosticError):

@@ -1,7 +1,8 @@
 """From a loaded module, such as a captured file, to lowered IR, PTX or a cubin.
 
 Each function lowers the module in place. `auto_barriers` overrides what the module records, and
-`time_limit` is the seconds that layout inference may take, or None for no limit.
+`time_limit` is the seconds that layout inference may take, or None for no limit. `rules` says
+which rules may explain a failure; only the passes run the rules themselves.
 """
 
 from jaxlib.mlir import ir
@@ -15,6 +16,7 @@ from mosaic_opt.workers import worker_for
 from mosaic_passes import TARGETS, Diagnostic, Target
 from mosaic_passes.analysis.ops import position
 from mosaic_passes.loader import RULE as INVALID_INPUT
+from mosaic_passes.rule_settings import RuleLevels
 from mosaic_passes.targets import module_capability, module_target
 
 
@@ -22,35 +24,41 @@ def lower(
     module: ir.Module,
     auto_barriers: bool | None = None,
     *,
+    rules: RuleLevels | None = None,
     time_limit: float | None = DEFAULT_TIME_LIMIT,
 ) -> None:
-    replay.lower(module, _target(module), auto_barriers, time_limit)
+    replay.lower(module, _target(module), auto_barriers, time_limit, rules)
 
 
 def to_ptx(
     module: ir.Module,
     auto_barriers: bool | None = None,
     *,
+    rules: RuleLevels | None = None,
     time_limit: float | None = DEFAULT_TIME_LIMIT,
 ) -> str:
-    return assembler.to_ptx(*_lower_for_assembly(module, auto_barriers, time_limit))
+    return assembler.to_ptx(*_lower_for_assembly(module, auto_barriers, time_limit, rules))
 
 
 def to_binary(
     module: ir.Module,
     auto_barriers: bool | None = None,
     *,
+    rules: RuleLevels | None = None,
     time_limit: float | None = DEFAULT_TIME_LIMIT,
 ) -> CompiledKernel:
-    return assembler.to_binary(*_lower_for_assembly(module, auto_barriers, time_limit))
+    return assembler.to_binary(*_lower_for_assembly(module, auto_barriers, time_limit, rules))
 
 
 def _lower_for_assembly(
-    module: ir.Module, auto_barriers: bool | None, time_limit: float | None
+    module: ir.Module,
+    auto_barriers: bool | None,
+    time_limit: float | None,
+    rules: RuleLevels | None,
 ) -> tuple[LoweredKernel, str]:
     arch = _target(module).name
     worker_for(arch).start()
-    lower(module, auto_barriers, time_limit=time_limit)
+    lower(module, auto_barriers, rules=rules, time_limit=time_limit)
     return replay.serialize(module), arch
 
 

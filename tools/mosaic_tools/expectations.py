@@ -4,9 +4,9 @@ import dataclasses
 import re
 from collections.abc import Iterable
 
-from mosaic_passes import Diagnostic
+from mosaic_passes import Diagnostic, catalog
 
-RULE = "verify-diagnostics"
+RULE = catalog.VERIFY_DIAGNOSTICS.name
 
 _START = re.compile(r"expected-(?:error|warning|remark|note)")
 _EXPECTATION = re.compile(

@@ -6,11 +6,12 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.passmanager import PassManager
 
-from mosaic_passes import Diagnostic, DiagnosticError, load, run_pipeline
+from mosaic_passes import Diagnostic, DiagnosticError, format_diagnostics, load, run_pipeline
 from mosaic_passes.diagnostics import has_errors
 from mosaic_passes.loader import decode
 from mosaic_tools import expectations, files
@@ -48,22 +49,25 @@ def _run(options: argparse.Namespace) -> int:
     except OSError as error:
         raise _UsageError(f"cannot read {name}: {error.strerror}") from None
     except DiagnosticError as error:
-        _print(error.diagnostics, {})
+        _print_as_text(error.diagnostics, {}, options)
+        _print_as_document(error.diagnostics, options)
         return 1
 
     text = source if isinstance(source, str) else ""
-    outputs, failed = [], False
+    outputs, reported = [], []
     for chunk in _chunks(text) if options.split_input_file and text else [source]:
         output, diagnostics = _process(chunk, name, options)
         if options.verify_diagnostics:
             comments = chunk if isinstance(chunk, str) else ""
             diagnostics = expectations.mismatches(comments, name, diagnostics)
-        _print(diagnostics, {name: text})
-        failed |= has_errors(diagnostics)
+        _print_as_text(diagnostics, {name: text}, options)
+        reported += diagnostics
         outputs.append(output)
+    _print_as_document(reported, options)
+    failed = has_errors(reported)
 
     # As with mlir-opt, the parts that passed are printed even so; but a file stays as it was.
-    if not failed or options.output == "-":
+    if options.output == "-" or (options.output is not None and not failed):
         try:
             files.write_output(options.output, b"// -----\n".join(outputs))
         except BrokenPipeError:
@@ -101,6 +105,7 @@ def _process(
             passes,
             arch=options.arch,
             auto_barriers=options.auto_barriers,
+            rules=options.rules,
             configure=configure,
         )
         return (b"" if has_errors(diagnostics) else _emit(module, options)), diagnostics
@@ -113,15 +118,17 @@ def _emit(module: ir.Module, options: argparse.Namespace) -> bytes:
         # Importing JAX takes longer than all that the passes do.
         from mosaic_opt import ToolchainError, modules
 
-        limit = {} if options.time_limit is None else {"time_limit": options.time_limit or None}
+        settings: dict[str, Any] = {"rules": options.rules}
+        if options.time_limit is not None:
+            settings["time_limit"] = options.time_limit or None
         try:
             if options.emit == "ptx":
-                return modules.to_ptx(module, options.auto_barriers, **limit).encode()
+                return modules.to_ptx(module, options.auto_barriers, **settings).encode()
             if options.emit == "cubin":
-                return modules.to_binary(module, options.auto_barriers, **limit).cubin
+                return modules.to_binary(module, options.auto_barriers, **settings).cubin
         except ToolchainError as error:
             raise _UsageError(error) from None
-        modules.lower(module, options.auto_barriers, **limit)
+        modules.lower(module, options.auto_barriers, **settings)
     return (module.operation.get_asm(**_print_options(options)).rstrip("\n") + "\n").encode()
 
 
@@ -132,7 +139,19 @@ def _print_options(options: argparse.Namespace) -> dict[str, bool]:
     }
 
 
-def _print(diagnostics: Sequence[Diagnostic], sources: dict[str, str]) -> None:
+def _print_as_document(diagnostics: Sequence[Diagnostic], options: argparse.Namespace) -> None:
+    """Standard error would not do for what a program reads: JAX and MLIR log there."""
+    if options.output_format == "text":
+        return
+    if document := format_diagnostics(diagnostics, options.output_format):
+        files.write_output("-", f"{document}\n".encode())
+
+
+def _print_as_text(
+    diagnostics: Sequence[Diagnostic], sources: dict[str, str], options: argparse.Namespace
+) -> None:
+    if options.output_format != "text":
+        return
     color = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     for diagnostic in diagnostics:
         print(diagnostic.render(color=color, sources=sources), file=sys.stderr)

@@ -7,8 +7,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from mosaic_passes import PASSES, TARGETS, PipelineError, new_context
+from mosaic_passes import PASSES, TARGETS, new_context
+from mosaic_passes.catalog import CATALOG, rule_named
+from mosaic_passes.formats import FORMATS
 from mosaic_passes.pipeline import check_passes, parse_pipeline
+from mosaic_passes.rule_settings import RuleSettings
 
 # Any pass that jaxlib has registered works as a flag. These are the ones worth listing.
 NATIVE_PASSES = {
@@ -39,6 +42,29 @@ class _ListPasses(argparse.Action):
         parser.exit()
 
 
+# The reference imports the rewrites, which verifying alone should not pay for.
+class _ListRules(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from mosaic_tools import reference
+
+        print(reference.listing(), flush=True)
+        parser.exit()
+
+
+class _Explain(argparse.Action):
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: Any, name: Any, *_: Any, **__: Any
+    ) -> None:
+        from mosaic_tools import reference
+
+        try:
+            rule = rule_named(name)
+        except ValueError as error:
+            parser.error(str(error))
+        print(reference.explanation(rule), flush=True)
+        parser.exit()
+
+
 def _seconds(text: str) -> float:
     try:
         seconds = float(text)
@@ -59,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("input", nargs="?", default="-", metavar="FILE", help="the input; - is standard input")
-    add("-o", dest="output", default="-", metavar="FILE", help="the output; - is standard output")
+    add("-o", dest="output", metavar="FILE", help="the output; - is standard output")
     add("--pass-pipeline", metavar="TEXT", help="such as builtin.module(cse,mosaic-verify)")
     add("--arch", choices=TARGETS, help="the target; by default the module's own")
     add(
@@ -69,8 +95,28 @@ def _parser() -> argparse.ArgumentParser:
         help="the output's kind",
     )
     add("--auto-barriers", choices=("on", "off"), help="for a module that does not record it")
+    add(
+        "--output-format",
+        choices=FORMATS,
+        default="text",
+        help="of the diagnostics; all but text go to standard output, in place of the IR",
+    )
+    for flag, level, help_ in (
+        ("--disable-rule", "off", "turn a rule off, along with its rewrite"),
+        ("--error-rule", "error", "raise a rule's warnings to errors"),
+    ):
+        add(
+            flag,
+            dest="levels",
+            action="append",
+            default=[],
+            type=lambda name, level=level: (name, level),
+            metavar="RULE",
+            help=f"{help_}; may be repeated",
+        )
     add("--time-limit", type=_seconds, metavar="SECONDS", help="for layout inference; 0 for none")
     for flag, help_ in {
+        "--warnings-as-errors": "raise all warnings to errors",
         "--split-input-file": "treat the parts between '// -----' lines separately",
         "--verify-diagnostics": "match the diagnostics against expected-* comments",
         "--mlir-print-ir-after-all": "print the IR after each pass",
@@ -80,12 +126,14 @@ def _parser() -> argparse.ArgumentParser:
     }.items():
         add(flag, action="store_true", help=help_)
     add("--list-passes", action=_ListPasses, nargs=0, help="list the passes")
+    add("--list-rules", action=_ListRules, nargs=0, help="list the rules")
+    add("--explain", action=_Explain, metavar="RULE", help="describe a rule")
     add("--version", action=_Version, nargs=0, help="print the version")
     return parser
 
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
-    """The options, with the pipeline in `passes`. Exits with status 2 on a wrong call."""
+    """The options, with `passes` and `rules` filled in. Exits with status 2 on a wrong call."""
     parser = _parser()
     known = set(re.findall(r"--[\w-]+", parser.format_help().partition("options:")[2]))
     rest: list[str] = []
@@ -104,10 +152,17 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         parser.error("--pass-pipeline cannot be combined with flags for single passes")
     if options.split_input_file and options.emit == "cubin":
         parser.error("--emit=cubin cannot be combined with --split-input-file")
+    if options.output_format == "text":
+        options.output = "-" if options.output is None else options.output
+    elif options.output == "-":
+        parser.error(f"--output-format={options.output_format} takes standard output; use -o FILE")
+    options.rules = dict.fromkeys(CATALOG if options.warnings_as_errors else (), "error")
+    options.rules.update(options.levels)
     try:
+        RuleSettings.of(options.rules)
         options.passes = list(flags.values()) or parse_pipeline(options.pass_pipeline or "")
         check_passes(options.passes, new_context())
-    except PipelineError as error:
+    except ValueError as error:
         parser.error(str(error))
     options.auto_barriers = options.auto_barriers and options.auto_barriers == "on"
     return options

@@ -64,7 +64,9 @@ def _explaining(jaxpr: Any = None, lane_semantics: bool = False) -> Iterator[Non
     except (KernelError, _Captured):
         raise
     except Exception as error:
-        raise KernelError(failures.explain(error, jaxpr, lane_semantics)) from error
+        explained = failures.explain(error, jaxpr, lane_semantics)
+        rules = (current_session() or Session()).rules
+        raise KernelError(rules.apply_to_failure(explained, error)) from error
 
 
 @_PATCHES.wrap(mpmd, "mpmd_map_tracing_context")
@@ -136,6 +138,7 @@ def _on_kernel(session: Session, launch_context: Any, warpgroup_semantics: bool)
         module,
         ["mosaic-legalize" if session.legalize else "mosaic-verify"],
         auto_barriers=call.auto_barriers if call else True,
+        rules=session.rules,
         disabled_rules=[op_not_on_target.RULE.name] if devices.arch_is_a_guess() else [],
     )
     if has_errors(diagnostics):

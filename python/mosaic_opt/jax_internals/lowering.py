@@ -11,6 +11,7 @@ from mosaic_opt.jax_internals import devices, failures, hooks
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Findings, Session, thread_session
 from mosaic_passes import Target
 from mosaic_passes.diagnostics import has_errors
+from mosaic_passes.rule_settings import RuleLevels, RuleSettings
 
 
 def lower_kernels(
@@ -20,6 +21,7 @@ def lower_kernels(
     *,
     legalize: bool = False,
     capture: bool = False,
+    rules: RuleLevels | RuleSettings | None = None,
     time_limit: float | None = DEFAULT_TIME_LIMIT,
 ) -> Findings:
     if not callable(fn):
@@ -28,7 +30,12 @@ def lower_kernels(
     shapes = jax.tree.map(_abstract, tuple(args))
     found = Findings()
     session = Session(
-        legalize=legalize, capture=capture, time_limit=time_limit, target=target, offline=object()
+        legalize=legalize,
+        capture=capture,
+        time_limit=time_limit,
+        rules=RuleSettings.of(rules),
+        target=target,
+        offline=object(),
     )
     token = hooks.findings.set(found)
     try:
@@ -39,7 +46,7 @@ def lower_kernels(
         found.cause = found.cause or error.__cause__
     except Exception as error:
         if not has_errors(found.diagnostics):
-            found.diagnostics += failures.explain(error)
+            found.diagnostics += session.rules.apply_to_failure(failures.explain(error), error)
             found.cause = error
     finally:
         hooks.findings.reset(token)

@@ -18,6 +18,7 @@ from mosaic_passes.analysis.kernel import LAUNCH, Kernel, kernels_of
 from mosaic_passes.analysis.ops import position
 from mosaic_passes.capture_record import ATTRIBUTE, CaptureRecord
 from mosaic_passes.loader import RULE as INVALID_INPUT
+from mosaic_passes.rule_settings import RuleLevels, RuleSettings
 
 _RECAPTURE = "make the file with mosaic_opt.capture"
 
@@ -27,8 +28,10 @@ def lower(
     target: Target,
     auto_barriers: bool | None = None,
     time_limit: float | None = DEFAULT_TIME_LIMIT,
+    rules: RuleLevels | None = None,
 ) -> None:
     """Lowers `module` in place. `auto_barriers` overrides its record, or stands in for one."""
+    session = Session(time_limit=time_limit, rules=RuleSettings.of(rules), target=target)
     kernel = _only_kernel(module)
     record = CaptureRecord.read(module.operation) or _assumed_record(kernel, auto_barriers)
     if auto_barriers is None:
@@ -38,7 +41,7 @@ def lower(
     with (
         devices.PATCHES.installed(),
         inference.PATCHES.installed(),
-        thread_session(Session(time_limit=time_limit, target=target)),
+        thread_session(session),
         module.context,
         module.operation.location,
     ):
@@ -47,7 +50,8 @@ def lower(
         try:
             core.lower_mgpu_module(module, context, semantics, auto_barriers=auto_barriers)
         except Exception as error:
-            raise KernelError(failures.explain(error, fallback=where, traced=False)) from error
+            explained = failures.explain(error, fallback=where, traced=False)
+            raise KernelError(session.rules.apply_to_failure(explained, error)) from error
         # What is left needs no more lowering, and can be emitted as PTX as it is.
         CaptureRecord(jax.__version__, False, auto_barriers).write(module.operation)
 

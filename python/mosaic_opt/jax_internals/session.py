@@ -11,6 +11,7 @@ from jaxlib.mlir import ir
 
 from mosaic_opt.results import LoweredKernel
 from mosaic_passes import Diagnostic, Target
+from mosaic_passes.rule_settings import RuleSettings
 
 DEFAULT_TIME_LIMIT = 30.0
 
@@ -40,6 +41,7 @@ class Session:
     capture: bool = False
     # Seconds that layout inference may take for one kernel; None for no limit.
     time_limit: float | None = DEFAULT_TIME_LIMIT
+    rules: RuleSettings = dataclasses.field(default_factory=RuleSettings)
     # None lets JAX ask the device.
     target: Target | None = None
     # Unique to a call of `check`, `compile` or `capture`, which must see every kernel anew.
