@@ -1,5 +1,34 @@
 """The rules for what feeds the tensor cores: buffers, copies and barriers."""
 
+from mosaic_passes.rules.memory import (
+    async_store_atomic,
+    async_store_cluster,
+    async_store_signed,
+    barrier_count,
+    smem_budget,
+    tiling_shape,
+    tma_alignment,
+    tma_box,
+    tma_contiguity,
+    tma_types,
+    tmem_budget,
+    tmem_copy,
+    tmem_shape,
+)
 from mosaic_passes.rules.rule import Rule
 
-RULES: tuple[Rule, ...] = ()
+RULES: tuple[Rule, ...] = (
+    smem_budget.RULE,
+    tmem_budget.RULE,
+    tiling_shape.RULE,
+    tmem_shape.RULE,
+    tma_alignment.RULE,
+    tma_box.RULE,
+    tma_contiguity.RULE,
+    tma_types.RULE,
+    tmem_copy.RULE,
+    barrier_count.RULE,
+    async_store_atomic.RULE,
+    async_store_signed.RULE,
+    async_store_cluster.RULE,
+)

@@ -1,0 +1,39 @@
+"""An `async_store_smem` with `atomic="min"` or `"max"` compares signed integers as unsigned.
+
+Under Warpgroup semantics JAX loses the sign, and emits `red.async` with `.u32`. Every negative
+value then counts as greater than every other. The result is right if all values have one sign.
+"""
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis.buffers import ASYNC_STORE_SMEM
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.ops import attribute_value
+from mosaic_passes.capture_record import SIGNED
+from mosaic_passes.rules.memory.async_store_atomic import atomic_of
+from mosaic_passes.rules.rule import Finding, Rule
+
+
+def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
+    atomic = atomic_of(op)
+    if atomic not in ("min", "max") or not attribute_value(op, SIGNED):
+        return None
+    return Finding(
+        f'atomic="{atomic}" on int32 compiles to {atomic}.u32, which takes negative values for '
+        "the greatest"
+    )
+
+
+RULE = Rule(
+    "async-store-signed",
+    candidates=lambda kernel: kernel.ops(ASYNC_STORE_SMEM),
+    check=_check,
+    help=(
+        "use uint32, flipping the top bit before and after if values can be negative, or use "
+        "LoweringSemantics.Lane"
+    ),
+    note="this is a fault of JAX 0.12.1; the hardware has the signed comparison",
+    severity="warning",
+    doc=__doc__,
+    follows=("async-store-atomic",),
+)

@@ -1,0 +1,82 @@
+"""A TMEM buffer has 64 or 128 rows, and columns that fill whole cells.
+
+A 64-row buffer needs a multiple of 16 columns. A type of under 32 bits needs `packed=` or a
+layout, and a packed buffer needs a multiple of the elements that one 32-bit cell holds. With an
+explicit layout, such as that of scales or sparse metadata, the shape must be whole tiles of it.
+"""
+
+from collections.abc import Sequence
+
+from mosaic_passes.analysis.ops import format_shape, round_up
+from mosaic_passes.rules.memory.limits import (
+    TMEM_CELL_BITS,
+    TMEM_HALF_COLUMN_STEP,
+    TMEM_MAX_PACKING,
+    TMEM_ROW_COUNTS,
+)
+from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule
+
+
+def check_rank(shape: Sequence[int]) -> Finding | None:
+    if len(shape) >= 2:
+        return None
+    return Finding(
+        f"a TMEM buffer needs rows and columns, but the shape is {tuple(shape)}",
+        help="give it the shape (128, columns) or (64, columns)",
+    )
+
+
+def check_shape(shape: Sequence[int], packing: int) -> Finding | None:
+    """For a buffer whose layout JAX derives from its shape."""
+    if finding := check_rank(shape):
+        return finding
+    (rows, columns), (half, full) = shape[-2:], TMEM_ROW_COUNTS
+    actual = format_shape(shape)
+    if packing > TMEM_MAX_PACKING:
+        return Finding(
+            f"a packed TMEM buffer holds at most {TMEM_MAX_PACKING} elements in a cell, but the "
+            f"{actual} one would hold {packing}",
+            help="for sparse metadata, pass layout=plgpu.TMEMLayout.SPARSE_METADATA_LAYOUT instead",
+        )
+    legal_rows = half if rows <= half else full
+    step = TMEM_HALF_COLUMN_STEP if legal_rows == half else packing
+    legal = format_shape((legal_rows, round_up(columns, step)))
+    if rows > full:
+        return Finding(
+            f"a TMEM buffer needs {half} or {full} rows, but it is {actual}",
+            help=f"split it into {-(-rows // full)} buffers of {legal}, with one MMA for each",
+            limit=f"TMEM has {full} lanes, and JAX 0.12.1 does not fold further rows into columns",
+        )
+    if rows != legal_rows:
+        needs = f"a TMEM buffer needs {half} or {full} rows"
+    elif columns % step:
+        kind = f"{half}-row" if rows == half else "packed"
+        needs = f"a {kind} TMEM buffer needs a multiple of {step} columns"
+    else:
+        return None
+    return Finding(f"{needs}, but it is {actual}", help=f"make it {legal}")
+
+
+def check_layout(shape: Sequence[int], tile: Sequence[int]) -> Finding | None:
+    """For a buffer whose layout repeats `tile`."""
+    if finding := check_rank(shape):
+        return finding
+    padded = tuple(map(round_up, shape[-2:], tile))
+    if padded == tuple(shape[-2:]):
+        return None
+    return Finding(
+        f"the TMEM buffer's layout needs whole {format_shape(tile)} tiles, but the buffer is "
+        f"{format_shape(shape)}",
+        help=f"make it {format_shape(padded)}",
+    )
+
+
+def missing_packing(element: str, bits: int) -> Finding:
+    return Finding(
+        f"a TMEM buffer of {element} must say whether a {TMEM_CELL_BITS}-bit cell holds "
+        f"{TMEM_CELL_BITS // bits} elements or one",
+        help="pass packed=True for an MMA's operand, or packed=False for its accumulator",
+    )
+
+
+RULE = Rule("tmem-shape", help="give the buffer 64 or 128 rows", note=JAX_LIMIT, doc=__doc__)

@@ -1,0 +1,96 @@
+"""The buffers and barriers that a kernel's jaxpr allocates, before there is any IR."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+from jax._src import core as jax_core
+from jax._src import dtypes
+from jax._src.pallas import primitives
+from jax._src.pallas.mosaic_gpu import core as pallas_core
+from jax._src.state import types as state_types
+
+from mosaic_opt.jax_internals.locations import origin_of
+from mosaic_passes.analysis.ops import format_shape
+from mosaic_passes.diagnostics import Position
+from mosaic_passes.rules.memory.allocations import Allocation
+
+
+@dataclasses.dataclass(frozen=True)
+class ScopedRef:
+    """One ref of a `run_scoped` equation."""
+
+    variable: Any
+    transforms: Any
+    where: Position
+
+    @property
+    def aval(self) -> Any:
+        return self.variable.aval
+
+    @property
+    def is_barrier(self) -> bool:
+        return isinstance(self.aval.dtype, pallas_core.BarrierType | pallas_core.ClusterBarrierType)
+
+    @property
+    def is_union(self) -> bool:
+        return isinstance(self.aval, pallas_core.AbstractRefUnion)
+
+    def __str__(self) -> str:
+        members = jax.tree.leaves(self.aval.refs) if self.is_union else [self.aval]
+        described = ", ".join(f"{format_shape(ref.shape)} {ref.dtype}" for ref in members)
+        return f"a union of {described}" if self.is_union else described
+
+
+def scoped_refs(jaxpr: Any) -> Iterator[ScopedRef]:
+    for equation in jaxpr.eqns:
+        yield from _refs_of(equation)
+        for inner in jax_core.jaxprs_in_params(equation.params):
+            yield from scoped_refs(inner)
+
+
+def smem_peak(jaxpr: Any) -> list[Allocation]:
+    """The SMEM buffers that are live together when they take the most space."""
+    return _peak(jaxpr, _smem_bytes)
+
+
+def tmem_peak(jaxpr: Any) -> list[Allocation]:
+    """The TMEM buffers that are live together when they take the most space."""
+    return _peak(jaxpr, _tmem_columns)
+
+
+def _refs_of(equation: Any) -> list[ScopedRef]:
+    if equation.primitive is not primitives.run_scoped_p:
+        return []
+    refs = zip(equation.params["jaxpr"].invars, equation.params["ref_transforms"], strict=True)
+    return [
+        ScopedRef(variable, transforms, origin_of(equation, index) or Position())
+        for index, (variable, transforms) in enumerate(refs)
+    ]
+
+
+def _smem_bytes(ref: ScopedRef) -> int:
+    if ref.aval.memory_space != pallas_core.SMEM or ref.is_barrier:
+        return 0
+    return math.prod(ref.aval.shape) * dtypes.itemsize_bits(ref.aval.dtype) // 8
+
+
+def _tmem_columns(ref: ScopedRef) -> int:
+    if ref.aval.memory_space != pallas_core.TMEM:
+        return 0
+    aval = ref.aval if ref.is_union else state_types.transform_type(ref.transforms, ref.aval)
+    return ref.aval.layout.cols_in_shape(aval.shape, dtypes.itemsize_bits(aval.dtype))
+
+
+def _peak(jaxpr: Any, measure: Callable[[ScopedRef], int]) -> list[Allocation]:
+    def fullest(options: Iterator[list[Allocation]]) -> list[Allocation]:
+        return max(options, key=lambda live: sum(a.size for a in live), default=[])
+
+    def during(equation: Any) -> list[Allocation]:
+        own = [Allocation(str(ref), measure(ref), ref.where) for ref in _refs_of(equation)]
+        inner = (_peak(inner, measure) for inner in jax_core.jaxprs_in_params(equation.params))
+        return [*(allocation for allocation in own if allocation.size), *fullest(inner)]
+
+    return fullest(map(during, jaxpr.eqns))
