@@ -125,7 +125,7 @@ func.func @several(%acc: vector<64x64xf32>, %acc32: vector<32x64xf32>, %a: !a, %
   // expected-error @below {{the operands of wgmma disagree on M}}
   %0 = mosaic_gpu.wgmma accumulator(%acc : vector<64x64xf32>)  // (unbalanced
          a(%a : !a) b(%b : !b) {note = "mosaic_gpu.mma accumulator(}"} -> vector<64x64xf32>
-  // expected-error @below {{must be a multiple of 64, but got 32. [invalid-op]}}
+  // expected-error @below {{needs M to be a multiple of 64, but M is 32 [mma-m]}}
   %1 = "mosaic_gpu.wgmma"(%acc32, %short, %b) : (vector<32x64xf32>, !short, !b) -> vector<32x64xf32>
   // expected-error @below {{the operands of mma disagree on K}}
   %2 = mosaic_gpu.mma accumulator(%0 : vector<64x64xf32>) a(%ra : vector<64x32xf16>) b(%rb : vector<64x64xf16>) -> vector<64x64xf32>
@@ -237,4 +237,15 @@ module attributes {mosaic_gpu.arch_major = 9 : i32, mosaic_gpu.arch_minor = 0 : 
     "mosaic_gpu.tcgen05_mma"(%acc, %a, %b, %p) <{collective = false, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0>}> : (!acc, !a, !b, i1) -> ()
     return
   }
+}
+
+// -----
+
+!acc = memref<128x64xf32, #gpu.address_space<workgroup>>
+!a = memref<128x64xf16, #gpu.address_space<workgroup>>
+!b = memref<64x64xf16, #gpu.address_space<workgroup>>
+func.func @only_the_dialect_knows(%acc: !acc, %a: !a, %b: !b, %p: i1) {
+  // expected-error-re @below {{must be in TMEM{{.*}} [invalid-op]}}
+  "mosaic_gpu.tcgen05_mma"(%acc, %a, %b, %p) <{collective = false, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0>}> : (!acc, !a, !b, i1) -> ()
+  return
 }

@@ -92,12 +92,13 @@ def test_the_rule_the_line_and_the_help(name, legalize):
 
 def test_a_diagnostic_shows_the_users_line():
     [error] = sparse.single().check().diagnostics
-    header, source, caret, note, help_ = str(error).splitlines()
+    header, source, caret, allocation, note, help_ = str(error).splitlines()
     assert header == (
         f"{SPARSE[0]}:{SPARSE[1]}:9: error: sparse tcgen05 MMA needs M=128, but the accumulator "
         "is 64x128 [sparse-mma-m]"
     )
     assert source.index("plgpu.tcgen05_mma") == caret.index("^")
+    assert allocation.endswith("note: the 64x128 f32 TMEM buffer is allocated here")
     assert note == "note: this is a limit of JAX 0.12.1; the hardware allows M=64"
     assert help_ == "help: use a 128-row tile, or let --mosaic-legalize pad it"
 
@@ -127,7 +128,8 @@ def test_a_python_error_in_the_body_is_a_diagnostic():
 
 
 def test_what_only_ptxas_rejects_is_not_ok():
-    [error] = dense.matmul("wgmma", n=40, k=128, dtype="int8").check().diagnostics
+    case = dense.matmul("wgmma", n=40, k=128, dtype="int8")
+    [error] = case.check(rules={"mma-n": "off"}).diagnostics
     assert error.rule == "lowering-failed"
     assert "m64n40k32" in error.message
     assert error.file == TCGEN05[0]

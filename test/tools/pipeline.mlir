@@ -9,6 +9,7 @@
 // ERROR: pipeline.mlir:{{[0-9]+}}:8: error: wgmma needs swizzled operands{{.*}} [mma-operand-swizzle]
 // ERROR-NEXT: | %r = mosaic_gpu.wgmma
 // ERROR-NEXT: | ^
+// ERROR-COUNT-2: note: the {{.*}} SMEM buffer is allocated here
 // ERROR-NEXT: note: this is a limit of JAX
 // ERROR-NEXT: help: {{.*}} or let --mosaic-legalize re-swizzle it
 

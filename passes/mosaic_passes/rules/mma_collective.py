@@ -12,8 +12,9 @@ from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import TCGEN05_MMA
 from mosaic_passes.analysis.ops import attribute_value, position
 from mosaic_passes.diagnostics import Note
-from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
 
+_COMMIT = "mosaic_gpu.tcgen05_commit_arrive"
 # The first of these that a kernel has sets the standard for the others.
 _OPS = (
     TMEM_ALLOC,
@@ -21,13 +22,25 @@ _OPS = (
     COPY_METADATA,
     "mosaic_gpu.async_store_scales_smem_to_tmem",
     "mosaic_gpu.async_store_smem_to_tmem",
-    "mosaic_gpu.tcgen05_commit_arrive",
+    _COMMIT,
 )
 
 
 def _candidates(kernel: Kernel) -> list[ir.Operation]:
     ops = [op for op in kernel.ops(*_OPS) if "collective" in op.attributes]
-    return ops if len({attribute_value(op, "collective") for op in ops}) > 1 else []
+    is_mixed = len({attribute_value(op, "collective") for op in ops}) > 1
+    return ops if is_mixed or (kernel.cluster and kernel.cluster[0] != 2) else []
+
+
+def _check_pair(op: ir.Operation, kernel: Kernel) -> Finding | None:
+    size = kernel.cluster[0] if kernel.cluster else 2
+    if size == 2 or op.name != _COMMIT or not attribute_value(op, "collective"):
+        return None
+    return Finding(
+        f"collective tcgen05 operations need a last cluster axis of size 2, but it has {size}",
+        help="make the collective axis the cluster's last, of size 2, as in cluster=(pairs, 2)",
+        limit=f"{JAX_LIMIT}; the hardware pairs up the blocks of any cluster of even size",
+    )
 
 
 def _describe(op: ir.Operation) -> str:
@@ -38,7 +51,7 @@ def _describe(op: ir.Operation) -> str:
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     first = next(o for o in kernel.ops(*_OPS) if "collective" in o.attributes)
     if attribute_value(op, "collective") == attribute_value(first, "collective"):
-        return None
+        return _check_pair(op, kernel)
     return Finding(
         f"a kernel needs one cta_group, but {_describe(op)} and {_describe(first)}",
         notes=(Note(_describe(first), *position(first)),) * (first.name != TMEM_ALLOC),

@@ -98,7 +98,7 @@ def check_choice(product: Product, chosen: dict[int, int]) -> Finding | None:
         return Finding(
             f"{product.instruction} needs a swizzle that fits, but the {name} has the "
             f"{swizzle}-byte swizzle, and {obstacle}",
-            help=_transforms_that_fit(product, [number]),
+            help=products.transforms_that_fit(product, [number]),
             limit=JAX_LIMIT,
         )
     return None
@@ -121,21 +121,8 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     return Finding(
         f"{mma.shapes.instruction} needs swizzled operands, but {text}",
         buffers=tuple(buffers[number] for number in at_fault),
-        hint=_transforms_that_fit(mma.product, at_fault),
+        hint=products.transforms_that_fit(mma.product, at_fault),
     )
-
-
-def _transforms_that_fit(product: Product, numbers: list[int]) -> str | None:
-    if swizzles.must_match(product):
-        numbers = product.smem_operands
-    usable = [
-        s for s in SWIZZLES if not any(swizzles.swizzle_obstacle(product, n, s) for n in numbers)
-    ]
-    if not usable:
-        return None
-    subject = "both operands" if len(numbers) == 2 else f"the {OPERAND_NAMES[numbers[0]]}"
-    tile = product.operand(numbers[0]).elements_in(usable[-1])
-    return f"give {subject} TilingTransform((8, {tile})) and SwizzleTransform({usable[-1]})"
 
 
 RULE = Rule(

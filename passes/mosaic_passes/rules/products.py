@@ -9,8 +9,8 @@ from mosaic_passes import mma_limits
 from mosaic_passes.analysis import swizzles
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import MMA, TCGEN05_MMA, WGMMA, Mma
-from mosaic_passes.analysis.product import ACCUMULATOR, LHS, RHS, Product
-from mosaic_passes.mma_limits import Limit
+from mosaic_passes.analysis.product import ACCUMULATOR, LHS, OPERAND_NAMES, RHS, Product
+from mosaic_passes.mma_limits import Limit, Sizes
 from mosaic_passes.rules import mma_shape_mismatch
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding
 from mosaic_passes.targets import SWIZZLES, Target
@@ -83,18 +83,44 @@ def sizes_that_compile(product: Product, dimension: str) -> list[int]:
     return _nearest(getattr(product, dimension), lambda size: size in legal and compiles(size))
 
 
+def transforms_that_fit(product: Product, numbers: list[int]) -> str | None:
+    """A help that gives the operands `numbers` the widest swizzle that they can take."""
+    if swizzles.must_match(product):
+        numbers = product.smem_operands
+    usable = [
+        s for s in SWIZZLES if not any(swizzles.swizzle_obstacle(product, n, s) for n in numbers)
+    ]
+    if not numbers or not usable:
+        return None
+    subject = "both operands" if len(numbers) == 2 else f"the {OPERAND_NAMES[numbers[0]]}"
+    tile = product.operand(numbers[0]).elements_in(usable[-1])
+    return f"give {subject} TilingTransform((8, {tile})) and SwizzleTransform({usable[-1]})"
+
+
+def _ways_out(product: Product, dimension: str, legal: Sizes) -> str | None:
+    actual, name = getattr(product, dimension), dimension.upper()
+    nearest = _nearest(actual, legal.__contains__)
+    # Where something else is at fault too, no size compiles.
+    sizes = sizes_that_compile(product, dimension) or nearest
+    if not sizes:
+        return None
+    text = f"use {' or '.join(f'{name}={size}' for size in sizes)}"
+    if nearest[-1] not in sizes:
+        resized = product.resized(dimension, nearest[-1])
+        if transforms := transforms_that_fit(resized, resized.smem_operands):
+            text += f"; or use {name}={nearest[-1]}, and {transforms}"
+    return text
+
+
 def check_size(product: Product, dimension: str, limit: Limit) -> Finding | None:
     actual, name = getattr(product, dimension), dimension.upper()
     if actual in limit.jax:
         return None
     subject = " ".join(filter(None, (str(product), limit.condition)))
     per_block = " in each block" if product.collective and dimension == "m" else ""
-    # Where something else is at fault too, no size compiles.
-    sizes = sizes_that_compile(product, dimension) or _nearest(actual, limit.jax.__contains__)
-    choices = " or ".join(f"{name}={size}" for size in sizes)
     is_jaxs = actual in limit.hardware
     return Finding(
         f"{subject} needs {name} to be {limit.jax}{per_block}, but {name} is {actual}",
-        help=f"use {choices}" if choices else None,
+        help=_ways_out(product, dimension, limit.jax),
         limit=f"{JAX_LIMIT}; the hardware allows {name}={actual}" if is_jaxs else HARDWARE_LIMIT,
     )

@@ -60,29 +60,36 @@ def explain(
         user_lines.error_position(error, traced) or fallback or user_lines.kernel_position(jaxpr)
     )
     failure = Failure(error, frames, where, equation, jaxpr)
+    unexplained = Diagnostic(LOWERING_FAILED, "error", _describe(error), *where)
+    try:
+        return _by_rules(failure, lane_semantics, unexplained)
+    except Exception as bug:  # JAX's own words must reach the user whatever happens.
+        note = Note(f"mosaic-opt failed to explain this: {_describe(bug)}")
+        return [dataclasses.replace(unexplained, notes=(note,))]
+
+
+def _by_rules(failure: Failure, lane_semantics: bool, unexplained: Diagnostic) -> list[Diagnostic]:
     session = current_session()
     target = session.target if session else None
-
-    unseen = _faulty_mmas(failure, target, lane_semantics)
-    diagnostics = [diagnostic for _, diagnostic in unseen]
-    is_about_them = any(faulty is equation for faulty, _ in unseen) or (
-        _MMA_MODULES.search(frames[0].f_globals.get("__name__", ""))
-        and (equation is None or equation.primitive not in products.INSTRUCTIONS)
-    )
-    if unseen and is_about_them:
-        return diagnostics
+    mma_errors = _faulty_mmas(failure, target, lane_semantics)
+    if _is_caused_by(mma_errors, failure):
+        return mma_errors
     if explained := mma_failures.explain(failure, target) or _transfer_fault(failure):
-        return [*diagnostics, _out_of_reach(*explained, where, _LANE if lane_semantics else None)]
+        why = _LANE if lane_semantics else None
+        return [*mma_errors, _out_of_reach(*explained, failure.where, why)]
     others = memory_failures.explain(failure) or layout_failures.explain(failure)
-    return diagnostics + (
-        others or [Diagnostic(LOWERING_FAILED, "error", _describe(error), *where)]
-    )
+    return mma_errors + (others or [unexplained])
 
 
-def _faulty_mmas(
-    failure: Failure, target: Target | None, lane_semantics: bool
-) -> list[tuple[Any, Diagnostic]]:
-    """The errors in the jaxpr's MMAs, with their equations, unless the passes have had the IR."""
+def _is_caused_by(mma_errors: list[Diagnostic], failure: Failure) -> bool:
+    """Whether JAX failed on one of these MMAs, or on laying out their operands."""
+    if failure.equation is not None and failure.equation.primitive in products.INSTRUCTIONS:
+        return any(Position(e.file, e.line, e.column) == failure.where for e in mma_errors)
+    return bool(mma_errors and _MMA_MODULES.search(failure.frames[0].f_globals.get("__name__", "")))
+
+
+def _faulty_mmas(failure: Failure, target: Target | None, lane_semantics: bool) -> list[Diagnostic]:
+    """The errors in the jaxpr's MMAs, unless the passes have had the IR."""
     is_verified = any(f.f_code.co_name == core.lower_mgpu_module.__name__ for f in failure.frames)
     if failure.jaxpr is None or is_verified:
         return []
@@ -92,14 +99,14 @@ def _faulty_mmas(
     session = current_session()
     # Once the other fault is mended, the rewrite will take care of this one.
     skipped = sparse_mma_m.RULE if session and session.legalize and not why else None
-    found = {}
+    found = []
     for equation in user_lines.equations_of(failure.jaxpr):
         product = products.from_equation(equation)
         for rule, finding in mma_failures.check_product(product, target) if product else ():
             where = user_lines.equation_position(equation) or failure.where
             if rule is not skipped or finding.help:
-                found[id(equation), rule.name] = equation, _out_of_reach(rule, finding, where, why)
-    return list(found.values())
+                found.append(_out_of_reach(rule, finding, where, why))
+    return list(dict.fromkeys(found))
 
 
 def _describe(error: BaseException) -> str:

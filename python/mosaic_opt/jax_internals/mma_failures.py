@@ -47,7 +47,7 @@ _RULES_BY_MESSAGE = (
         mma_collective.RULE,
         r"must be collective if collective_axis|^Can't mix collective and non-collective TMEM"
         r"|^Collective TMEM allocations are only|collective MMA along minormost"
-        r"|^Collective attributes are inconsistent",
+        r"|^Collective (attributes are inconsistent|arrivals require the minormost)",
     ),
     (mma_scales.RULE, r"^a_scale and b_scale must both|^[ab]_scale must be a TMEM"),
 )
@@ -96,7 +96,7 @@ def _by_arguments(failure: Failure, target: Target | None) -> Explanation | None
 def _by_chosen_swizzles(failure: Failure) -> Explanation | None:
     """Which swizzles inference picks is known only now."""
     product = failure.equation and products.from_equation(failure.equation)
-    chosen: dict[int, int] = {}
+    chosen: dict[int, Any] = {}
     for frame in failure.frames:
         names = frame.f_locals
         if frame.f_code.co_filename == dialect_lowering.__file__ and "b_swizzle" in names:
@@ -106,7 +106,7 @@ def _by_chosen_swizzles(failure: Failure) -> Explanation | None:
     if not product:
         return None
     chosen = chosen or {number: product.operand(number).swizzle for number in (LHS, RHS)}
-    chosen = {number: chosen[number] for number in product.smem_operands if chosen[number]}
+    chosen = {n: int(swizzle) for n in product.smem_operands if (swizzle := chosen[n])}
     finding = mma_operand_swizzle.check_choice(product, chosen)
     return (mma_operand_swizzle.RULE, finding) if finding else None
 

@@ -1,6 +1,5 @@
 """Reads an MMA from a jaxpr equation, or from the arguments of a Pallas call."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -71,9 +70,9 @@ def from_equation(equation: Any) -> Product | None:
 
 def from_arguments(instruction: str, arguments: Mapping[str, Any]) -> Product | None:
     """Only the shapes and the element types are right."""
-    given = {name: arguments.get(name) for name in _REFS if name != "barrier"}
+    given: dict[str, Any] = {name: arguments.get(name) for name in _REFS if name != "barrier"}
     matrices = {
-        name: dataclasses.replace(_matrix(value), space="smem")
+        name: Matrix(tuple(value.shape), _element(value.dtype), "smem")
         for name, value in given.items()
         if hasattr(value, "shape") and hasattr(value, "dtype")
     }
