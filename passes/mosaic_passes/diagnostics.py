@@ -96,10 +96,15 @@ def position_of(location: ir.Location, *, named: bool = False) -> Position:
 def from_mlir_error(error: ir.MLIRError, rule: str) -> list[Diagnostic]:
     """The errors that MLIR's own parser, verifier or passes emitted."""
     diagnostics = [
-        Diagnostic(rule, "error", info.message, *position_of(info.location))
+        Diagnostic(rule, "error", info.message, *position_of(_downcast(info.location)))
         for info in error.error_diagnostics
     ]
     return diagnostics or [Diagnostic(rule, "error", error.message)]
+
+
+def _downcast(location: ir.Location) -> ir.Location:
+    """The bindings hand out a diagnostic's location without its subclass."""
+    return ir.Location.from_attr(location.attr, location.context)
 
 
 def describe_exception(error: BaseException) -> str:

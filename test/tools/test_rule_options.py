@@ -12,6 +12,7 @@ from mosaic_passes import load, run_pipeline
 from mosaic_passes.catalog import CATALOG
 from mosaic_passes.rules import RULES
 from mosaic_passes.rules.rule import Finding, Rule
+from mosaic_tools.opt import main
 
 # Its transfer of 120 bytes breaks async-store-size, and can be padded.
 STORED = (pathlib.Path(__file__).parent / "Inputs" / "capture-v1.mlir").read_text()
@@ -156,6 +157,15 @@ def test_one_document_covers_every_part_and_undecodable_input(opt):
         f"oops\n// -----\n{VALID}\n// -----\noops", "--split-input-file", "--output-format=json"
     )
     assert reported(run) == [("invalid-input", "error")] * 2
+    assert [d["line"] for d in json.loads(run.out)["diagnostics"]] == [1, 5]
     run = opt(b"\xc3\x28", "--output-format=github")
     assert (run.status, run.err) == (1, "")
     assert run.out.startswith("::error title=invalid-input,file=")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_file_name_need_not_be_utf_8(tmp_path, capfd):
+    path = tmp_path / "a\udcff\n,b.mlir"
+    path.write_text(MISMATCHED)
+    assert main([str(path), "--mosaic-verify", "--output-format=github"]) == 1
+    assert "a\\xff%0A%2Cb.mlir,line=6," in capfd.readouterr().out

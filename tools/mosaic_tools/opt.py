@@ -41,7 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
-    name = "<stdin>" if options.input == "-" else options.input
+    # MLIR's locations hold UTF-8 only, and a path may be any bytes.
+    path = os.fsencode(options.input).decode(errors="backslashreplace")
+    name = "<stdin>" if path == "-" else path
     if options.emit == "cubin" and options.output == "-" and sys.stdout.isatty():
         raise _UsageError("a cubin is binary; name a file with -o")
     try:

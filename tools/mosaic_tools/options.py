@@ -1,6 +1,7 @@
 """The arguments of `mosaic-opt`, with mlir-opt's habits."""
 
 import argparse
+import functools
 import importlib.metadata
 import math
 import re
@@ -53,16 +54,20 @@ class _ListRules(argparse.Action):
 
 class _Explain(argparse.Action):
     def __call__(
-        self, parser: argparse.ArgumentParser, namespace: Any, name: Any, *_: Any, **__: Any
+        self, parser: argparse.ArgumentParser, namespace: Any, values: Any, *_: Any, **__: Any
     ) -> None:
         from mosaic_tools import reference
 
         try:
-            rule = rule_named(name)
+            rule = rule_named(values)
         except ValueError as error:
             parser.error(str(error))
         print(reference.explanation(rule), flush=True)
         parser.exit()
+
+
+def _at_level(level: str, rule: str) -> tuple[str, str]:
+    return rule, level
 
 
 def _seconds(text: str) -> float:
@@ -110,7 +115,7 @@ def _parser() -> argparse.ArgumentParser:
             dest="levels",
             action="append",
             default=[],
-            type=lambda name, level=level: (name, level),
+            type=functools.partial(_at_level, level),
             metavar="RULE",
             help=f"{help_}; may be repeated",
         )
