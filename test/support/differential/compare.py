@@ -1,0 +1,90 @@
+"""Gets the truth and the verdict for each kernel."""
+
+import concurrent.futures
+import dataclasses
+import multiprocessing
+import pathlib
+
+from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.workers import NativeResult, Worker
+from support import generated
+from support.differential import truth as toolchain
+from support.differential.truth import FAILING, VALID
+
+# These pass on what the toolchain said.
+UNNAMED_RULES = frozenset({"lowering-failed", "invalid-op", "pass-failed"})
+# These name the stage that failed, but no limit.
+CATCH_ALL_RULES = frozenset({"layout-inference", "time-limit"})
+
+_SOURCES = pathlib.Path(generated.__file__).parent
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    config: object
+    truth: toolchain.Truth
+    # What `check` reported.
+    errors: tuple
+
+    @property
+    def rules(self):
+        return {error.rule for error in self.errors}
+
+    @property
+    def false_alarm(self):
+        return self.truth.status == VALID and bool(self.errors)
+
+    @property
+    def missed(self):
+        return self.truth.status == FAILING and not self.errors
+
+    @property
+    def caught(self):
+        return self.truth.status == FAILING and bool(self.errors)
+
+    @property
+    def named(self):
+        return self.caught and not self.rules & UNNAMED_RULES
+
+    @property
+    def catch_all(self):
+        return self.named and bool(self.rules & CATCH_ALL_RULES)
+
+    @property
+    def misplaced(self):
+        """Whether an error points anywhere but at a line of the kernel."""
+        return not all(
+            e.file and e.line and pathlib.Path(e.file).parent == _SOURCES for e in self.errors
+        )
+
+
+def compare(config, truth=None, time_limit=toolchain.TIME_LIMIT):
+    truth = truth or toolchain.establish(config.case(), time_limit)
+    shortcut = PatchSet()
+
+    @shortcut.wrap(Worker, "compile")
+    def assemble_once(original, worker, bytecode):
+        """The same module for the same target would only assemble again."""
+        if truth.assembled and toolchain.fingerprint(bytecode) == truth.assembled:
+            return NativeResult(None, "", "")
+        return original(worker, bytecode)
+
+    with shortcut.installed():
+        diagnostics = config.case().check().diagnostics
+    return Outcome(config, truth, tuple(d for d in diagnostics if d.severity == "error"))
+
+
+def compare_all(configs, jobs=1, cache=None, time_limit=toolchain.TIME_LIMIT):
+    """Yields an outcome for each config, in order."""
+    known = [cache and cache.get(config) for config in configs]
+    # Forking a process that has started JAX can deadlock.
+    pool = concurrent.futures.ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"))
+    try:
+        each = pool.map if jobs > 1 else map
+        outcomes = each(compare, configs, known, [time_limit] * len(configs))
+        for outcome, cached in zip(outcomes, known, strict=True):
+            if cache and not cached:
+                cache.put(outcome.config, outcome.truth)
+            yield outcome
+    finally:
+        pool.shutdown(cancel_futures=True)
