@@ -14,7 +14,6 @@ from jax._src import core as jax_core
 from jax._src import dtypes
 from jax._src.pallas.mosaic_gpu import primitives
 from jax.experimental.mosaic.gpu import core, tcgen05
-from jaxlib.mlir import ir
 
 from mosaic_opt.errors import LOWERING_FAILED
 from mosaic_opt.jax_internals import (
@@ -28,7 +27,7 @@ from mosaic_opt.jax_internals.failure import Failure
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_passes import Diagnostic, Note, Target
 from mosaic_passes.analysis.ops import format_shape
-from mosaic_passes.diagnostics import Position
+from mosaic_passes.diagnostics import Position, describe_exception
 from mosaic_passes.rules import async_store_size, sparse_mma_m
 from mosaic_passes.rules.rule import Finding, Rule
 
@@ -60,11 +59,11 @@ def explain(
         user_lines.error_position(error, traced) or fallback or user_lines.kernel_position(jaxpr)
     )
     failure = Failure(error, frames, where, equation, jaxpr)
-    unexplained = Diagnostic(LOWERING_FAILED, "error", _describe(error), *where)
+    unexplained = Diagnostic(LOWERING_FAILED, "error", describe_exception(error), *where)
     try:
         return _by_rules(failure, lane_semantics, unexplained)
     except Exception as bug:  # JAX's own words must reach the user whatever happens.
-        note = Note(f"mosaic-opt failed to explain this: {_describe(bug)}")
+        note = Note(f"mosaic-opt failed to explain this: {describe_exception(bug)}")
         return [dataclasses.replace(unexplained, notes=(note,))]
 
 
@@ -107,16 +106,6 @@ def _faulty_mmas(failure: Failure, target: Target | None, lane_semantics: bool) 
             if rule is not skipped or finding.help:
                 found.append(_out_of_reach(rule, finding, where, why))
     return list(dict.fromkeys(found))
-
-
-def _describe(error: BaseException) -> str:
-    text = str(error).strip()
-    if isinstance(error, ir.MLIRError) and error.error_diagnostics:
-        text = error.error_diagnostics[0].message
-    if not text:
-        [frame] = traceback.extract_tb(error.__traceback__, limit=-1)
-        text = f"in {frame.name}: {frame.line}"
-    return f"{type(error).__name__}: {text}"
 
 
 def _out_of_reach(rule: Rule, finding: Finding, where: Position, why: str | None) -> Diagnostic:

@@ -7,7 +7,6 @@ import contextlib
 import contextvars
 import inspect
 import itertools
-import os
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
@@ -17,26 +16,16 @@ from jax._src.interpreters import mlir
 from jax._src.pallas import primitives
 from jax._src.pallas.mosaic_gpu import core as pallas_core
 from jax._src.pallas.mosaic_gpu import lowering
-from jax.experimental import mosaic
 from jaxlib.mlir import ir
 
-import mosaic_passes
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.scratch_source import scratch_positions
 from mosaic_opt.jax_internals.session import current_session
+from mosaic_opt.jax_internals.user_lines import is_users
 from mosaic_passes.diagnostics import Position, position_of
 
 PATCHES = PatchSet()
 
-_NOT_THE_USERS = tuple(
-    folder + os.sep
-    for folder in (
-        os.path.dirname(os.path.dirname(__file__)),
-        *mosaic_passes.__path__,
-        *mosaic.__path__,
-        os.path.dirname(os.path.dirname(ir.__file__)),
-    )
-)
 _ORIGIN = "_mosaic_opt_origin"
 _BARRIERS = (pallas_core.BarrierType, pallas_core.ClusterBarrierType)
 
@@ -50,10 +39,6 @@ class _LocatedTransforms(tuple[Any, ...]):
     """A ref's transforms: the only part of `plgpu.SMEM(...)` that gets into a jaxpr as it is."""
 
     origin: Position
-
-
-def is_users(filename: str) -> bool:
-    return source_info_util.is_user_filename(filename) and not filename.startswith(_NOT_THE_USERS)
 
 
 def origin_of(run_scoped: Any, index: int) -> Position | None:
