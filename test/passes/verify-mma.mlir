@@ -109,6 +109,7 @@ func.func @metadata(%acc: !acc, %a: !a, %b: !b, %p: i1, %x0: !x0) {
 !b = memref<64x64xf16, #gpu.address_space<workgroup>>
 !half = memref<64x32xf16, #gpu.address_space<workgroup>>
 func.func @two_cta_groups(%acc: !acc, %a: !a, %b: !b, %half: !half, %p: i1) {
+  // expected-note @below {{tcgen05_mma is not collective}}
   "mosaic_gpu.tcgen05_mma"(%acc, %a, %b, %p) <{collective = false, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0>}> : (!acc, !a, !b, i1) -> ()
   // expected-error @below {{a kernel needs one cta_group}}
   "mosaic_gpu.tcgen05_mma"(%acc, %a, %half, %p) <{collective = true, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0>}> : (!acc, !a, !half, i1) -> ()

@@ -49,6 +49,9 @@ def mismatches(source: str, name: str, diagnostics: Iterable[Diagnostic]) -> lis
         # A note or a help is part of its diagnostic here, so it may be expected but need not be.
         for text in (*(note.message for note in diagnostic.notes), diagnostic.help or ""):
             meet("note", text, line)
+        for note in diagnostic.notes:
+            if note.file == name:
+                meet("note", note.message, note.line)
     return errors + [
         _error(name, e.written_at, f'expected {e.severity} "{e.text}" was not produced')
         for e in expectations
