@@ -4,8 +4,15 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from support.case import array, bits, swizzled
-from support.generated.base import Config, config, fitting_swizzle, size_in_bytes
+from support.case import array, bits
+from support.generated.base import (
+    SWIZZLES,
+    Config,
+    config,
+    elements,
+    fitting_swizzle,
+    size_in_bytes,
+)
 from support.transfers import REPLICATED
 
 _ATOMICS = ("add", "min", "max", "and", "or", "xor")
@@ -49,18 +56,19 @@ class AsyncStore(Config):
             return cls((64, columns), dtype, "wgmma", swizzle=swizzle, **common)
         vector = rng.choice((32, 64)) // bits(dtype)
         shape = rng.choice(((128 * vector,), (384 * vector,), (2, 128 * vector)))
-        return cls(shape, dtype, "flat", vector, **common)
+        return cls(shape, dtype, "flat", vector, rng.choice(SWIZZLES), **common)
 
     def mistakes(self, rng):
         plain = {"swizzle": None, "vector": 1}
         small = (rng.choice((1, 30, 32, 64, 96, 127, 129, 192)),)
-        long = {"layout": "flat", "swizzle": None, "shape": (1024,)}
+        long = {"layout": "flat", "swizzle": 128, "shape": (1024,)}
         mistakes = {
             "size": {"shape": small, "layout": None, **plain},
             "replicated": {"shape": (rng.choice((8, 30, 32)),), "layout": "replicated", **plain},
             "partly-replicated": {"shape": (64,), "layout": "wgmma_row", **plain},
             "wide-register": long | {"vector": 128 // bits(self.dtype)},
             "untiled-layout": long | {"layout": rng.choice((None, "strided"))},
+            "untiled-buffer": long | {"swizzle": None},
             "buffer-shape": {"buffer_shape": (2 * self.shape[0], *self.shape[1:])},
             "buffer-type": {"buffer_dtype": "float32" if self.dtype == "int32" else "int32"},
             "cluster-of-one": {"cluster": 1, "peer": None},
@@ -105,7 +113,11 @@ class AsyncStore(Config):
             )
 
         slots = (self.slots,) if self.slots > 1 else ()
-        inbox = plgpu.SMEM((*slots, *shape), dtype, transforms=swizzled(self.swizzle, dtype))
+        transforms = ()
+        if self.swizzle:
+            tile = (8,) * (self.layout == "wgmma") + (elements(self.swizzle, dtype),)
+            transforms = plgpu.TilingTransform(tile), plgpu.SwizzleTransform(self.swizzle)
+        inbox = plgpu.SMEM((*slots, *shape), dtype, transforms=transforms)
         return plgpu.kernel(
             body,
             out_type=array((self.cluster, *shape), dtype),

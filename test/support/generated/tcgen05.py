@@ -35,7 +35,7 @@ class Tcgen05(Product):
         collective, a_in_tmem = rng.random() < 0.3, rng.random() < 0.25
         blocks = 1 + collective
         m = 128 if a_in_tmem else rng.choice((64, 128, 128))
-        step = 8 * blocks * (2 if m == 64 or dtype == "int8" else 1)
+        step = 8 * blocks * (2 * blocks if dtype == "int8" else 128 // m)
         n = rng.choice((step, step, 2 * step, 3 * step, 5 * step, 64, 128, 256))
         k_bytes = rng.choice((32, 64, 96, 128, 128, 256))
         # With M=64, each instruction covers half of N.
@@ -67,6 +67,7 @@ class Tcgen05(Product):
             mistakes["n-step"] = {"n": blocks * rng.choice((8, 24, 40)), "transpose_b": True}
         if self.dtype == "int8":
             mistakes["int8-target"] = {"arch": "sm_103a"}
+            mistakes["int8-n"] = {"n": 16 * blocks * rng.choice((1, 3, 5))}
         if self.collective:
             mistakes["cta-group"] = {"collective_tmem": False}
         if self.a_in_tmem:
