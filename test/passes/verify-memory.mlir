@@ -63,10 +63,10 @@ func.func @tiles(%smem: !smem, %gmem: !gmem, %i: i32) {
 
 // -----
 
-!smem = memref<128x128xi2, #gpu.address_space<workgroup>>
+!smem = memref<1x1x128x128xi2, #gpu.address_space<workgroup>>
 !tmem = memref<128x128xi2, #mosaic_gpu.tmem>
 func.func @metadata(%smem: !smem, %tmem: !tmem) {
-  // expected-error @+1 {{needs a 1x2x128x64 source, but it is 128x128}}
+  // expected-error @+1 {{needs a 1x2x128x64 source, but it is 1x1x128x128}}
   "mosaic_gpu.async_store_sparse_metadata_smem_to_tmem"(%smem, %tmem) : (!smem, !tmem) -> ()
   return
 }
@@ -111,7 +111,7 @@ module attributes {mosaic_gpu.arch_major = 10 : i32, mosaic_gpu.arch_minor = 0 :
 // -----
 
 func.func @arrivals(%barriers: !llvm.ptr<3>) {
-  // expected-error @+1 {{counts from 1 to 8,191 arrivals, but this one expects 8,192}}
+  // expected-warning @+1 {{counts at most 8,191 arrivals, but this one expects 8,192}}
   "mosaic_gpu.initialize_barrier"(%barriers) <{arrival_count = 8192 : i64, num_barriers = 1 : i32, orders_tensor_core = false}> : (!llvm.ptr<3>) -> ()
   return
 }

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import pytest
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
+
 from support.case import BLACKWELL, Case, array, compiler_params, line_of
 from support.transfers import Swap
 
@@ -76,9 +77,11 @@ def barriers(lane=False, **options):
 
 
 def load(gmem, smem, dtype="float16", tiling=None, swizzle=None, part=..., lane=False, **options):
+    rows = options.pop("rows", None)
+
     def body(x, out, buffer, barrier):
         target = buffer.at[part]
-        plgpu.copy_gmem_to_smem(x.at[window(x, target)], target, barrier, **options)
+        plgpu.copy_gmem_to_smem(x.at[rows or window(x, target)], target, barrier, **options)
         plgpu.barrier_wait(barrier)
 
     def scratch():
@@ -153,6 +156,18 @@ FAULTS = {
     "swizzle": (
         ("tiling-shape", SMEM, partial(smem_buffer, (64, 64), (8, 32), 128)),
         ("rows of 64", "8x64 tiles with the 128", partial(smem_buffer, (64, 64), (8, 64), 128)),
+    ),
+    "slice": (
+        ("tiling-shape", LOAD, partial(load, (64, 64), (64, 64), part=pl.ds(4, 8), **TILED)),
+        ("from 4", "8 elements from 0", partial(load, (8, 64), (64, 64), part=slice(8), **TILED)),
+    ),
+    "unlike-shapes": (
+        ("copy-mismatch", LOAD, partial(load, (64, 64), (64, 64), rows=pl.ds(0, 32))),
+        ("source is 32x64", "take 32x64", partial(load, (64, 64), (32, 64), rows=pl.ds(0, 32))),
+    ),
+    "unlike-tmem": (
+        ("copy-mismatch", COPY, partial(data, (128, 128), (128, 64), packed=True)),
+        ("is 128x128", "source 128x64", partial(data, (128, 64), (128, 64), packed=True)),
     ),
     "tmem-rows": (
         ("tmem-shape", TMEM, partial(tmem_buffer, (96, 40))),
@@ -249,8 +264,7 @@ def test_a_fault_gives_one_error_at_its_line(name, lane):
     assert (error.rule, error.severity) == (rule, "error"), error
     assert message in error.message
     assert help_ in error.help
-    if name != "barrier-group":  # A barrier's own line is not known.
-        assert (error.file, error.line) == line_of(*statement)
+    assert (error.file, error.line) == line_of(*statement)
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -300,11 +314,11 @@ def test_the_tmem_budget_lists_the_buffers(lane):
     assert not tmem_user(448, lane).check().diagnostics
 
 
-def test_a_slice_must_not_cut_tiles():
-    case = load((64, 64), (64, 64), part=pl.ds(4, 8), lane=True, **TILED)
-    [error] = case.check().diagnostics
-    assert (error.rule, error.line) == ("tiling-shape", line_of(*LOAD)[1])
-    assert "8 elements from 0" in error.help
+def test_a_tiled_copy_starts_between_tiles():
+    [error] = load((72, 64), (64, 64), rows=pl.ds(4, 64), **TILED).check().diagnostics
+    assert (error.rule, error.line) == ("tma-alignment", line_of(*LOAD)[1])
+    assert error.help == "start at 0 or 8"
+    assert not load((72, 64), (64, 64), rows=pl.ds(8, 64), **TILED).check().diagnostics
 
 
 def test_lane_semantics_loads_multiples_of_128_bytes():
@@ -315,10 +329,13 @@ def test_lane_semantics_loads_multiples_of_128_bytes():
 
 
 def test_each_thread_of_a_warpgroup_counts_as_an_arrival():
-    [error] = barriers(num_arrivals=8192).check().diagnostics
-    assert error.rule == "barrier-count"
-    assert "num_arrivals=8191" in error.help
-    assert re.search(rf"\b{8191 * 128}\b", barriers(num_arrivals=8191).compile().ptx)
+    kernel = barriers(num_arrivals=8192).compile()
+    assert re.search(rf"\b{2**20}\b", kernel.ptx)
+    [warning] = kernel.diagnostics
+    assert (warning.rule, warning.severity) == ("barrier-arrivals", "warning")
+    assert (warning.file, warning.line) == line_of(barriers, "barrier_arrive")
+    assert "num_arrivals=8191" in warning.help
+    assert not barriers(num_arrivals=8191).check().diagnostics
     assert not barriers(num_arrivals=8192, orders_tensor_core=True).check().diagnostics
 
 

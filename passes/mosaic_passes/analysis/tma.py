@@ -6,7 +6,8 @@ import math
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes.analysis.buffers import ASYNC_LOAD, Buffer
+from mosaic_passes.analysis.buffers import ASYNC_LOAD, ASYNC_STORE, Buffer
+from mosaic_passes.analysis.indices import constant_index
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.analysis.ops import (
@@ -21,6 +22,7 @@ from mosaic_passes.analysis.ops import (
 # The slice length of a dimension that is indexed with an integer.
 SQUEEZED = -1
 _BARRIER_GROUP = 2
+_INDEX_GROUPS = {ASYNC_LOAD: 3, ASYNC_STORE: 2}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,6 +100,11 @@ def smem_buffer(op: ir.Operation, kernel: Kernel) -> Buffer:
     return kernel.buffer(op.operands[op.name == ASYNC_LOAD])
 
 
+def window_starts(op: ir.Operation) -> list[int | None]:
+    """Where the copy starts in GMEM; None where that is not a constant."""
+    return [constant_index(op.operands[n]) for n in operand_group(op, _INDEX_GROUPS[op.name])]
+
+
 def tma_copy(op: ir.Operation, kernel: Kernel) -> TmaCopy | None:
     """For an `async_load` or `async_store`. None for gathers, transposes and malformed ops."""
     is_load = op.name == ASYNC_LOAD
@@ -122,14 +129,15 @@ def tma_copy(op: ir.Operation, kernel: Kernel) -> TmaCopy | None:
         may_be_bulk = not is_collective and mode not in (None, mosaic_gpu.OOBFillMode.kZeros)
     else:
         is_collective, may_be_bulk = False, "reduction_op" not in op.attributes
-    transforms = _known_transforms(smem_buffer(op, kernel), smem)
+    transforms = known_transforms(smem_buffer(op, kernel), smem)
     element, bits = str(gmem.element_type), element_bits(gmem)
     return TmaCopy(
         tuple(gmem.shape), lengths, element, bits, transforms, is_collective, may_be_bulk
     )
 
 
-def _known_transforms(buffer: Buffer, view: ir.MemRefType) -> Transforms | None:
+def known_transforms(buffer: Buffer, view: ir.MemRefType) -> Transforms | None:
+    """Those that `buffer` surely gets, provided that `view` consists of whole tiles."""
     if not buffer.is_traced:
         return None
     pinned = {pin.transforms for pin in buffer.pins}

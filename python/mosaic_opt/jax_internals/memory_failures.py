@@ -16,17 +16,19 @@ from jax._src.pallas.mosaic_gpu import primitives
 from jax.experimental.mosaic.gpu import core, fragmented_array, launch_context, tcgen05, utils
 from jaxlib.mlir import ir
 
-from mosaic_opt.jax_internals import allocations, locations
+from mosaic_opt.jax_internals import allocations
 from mosaic_opt.jax_internals.failure import Failure
 from mosaic_opt.jax_internals.session import current_session
+from mosaic_opt.jax_internals.user_lines import is_users
 from mosaic_passes import Diagnostic
 from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.ops import element_bits, format_shape, strides_of
+from mosaic_passes.analysis.ops import element_bits, strides_of
 from mosaic_passes.analysis.tma import SQUEEZED, TmaCopy
 from mosaic_passes.diagnostics import Note, Position
 from mosaic_passes.rules.memory import (
     async_store_atomic,
     barrier_count,
+    copy_mismatch,
     smem_budget,
     tiling_shape,
     tma_alignment,
@@ -65,7 +67,7 @@ def _explains(module: Any, *functions: str) -> Callable[[Explainer], Explainer]:
 
 def _caller(failure: Failure, *functions: str) -> Locals:
     """The locals of the innermost of JAX's `functions` on the stack; empty if none is."""
-    frames = (f for f in failure.frames if not locations.is_users(f.f_code.co_filename))
+    frames = (f for f in failure.frames if not is_users(f.f_code.co_filename))
     return next((f.f_locals for f in frames if f.f_code.co_qualname in functions), {})
 
 
@@ -270,16 +272,35 @@ def _tile_copy(failure: Failure, names: Locals) -> Diagnostic | None:
     return _report(tmem_copy.RULE, finding or Finding(str(failure.error)), failure)
 
 
-@_explains(primitives, "_async_copy_smem_to_tmem_abstract_eval")
-def _data_copy_types(failure: Failure, names: Locals) -> Diagnostic | None:
-    if "tmem_aval" not in names:
+# Copies between unlike buffers
+
+
+def _mismatch(
+    failure: Failure, copy: str, source: Any, destination: Any, wanted: Any = None
+) -> Diagnostic | None:
+    if source is None or destination is None:
         return None
-    smem, tmem = (_describe(names[name]) for name in ("smem_aval", "tmem_aval"))
-    return _report(tmem_copy.RULE, tmem_copy.unlike_buffers(smem, tmem), failure)
+    finding = copy_mismatch.check_elements(copy, str(source.dtype), str(destination.dtype))
+    finding = finding or copy_mismatch.check_shapes(copy, source.shape, wanted or destination.shape)
+    return _report(copy_mismatch.RULE, finding, failure)
 
 
-def _describe(aval: Any) -> str:
-    return f"{format_shape(aval.shape)} {aval.dtype}"
+@_explains(primitives, "_copy_gmem_to_smem_abstract_eval", "_copy_smem_to_gmem_abstract_eval")
+def _tma_mismatch(failure: Failure, names: Locals) -> Diagnostic | None:
+    if isinstance(failure.error, NotImplementedError):
+        return None
+    refs = names.get("src_ref"), names.get("dst_ref")
+    return _mismatch(failure, "a TMA copy", *refs, names.get("expected_src_shape"))
+
+
+@_explains(primitives, "_async_copy_smem_to_tmem_abstract_eval")
+def _tmem_mismatch(failure: Failure, names: Locals) -> Diagnostic | None:
+    return _mismatch(failure, "a copy to TMEM", names.get("smem_aval"), names.get("tmem_aval"))
+
+
+@_explains(primitives, "_async_store_smem_abstract_eval")
+def _store_mismatch(failure: Failure, names: Locals) -> Diagnostic | None:
+    return _mismatch(failure, "async_store_smem", names["src"], names.get("transformed_ref"))
 
 
 # Barriers and stores to other blocks
@@ -299,7 +320,7 @@ def _arrivals(failure: Failure, names: Locals) -> Diagnostic | None:
     barrier = names["self"]
     if not isinstance(barrier.num_arrivals, int):
         return None
-    finding = barrier_count.check_arrivals(barrier.num_arrivals, barrier.orders_tensor_core)
+    finding = barrier_count.check_arrivals(barrier.num_arrivals)
     # The frame in between is the dataclass's generated constructor.
     caller = failure.frames[2]
     where = Position(caller.f_code.co_filename, _line_in(failure, caller))

@@ -9,17 +9,12 @@ import math
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.buffers import ASYNC_STORE_SMEM
+from mosaic_passes.analysis.indices import constant_index
 from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import attribute_value, constant_value, producer
+from mosaic_passes.analysis.ops import attribute_value
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
 
 _INDEX_OPERAND = 3
-
-
-def _constant_index(value: ir.Value) -> int | None:
-    while (op := producer(value)) and op.name in ("arith.index_cast", "arith.index_castui"):
-        value = op.operands[0]
-    return constant_value(value)
 
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
@@ -31,7 +26,7 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
             "async_store_smem is undefined in a cluster of one block",
             help="launch a cluster of 2 or more blocks, or store to the buffer directly",
         )
-    index, size = _constant_index(op.operands[_INDEX_OPERAND]), cluster[axis]
+    index, size = constant_index(op.operands[_INDEX_OPERAND]), cluster[axis]
     if index is None or 0 <= index < size:
         return None
     return Finding(

@@ -2,7 +2,7 @@
 
 A block may use 227 KiB on sm_90a, sm_100a and sm_103a, and 99 KiB on sm_120. Pallas starts each
 buffer at a multiple of 1,024 bytes. The buffers of nested `run_scoped` calls add up, those of
-successive calls share memory, and `emit_pipeline` holds `max_concurrent_steps` copies of each block.
+successive calls share memory, and `emit_pipeline` holds each block `max_concurrent_steps` times.
 """
 
 from collections.abc import Sequence

@@ -11,10 +11,12 @@ from collections.abc import Sequence
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
+from mosaic_passes.analysis.buffers import ASYNC_STORE_SMEM
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.ops import element_bits, format_shape, is_transposed, round_up
-from mosaic_passes.analysis.views import WITH_TRANSFORMS
+from mosaic_passes.analysis.ops import element_bits, format_shape, is_smem, is_transposed, round_up
+from mosaic_passes.analysis.tma import known_transforms
+from mosaic_passes.analysis.views import SUBVIEW, WITH_TRANSFORMS
 from mosaic_passes.rules.memory.limits import MMA_RULES
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
 from mosaic_passes.targets import SWIZZLE_ROWS, SWIZZLES
@@ -82,7 +84,26 @@ def _widest_swizzle(columns: int, bits: int) -> int | None:
     return max((s for s in SWIZZLES if columns * bits % (8 * s) == 0), default=None)
 
 
-def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
+def _check_subview(op: ir.Operation, kernel: Kernel) -> Finding | None:
+    source = op.operands[0].type
+    if not is_smem(source) or is_transposed(source):
+        return None
+    buffer = kernel.buffer(op.operands[0])
+    transforms = known_transforms(buffer, source)
+    # Which windows `async_store_smem` can reach is for its own rule and rewrite to say.
+    if not transforms or any(access.op.name == ASYNC_STORE_SMEM for access in buffer.accesses):
+        return None
+    starts, sizes = (list(op.attributes[f"static_{name}"])[::-1] for name in ("offsets", "sizes"))
+    dynamic = ir.ShapedType.is_dynamic_size
+    findings = (
+        check_slice(None if dynamic(start) else start, size, tile)
+        for start, size, tile in zip(starts, sizes, reversed(transforms.tiling), strict=False)
+        if not dynamic(size)
+    )
+    return next(filter(None, findings), None)
+
+
+def _check_transforms(op: ir.Operation) -> Finding | None:
     view, attribute = op.operands[0].type, op.attributes["transforms"]
     tilings = [tuple(t.tiling) for t in attribute if isinstance(t, mosaic_gpu.TileTransformAttr)]
     if len(tilings) != 1 or not view.has_static_shape:
@@ -90,13 +111,17 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     # The swizzle runs along another dimension of a transposed view.
     swizzle = None if is_transposed(view) else Transforms.from_attribute(attribute, view).swizzle
     element, bits = str(view.element_type), element_bits(view)
-    finding = check_tiling(view.shape, element, bits, tilings[0], swizzle)
+    return check_tiling(view.shape, element, bits, tilings[0], swizzle)
+
+
+def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
+    finding = _check_subview(op, kernel) if op.name == SUBVIEW else _check_transforms(op)
     return finding and dataclasses.replace(finding, buffers=(kernel.buffer(op.operands[0]),))
 
 
 RULE = Rule(
     "tiling-shape",
-    candidates=lambda kernel: kernel.ops(WITH_TRANSFORMS),
+    candidates=lambda kernel: kernel.ops(WITH_TRANSFORMS, SUBVIEW),
     check=_check,
     help="make the buffer a whole number of tiles",
     note=JAX_LIMIT,

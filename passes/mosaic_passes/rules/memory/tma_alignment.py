@@ -1,19 +1,21 @@
 """A TMA copy needs GMEM strides, and rows, that are multiples of 16 bytes.
 
 The strides are those of the whole GMEM array, so a copy of an aligned window of it fails too.
-JAX also needs each tiled dimension of the array to be whole tiles, unless it is shorter than one.
-Under Lane semantics, a load must also be a multiple of 128 bytes.
+JAX also needs each tiled dimension of the array to be whole tiles, unless it is shorter than one,
+and the copy to start between tiles. Under Lane semantics, a load must also be a multiple of
+128 bytes.
 """
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.buffers import ASYNC_LOAD, ASYNC_STORE
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.ops import format_shape, round_up
-from mosaic_passes.analysis.tma import TmaCopy, smem_buffer, tma_copy
+from mosaic_passes.analysis.tma import TmaCopy, smem_buffer, tma_copy, window_starts
 from mosaic_passes.rules.memory.limits import MMA_RULES, TMA_ALIGNMENT_BYTES
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
 from mosaic_passes.targets import WARPGROUP_THREADS
@@ -48,6 +50,19 @@ def _check_tiles(copy: TmaCopy) -> Finding | None:
         help=f"pad the array to {format_shape(padded)}",
         limit=JAX_LIMIT,
     )
+
+
+def _check_starts(copy: TmaCopy, starts: Sequence[int | None]) -> Finding | None:
+    for axis, start in enumerate(starts):
+        tile = copy.tiles.get(axis, 1)
+        if start and start % tile:
+            return Finding(
+                f"a TMA copy must start between the SMEM buffer's tiles of {tile}, but this one "
+                f"starts at {start} along dimension {axis} of {copy.array}",
+                help=f"start at {start - start % tile} or {round_up(start, tile)}",
+                limit=JAX_LIMIT,
+            )
+    return None
 
 
 def _check_rows(copy: TmaCopy) -> Finding | None:
@@ -97,7 +112,7 @@ def _padded(copy: TmaCopy) -> str:
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     # No tiling that inference could choose mends what is misaligned without one.
     copy = tma_copy(op, kernel)
-    finding = check_alignment(copy) if copy else None
+    finding = (check_alignment(copy) or _check_starts(copy, window_starts(op))) if copy else None
     return finding and dataclasses.replace(finding, buffers=(smem_buffer(op, kernel),))
 
 

@@ -39,14 +39,6 @@ def check_data(tmem: Sequence[int], bits: int, packing: int | None) -> Finding |
     )
 
 
-def unlike_buffers(smem: str, tmem: str) -> Finding:
-    return Finding(
-        f"a copy of data to TMEM needs buffers of one shape and type, but the source is {smem} "
-        f"and the destination is {tmem}",
-        help=f"make the source {tmem}",
-    )
-
-
 def check_scales(smem: Sequence[int], tmem: Sequence[int]) -> Finding | None:
     if finding := _check_tmem("scales", tmem, limits.SCALE_TILE, limits.MAX_SCALE_ROWS):
         return finding
