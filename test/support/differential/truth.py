@@ -67,7 +67,9 @@ def fingerprint(bytecode):
     with mlir.make_ir_context() as context:
         core.dialect.register_dialect(context)
         context.allow_unregistered_dialects = True
-        text = ir.Module.parse(bytecode).operation.get_asm(print_generic_op_form=True)
+        module = ir.Module.parse(bytecode).operation
+        del module.attributes["mosaic_gpu.dump_basename"]  # JAX numbers the kernels of a process.
+        text = module.get_asm(print_generic_op_form=True)
     return hashlib.sha256(text.encode()).hexdigest()
 
 

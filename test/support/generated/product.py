@@ -97,14 +97,14 @@ class Product(Config):
         return mistakes
 
 
-def storage(rng, dtype, m, n, k_bytes, a_in_smem=True):
+def storage(rng, dtype, m, n, k_bytes, a_in_smem=True, divide_n=False):
     """A legal order and swizzle for the operands of one block."""
     m_bytes, n_bytes = size_in_bytes(m, dtype), size_in_bytes(n, dtype)
     any_order = bits(dtype) == 16
     transpose_a = any_order and a_in_smem and rng.random() < 0.2
     transpose_b = not (any_order and n_bytes % 32 == 0 and rng.random() < 0.5)
-    rows = [k_bytes] + [m_bytes] * transpose_a + [n_bytes] * (not transpose_b)
-    # JAX may infer too wide a swizzle for an operand that is not K-major.
-    inferable = (transpose_b and not transpose_a) or all(row % 128 == 0 for row in rows)
+    rows = [k_bytes] + [m_bytes] * transpose_a + [n_bytes] * (divide_n or not transpose_b)
+    # JAX may infer too wide a swizzle when more than K constrains it.
+    inferable = len(rows) == 1 or all(row % 128 == 0 for row in rows)
     swizzle = fitting_swizzle(rng, *rows, inferable=inferable)
     return {"transpose_a": transpose_a, "transpose_b": transpose_b, "swizzle": swizzle}

@@ -33,7 +33,7 @@ class Scaled(Product):
     @classmethod
     def sound(cls, rng):
         dtype, b_dtype, scale_dtype, block = rng.choice(_KINDS)
-        n, k = rng.choice((32, 32, 64, 96, 128, 160, 256)), 4 * block * rng.choice((1, 1, 2, 3))
+        n, k = rng.choice((8, 24, 32, 64, 128, 136, 256)), 4 * block * rng.choice((1, 1, 2, 3))
         return cls(
             128,
             n,
@@ -50,7 +50,7 @@ class Scaled(Product):
         dtype, acc_dtype = rng.choice((("float16", "float32"), ("int8", "int32")))
         mistakes = {
             "m": {"m": 64},
-            "n": {"n": rng.choice((8, 12, 16, 24, 48))},
+            "n": {"n": rng.choice((4, 12, 20, 132))},
             "k": {"k": self.block * rng.choice((2, 6)), "swizzle": None},
             "operand-type": {"dtype": dtype, "acc_dtype": acc_dtype, "b_dtype": None},
             "acc-type": {"acc_dtype": "float16"},

@@ -33,7 +33,7 @@ class Sparse(Product):
         n, k = rng.choice((16, 16, 32, 48, 64, 128, 256)), rng.choice((128, 128, 256))
         a_in_tmem = rng.random() < 0.2
         order = storage(rng, dtype, 128, n, size_in_bytes(k // 2, dtype), not a_in_tmem)
-        if order["transpose_b"] and order["swizzle"] == 32:
+        if order["transpose_b"] and order["swizzle"] in ((32, None) if a_in_tmem else (32,)):
             order["swizzle"] = 64
         return cls(
             128,
@@ -64,6 +64,7 @@ class Sparse(Product):
         }
         if bits(self.dtype) == 8:
             mistakes["order"] = {"transpose_b": False}
+            mistakes["inferred-swizzle"] = {"k": 128, "a_in_tmem": True, "swizzle": None}
         return mistakes
 
     @property

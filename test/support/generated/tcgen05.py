@@ -35,11 +35,14 @@ class Tcgen05(Product):
         collective, a_in_tmem = rng.random() < 0.3, rng.random() < 0.25
         blocks = 1 + collective
         m = 128 if a_in_tmem else rng.choice((64, 128, 128))
-        step = 8 * blocks * (2 * blocks if dtype == "int8" else 128 // m)
-        n = rng.choice((step, step, 2 * step, 3 * step, 5 * step, 64, 128, 256))
+        step = 8 * blocks**2 * (2 if dtype == "int8" else 1)
+        # With M=64, each instruction covers half of N, and a swizzle has to divide that.
+        parts = blocks * 128 // m
+        if m == 64:
+            step = max(2 * step, parts * elements(32, dtype))
+        n = rng.choice([n for n in (step, step, 2 * step, 3 * step, 128, 256) if n <= 256])
         k_bytes = rng.choice((32, 64, 96, 128, 128, 256))
-        # With M=64, each instruction covers half of N.
-        order = storage(rng, dtype, m, n // blocks // (128 // m), k_bytes, not a_in_tmem)
+        order = storage(rng, dtype, m, n // parts, k_bytes, not a_in_tmem, divide_n=m == 64)
         return cls(
             m * blocks,
             n,
@@ -63,8 +66,11 @@ class Tcgen05(Product):
             "inferred-swizzle": {"swizzle": None, "transpose_b": False, "k": 32, "n": 128},
             "barrier": {"orders_tensor_core": False},
         }
-        if self.m == 64 * blocks or self.dtype == "int8":
-            mistakes["n-step"] = {"n": blocks * rng.choice((8, 24, 40)), "transpose_b": True}
+        if self.collective or self.m == 64 or self.dtype == "int8":
+            mistakes["n-step"] = {
+                "n": blocks * rng.choice((8, 16, 24, 40, 48)),
+                "transpose_b": True,
+            }
         if self.dtype == "int8":
             mistakes["int8-target"] = {"arch": "sm_103a"}
             mistakes["int8-n"] = {"n": 16 * blocks * rng.choice((1, 3, 5))}
