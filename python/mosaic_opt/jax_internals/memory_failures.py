@@ -74,7 +74,9 @@ def _caller(failure: Failure, *functions: str) -> Locals:
 def _report(
     rule: Rule, finding: Finding | None, failure: Failure, where: Position | None = None
 ) -> Diagnostic | None:
-    return finding and rule.diagnose(finding, where if where and where.file else failure.where)
+    if not finding:
+        return None
+    return rule.diagnose(finding, where if where and where.file else failure.where)
 
 
 def _largest(buffers: list[Allocation]) -> Position | None:

@@ -35,5 +35,5 @@ RULE = Rule(
     note="this is a fault of JAX 0.12.1; the hardware has the signed comparison",
     severity="warning",
     doc=__doc__,
-    follows=("async-store-atomic",),
+    follows=("async-store-atomic", "async-store-size"),
 )

@@ -89,7 +89,8 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     buffers = kernel.buffer(source), kernel.buffer(destination)
     if op.name == COPY_DATA:
         layout = buffers[1].tmem_layout
-        finding = check_data(tmem.shape, element_bits(tmem), layout and layout.vector_length)
+        packing = layout.vector_length if layout else None
+        finding = check_data(tmem.shape, element_bits(tmem), packing)
     else:
         check = check_scales if op.name == COPY_SCALES else check_metadata
         finding = check(smem.shape, tmem.shape)
