@@ -17,6 +17,8 @@ MAX_N = 256
 # One TMEM column holds four scales, and JAX steps through whole columns.
 SCALES_PER_COLUMN = 4
 SCALE_ROWS = 128
+# Sparse metadata gets to TMEM in tiles of this width.
+METADATA_COPY_COLUMNS = 64
 
 Accumulators = dict[str, tuple[str, ...]]
 
@@ -140,6 +142,10 @@ def k_limit(product: Product) -> Limit:
         jax = max(jax, SCALES_PER_COLUMN * block)
         return Limit(Sizes(jax), Sizes(step), f"with one scale for {block} elements")
     return Limit(Sizes(jax), Sizes(step), f"with {product.lhs.element} operands")
+
+
+def metadata_columns(product: Product) -> int:
+    return product.k // (4 if product.lhs.bits == 4 else 2)
 
 
 def scale_blocks(product: Product) -> list[int]:

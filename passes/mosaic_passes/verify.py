@@ -7,7 +7,7 @@ from jaxlib.mlir import ir
 from mosaic_passes import catalog
 from mosaic_passes.analysis.ops import native_errors, position, walk
 from mosaic_passes.diagnostics import Diagnostic
-from mosaic_passes.rules import RULES, find_violations
+from mosaic_passes.rules import RULES, all_violations, worth_reporting
 from mosaic_passes.state import Declines, PassState
 
 INVALID_OP = catalog.INVALID_OP.name
@@ -16,13 +16,13 @@ INVALID_OP = catalog.INVALID_OP.name
 def verify(module: ir.Operation, state: PassState, declines: Declines | None = None) -> None:
     """Reports every violation, in program order, and changes nothing."""
     rules = [rule for rule in RULES if rule.name not in state.rules.off]
-    violations = find_violations(module, rules)
+    violations = all_violations(module, rules)
     module_errors = native_errors(module, INVALID_OP)
     if not violations and not module_errors:
         return
 
     errors: dict[ir.Operation, list[Diagnostic]] = {op: [] for op in walk(module)}
-    for v in violations:
+    for v in worth_reporting(violations):
         declined = (declines or {}).get((v.rule.name, v.op))
         errors[v.op].append(v.rule.diagnose(v.finding, position(v.op), declined))
     # A warning stops nothing, so it cannot stand in for the C++ verifier's error.

@@ -46,6 +46,8 @@ SIZES = [
     # Inference gives this RHS the 128-byte swizzle, which K=16 and K=32 cannot fill.
     (Tcgen05(128, 64, 24), "k", HARDWARE, [64]),
     (Sparse(128, 24, 128, **K_MAJOR), "n", JAX, [16, 32]),
+    # K=64 is legal, but no copy fills its metadata.
+    (Sparse(128, 32, 96, **K_MAJOR), "k", JAX, [128]),
     (Scaled(64, 32, 128, E4M3, **K_MAJOR), "m", HARDWARE, [128]),
     (Mma(72, 8, 16, **K_MAJOR), "m", HARDWARE, [64, 128]),
     (Mma(32, 8, 16, **K_MAJOR), "n", JAX, [16]),
@@ -118,6 +120,16 @@ CHANGES = [
         Tcgen05(256, 32, 16, collective=True, collective_tmem=False, **K_MAJOR),
         ("mma-collective", HARDWARE, "collective=True"),
         {"collective_tmem": True},
+    ),
+    (
+        Tcgen05(128, 16, 16, orders_tensor_core=False),
+        ("mma-memory-space", JAX, "orders_tensor_core=True"),
+        {"orders_tensor_core": True},
+    ),
+    (
+        Tcgen05(128, 16, 16, a_in_tmem=True, packed_a=False),
+        ("mma-tmem-packing", HARDWARE, "the LHS with packed=True"),
+        {"packed_a": True},
     ),
     (
         Tcgen05(128, 16, 16, arch="sm_120"),
@@ -197,3 +209,14 @@ def test_a_collective_axis_needs_two_blocks():
     assert (error.rule, error.file) == ("mma-collective", __file__)
     assert "cluster=(pairs, 2)" in error.help
     assert collective_mma((2, 2)).check().diagnostics == ()
+
+
+def test_an_operand_in_the_wrong_memory_is_named():
+    def body(b, out, a, acc):
+        plgpu.tcgen05_mma(acc, a, b)
+
+    scratch = [plgpu.SMEM((128, 16), jnp.float16), plgpu.TMEM((128, 16), jnp.float32)]
+    kernel = plgpu.kernel(body, out_type=array((128,), "float32"), scratch_types=scratch)
+    [error] = Case(kernel, (array((16, 16), "float16"),)).check().diagnostics
+    assert (error.rule, error.file) == ("mma-memory-space", __file__)
+    assert error.message.endswith("the RHS in SMEM, but it is in GMEM")

@@ -16,12 +16,14 @@ from mosaic_passes.rules import (
     mma_collective,
     mma_k,
     mma_m,
+    mma_memory_space,
     mma_n,
     mma_operand_order,
     mma_operand_swizzle,
     mma_scales,
     mma_shape_mismatch,
     mma_sparse_metadata,
+    mma_tmem_packing,
     mma_types,
     op_not_on_target,
     sparse_mma_m,
@@ -40,7 +42,9 @@ RULES = (
     mma_operand_swizzle.RULE,
     mma_scales.RULE,
     mma_sparse_metadata.RULE,
+    mma_tmem_packing.RULE,
     mma_collective.RULE,
+    mma_memory_space.RULE,
     async_store_size.RULE,
     *memory.RULES,
     *layout.RULES,
@@ -62,9 +66,18 @@ class Violation:
 
 
 def find_violations(module: ir.Operation, rules: Sequence[Rule] = RULES) -> list[Violation]:
+    return worth_reporting(all_violations(module, rules))
+
+
+def all_violations(module: ir.Operation, rules: Sequence[Rule]) -> list[Violation]:
     violations = _check_all(module, rules)
     if violations and not native_errors(module, ""):
         violations = _surviving_canonicalization(module, violations, rules)
+    return violations
+
+
+def worth_reporting(violations: list[Violation]) -> list[Violation]:
+    """One violation for each cause."""
     return _first_where_one_is_enough(_causes(violations))
 
 

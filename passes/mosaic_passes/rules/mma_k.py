@@ -5,7 +5,10 @@ and of 32 for 8-bit ones. A sparse MMA doubles that, and JAX wants at least 64. 
 one needs a multiple of four scale blocks. Padding of K must be zero in both operands.
 """
 
+from jaxlib.mlir import ir
+
 from mosaic_passes import mma_limits
+from mosaic_passes.analysis.mma import Mma
 from mosaic_passes.analysis.product import LHS, RHS, Product
 from mosaic_passes.rules import products
 from mosaic_passes.rules.rule import Finding, Rule
@@ -18,10 +21,15 @@ def check(product: Product, target: Target | None) -> Finding | None:
     return products.check_size(product, "k", mma_limits.k_limit(product))
 
 
+def _sized_by_k(mma: Mma) -> list[ir.Value]:
+    metadata = [] if mma.metadata is None else [mma.metadata]
+    return [mma.operand(LHS), mma.operand(RHS), *mma.scales, *metadata]
+
+
 RULE = Rule(
     "mma-k",
     candidates=products.mmas,
-    check=products.on_ops(check, products.operands(LHS, RHS)),
+    check=products.on_ops(check, _sized_by_k),
     help="pad both operands with zeros to the next legal K",
     doc=__doc__,
     follows=("op-not-on-target",),

@@ -40,7 +40,7 @@ def operand_fault(mma: Mma, number: int, kernel: Kernel) -> str | None:
         # If no swizzle suits the shape, the shape is at fault.
         obstacle = swizzles.swizzle_obstacle(mma, number, pinned.swizzle)
         if obstacle and swizzles.usable_swizzles(mma, number):
-            return f"has the {pinned.swizzle}-byte swizzle, but {obstacle}"
+            return f"has the {pinned.swizzle}-byte swizzle, and {obstacle}"
     return None
 
 
@@ -56,7 +56,7 @@ def _partner_fault(mma: Mma, kernel: Kernel) -> str | None:
             return f"{start} and the {name} the {partners.swizzle}-byte one, but they must match"
         obstacle = swizzles.swizzle_obstacle(mma, partner, transforms.swizzle)
         if obstacle and swizzles.usable_swizzles(mma, partner):
-            return f"{start} and the {name} must match it, but {obstacle}"
+            return f"{start} and the {name} must match it, though {obstacle}"
     return None
 
 

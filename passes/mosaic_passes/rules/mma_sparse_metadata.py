@@ -3,6 +3,7 @@
 So it has the LHS's shape. 4-bit elements are kept or dropped in pairs, which halves its columns.
 """
 
+from mosaic_passes import mma_limits
 from mosaic_passes.analysis.ops import format_shape
 from mosaic_passes.analysis.product import Product
 from mosaic_passes.rules import products
@@ -14,7 +15,7 @@ def check(product: Product, target: Target | None) -> Finding | None:
     metadata = product.metadata
     if not metadata or product.m != SPARSE_MMA_M or not products.has_usable_operands(product):
         return None
-    shape = product.m, product.k // (4 if product.lhs.bits == 4 else 2)
+    shape = product.m, mma_limits.metadata_columns(product)
     if (metadata.shape, metadata.element) == (shape, "i2"):
         return None
     return Finding(

@@ -10,6 +10,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import TCGEN05_MMA, WGMMA
+from mosaic_passes.diagnostics import position_of
 from mosaic_passes.rules.rule import Finding, Rule
 from mosaic_passes.targets import TARGETS
 
@@ -30,10 +31,13 @@ def _candidates(kernel: Kernel) -> list[ir.Operation]:
         return []
     names = [name for name in kernel.op_names if _FAMILY_IN_NAME.match(name)]
     ops = kernel.ops(*names, _INLINE_ASM)
-    # The multiplication is the line that the author will recognise.
-    return sorted(
-        ops, key=lambda op: op.name not in (TCGEN05_MMA, WGMMA) and ".mma" not in _text(op)
-    )
+    return sorted(ops, key=_obscurity)
+
+
+def _obscurity(op: ir.Operation) -> tuple[bool, bool]:
+    """The author will recognise the multiplication, or else an op with a line of its own."""
+    multiplies = op.name in (TCGEN05_MMA, WGMMA) or ".mma" in _text(op)
+    return not multiplies, not position_of(op.location).file
 
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:

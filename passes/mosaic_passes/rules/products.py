@@ -78,6 +78,8 @@ def sizes_that_compile(product: Product, dimension: str) -> list[int]:
     def compiles(size: int) -> bool:
         resized = product.resized(dimension, size)
         fits = dimension != "m" or resized.n in mma_limits.n_limit(resized).jax
+        if dimension == "k" and product.sparse:
+            fits = mma_limits.metadata_columns(resized) % mma_limits.METADATA_COPY_COLUMNS == 0
         return fits and swizzles.swizzles_will_do(resized)
 
     return _nearest(getattr(product, dimension), lambda size: size in legal and compiles(size))

@@ -1,6 +1,7 @@
 """Explains JAX's exceptions about MMAs."""
 
 import re
+from typing import Any
 
 from jax._src.pallas.mosaic_gpu import primitives
 from jax.experimental.mosaic.gpu import dialect_lowering
@@ -15,6 +16,7 @@ from mosaic_passes.rules import (
     mma_collective,
     mma_k,
     mma_m,
+    mma_memory_space,
     mma_n,
     mma_operand_order,
     mma_operand_swizzle,
@@ -49,8 +51,15 @@ _RULES_BY_MESSAGE = (
         r"|^Collective TMEM allocations are only|collective MMA along minormost"
         r"|^Collective (attributes are inconsistent|arrivals require the minormost)",
     ),
-    (mma_scales.RULE, r"^a_scale and b_scale must both|^[ab]_scale must be a TMEM"),
+    (mma_scales.RULE, r"^a_scale and b_scale must both"),
 )
+_SPACES = {
+    "acc": ("the accumulator", ("TMEM",)),
+    "a": ("the LHS", ("SMEM", "TMEM")),
+    "b": ("the RHS", ("SMEM",)),
+    "a_scale": ("a_scale", ("TMEM",)),
+    "b_scale": ("b_scale", ("TMEM",)),
+}
 _SWIZZLE_FAULT = re.compile(
     r"(?i)swizzl|[lr]hs has unsupported transforms|unsupported transforms for [lr]hs|B tiling too"
 )
@@ -74,6 +83,7 @@ def check_product(product: Product, target: Target | None) -> list[Explanation]:
 def explain(failure: Failure, target: Target | None) -> Explanation | None:
     return (
         _by_arguments(failure, target)
+        or _by_memory_spaces(failure)
         or _by_chosen_swizzles(failure)
         or _by_equation(failure)
         or _by_message(failure)
@@ -91,6 +101,20 @@ def _by_arguments(failure: Failure, target: Target | None) -> Explanation | None
         return mma_shape_mismatch.RULE, finding
     finding = mma_types.check(product, target)
     return (mma_types.RULE, finding) if finding else None
+
+
+def _by_memory_spaces(failure: Failure) -> Explanation | None:
+    frame = failure.frames[0]
+    if frame.f_code is not primitives._tcgen05_mma_abstract_eval.__code__:
+        return None
+    names = frame.f_locals
+    for name, (argument, allowed) in _SPACES.items():
+        space = str(getattr(names.get(name), "memory_space", allowed[0]) or "gmem").upper()
+        if space not in allowed:
+            return mma_memory_space.RULE, mma_memory_space.misplaced(argument, space, allowed)
+    if names.get("orders_tensor_core") is False:
+        return mma_memory_space.RULE, mma_memory_space.unordered_barrier()
+    return None
 
 
 def _by_chosen_swizzles(failure: Failure) -> Explanation | None:

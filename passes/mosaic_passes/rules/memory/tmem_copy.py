@@ -104,6 +104,6 @@ RULE = Rule(
     help="give both buffers the shapes that tcgen05.cp moves",
     note=JAX_LIMIT,
     doc=__doc__,
-    follows=(*limits.MMA_RULES, "mma-scales"),
+    follows=(*limits.MMA_RULES, "mma-scales", "mma-sparse-metadata"),
     checked_natively=True,
 )
