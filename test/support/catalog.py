@@ -18,7 +18,7 @@ VALID = {
     "mma": dense.register_mma(),
     "sparse_m128": sparse.single(m=128),
     "async_store_128": Swap((128,), layout=ONE_PER_THREAD, tiling=(32,), swizzle=128).case(),
-    "async_store_64x32": Swap((64, 32), "int32", plgpu.Layout.WGMMA, atomic="max").case(),
+    "async_store_64x32": Swap((64, 32), "uint32", plgpu.Layout.WGMMA, atomic="max").case(),
     "inline_mgpu_descriptor": dense.inline_copy(),
     "in_place_with_semaphore": plain.in_place_with_semaphore(),
     "without_pallas": plain.without_pallas(),

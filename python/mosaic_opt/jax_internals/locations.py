@@ -8,7 +8,6 @@ import contextvars
 import inspect
 import itertools
 from collections.abc import Callable, Iterator
-from types import CodeType
 from typing import Any
 
 from jax._src import source_info_util
@@ -21,7 +20,7 @@ from jaxlib.mlir import ir
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.scratch_source import scratch_positions
 from mosaic_opt.jax_internals.session import current_session
-from mosaic_opt.jax_internals.user_lines import is_users
+from mosaic_opt.jax_internals.user_lines import is_users, is_users_code
 from mosaic_passes.diagnostics import Position, position_of
 
 PATCHES = PatchSet()
@@ -68,18 +67,13 @@ def _definition(jaxpr: Any) -> Position | None:
 
 def _caller() -> Position | None:
     frame = inspect.currentframe()
-    while frame and (not is_users(frame.f_code.co_filename) or _is_generated(frame.f_code)):
+    while frame and not is_users_code(frame.f_code):
         frame = frame.f_back
     if not frame:
         return None
     positions = itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None)
     line, _, column, _ = next(positions)
     return Position(frame.f_code.co_filename, line, None if column is None else column + 1)
-
-
-def _is_generated(code: CodeType) -> bool:
-    """Whether this is the constructor of a dataclass."""
-    return (code.co_filename, code.co_name) == ("<string>", "__init__")
 
 
 def _at(where: Position | None) -> ir.Location:

@@ -3,6 +3,7 @@
 import os
 import traceback
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 from jax._src import core as jax_core
@@ -35,6 +36,12 @@ def is_users(filename: str) -> bool:
     return source_info_util.is_user_filename(filename) and not filename.startswith(_NOT_THE_USERS)
 
 
+def is_users_code(code: CodeType) -> bool:
+    """The constructor that a dataclass generates has no file, and is not the user's."""
+    is_generated = (code.co_filename, code.co_name) == ("<string>", "__init__")
+    return is_users(code.co_filename) and not is_generated
+
+
 def equation_position(equation: Any) -> Position | None:
     frames = source_info_util.user_frames(equation.source_info.traceback)
     frame = next((frame for frame in frames if is_users(frame.file_name)), None)
@@ -51,7 +58,7 @@ def error_position(error: BaseException, traced: bool) -> Position | None:
     summaries = traceback.extract_tb(error.__traceback__)
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     for frame, summary in zip(reversed(frames), reversed(summaries), strict=False):
-        if is_users(summary.filename):
+        if is_users_code(frame.f_code):
             column = None if summary.colno is None else summary.colno + 1
             if traced:
                 return Position(summary.filename, summary.lineno, column)

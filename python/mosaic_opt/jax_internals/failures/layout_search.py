@@ -8,7 +8,7 @@ from jax.experimental.mosaic.gpu import fragmented_array as fa
 from jax.experimental.mosaic.gpu import layouts
 from jaxlib.mlir import ir
 
-from mosaic_opt.jax_internals.layout_trials import Cast, Trials, refused_steps
+from mosaic_opt.jax_internals.failures.layout_trials import Cast, Trials, refused_steps
 from mosaic_passes.analysis import views
 from mosaic_passes.analysis.buffers import (
     ASYNC_STORE_SMEM,

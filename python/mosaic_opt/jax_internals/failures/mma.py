@@ -7,8 +7,8 @@ from jax._src.pallas.mosaic_gpu import primitives
 from jax.experimental.mosaic.gpu import dialect_lowering
 from jaxlib.mlir import ir
 
-from mosaic_opt.jax_internals import products
-from mosaic_opt.jax_internals.failure import Failure
+from mosaic_opt.jax_internals.failures import products
+from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_passes import Target
 from mosaic_passes.analysis.mma import Mma
 from mosaic_passes.analysis.product import LHS, RHS, Product

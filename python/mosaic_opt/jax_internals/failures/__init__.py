@@ -16,20 +16,18 @@ from jax._src.pallas.mosaic_gpu import primitives
 from jax.experimental.mosaic.gpu import core, tcgen05
 
 from mosaic_opt.errors import LOWERING_FAILED
-from mosaic_opt.jax_internals import (
-    layout_failures,
-    memory_failures,
-    mma_failures,
-    products,
-    user_lines,
-)
-from mosaic_opt.jax_internals.failure import Failure
+from mosaic_opt.jax_internals import user_lines
+from mosaic_opt.jax_internals.failures import buffers, copies, layouts, mma, products, raisers
+from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_passes import Diagnostic, Note, Target
 from mosaic_passes.analysis.ops import format_shape
 from mosaic_passes.diagnostics import Position, describe_exception
 from mosaic_passes.rules import async_store_size, sparse_mma_m
 from mosaic_passes.rules.rule import Finding, Rule
+
+# Importing `buffers` and `copies` registers their explanations.
+__all__ = ["buffers", "copies", "explain"]
 
 _TRANSFER_SIZE = re.compile(r"^Transfer (of \d+ bytes )?is not (a multiple of|divisible by) 128")
 _TRANSFER_FAULT = re.compile(r"Replicated dim|register bitwidth|tiled and swizzled|FragLayout\(")
@@ -73,10 +71,10 @@ def _by_rules(failure: Failure, lane_semantics: bool, unexplained: Diagnostic) -
     mma_errors = _faulty_mmas(failure, target, lane_semantics)
     if _is_caused_by(mma_errors, failure):
         return mma_errors
-    if explained := mma_failures.explain(failure, target) or _transfer_fault(failure):
+    if explained := mma.explain(failure, target) or _transfer_fault(failure):
         why = _LANE if lane_semantics else None
         return [*mma_errors, _out_of_reach(*explained, failure.where, why)]
-    others = memory_failures.explain(failure) or layout_failures.explain(failure)
+    others = raisers.explain(failure) or layouts.explain(failure)
     return mma_errors + (others or [unexplained])
 
 
@@ -101,7 +99,7 @@ def _faulty_mmas(failure: Failure, target: Target | None, lane_semantics: bool) 
     found = []
     for equation in user_lines.equations_of(failure.jaxpr):
         product = products.from_equation(equation)
-        for rule, finding in mma_failures.check_product(product, target) if product else ():
+        for rule, finding in mma.check_product(product, target) if product else ():
             where = user_lines.equation_position(equation) or failure.where
             if rule is not skipped or finding.help:
                 found.append(_out_of_reach(rule, finding, where, why))

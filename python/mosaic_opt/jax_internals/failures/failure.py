@@ -4,7 +4,7 @@ import dataclasses
 from types import FrameType
 from typing import Any
 
-from mosaic_opt.jax_internals.user_lines import is_users
+from mosaic_opt.jax_internals.user_lines import is_users_code
 from mosaic_passes.diagnostics import Position
 
 
@@ -23,4 +23,4 @@ class Failure:
     @property
     def is_the_users(self) -> bool:
         """Whether the user's own code raised the error."""
-        return is_users(self.frames[0].f_code.co_filename)
+        return is_users_code(self.frames[0].f_code)

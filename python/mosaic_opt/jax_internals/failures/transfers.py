@@ -7,8 +7,8 @@ from jax.experimental.mosaic.gpu import fragmented_array as fa
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_opt.jax_internals.failure import Failure
-from mosaic_opt.jax_internals.layout_search import layout_name
+from mosaic_opt.jax_internals.failures.failure import Failure
+from mosaic_opt.jax_internals.failures.layout_search import layout_name
 from mosaic_passes import Diagnostic
 from mosaic_passes.analysis.buffers import ASYNC_STORE_SMEM, VECTOR_LOAD, VECTOR_STORE
 from mosaic_passes.analysis.ops import strides_of

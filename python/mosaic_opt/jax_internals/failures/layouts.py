@@ -9,11 +9,11 @@ from typing import Any
 from jax.experimental.mosaic.gpu import layouts
 from jaxlib.mlir import ir
 
-from mosaic_opt.jax_internals import layout_search, transfer_failures
-from mosaic_opt.jax_internals.failure import Failure
+from mosaic_opt.jax_internals.failures import layout_search, transfers
+from mosaic_opt.jax_internals.failures.failure import Failure
+from mosaic_opt.jax_internals.failures.layout_search import Change, layout_name
+from mosaic_opt.jax_internals.failures.layout_trials import OutOfTime, Trials
 from mosaic_opt.jax_internals.inference import TimeLimitExceeded
-from mosaic_opt.jax_internals.layout_search import Change, layout_name
-from mosaic_opt.jax_internals.layout_trials import OutOfTime, Trials
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, current_session
 from mosaic_passes import Diagnostic
 from mosaic_passes.analysis.ops import format_shape, is_smem, position, round_up
@@ -59,7 +59,7 @@ def explain(failure: Failure) -> list[Diagnostic]:
         if op is not None and op.name in (REDUCTION, BROADCAST) and _NOT_LOWERED.match(text):
             layout = layout_name(layouts.from_layout_attr(op.attributes["in_layouts"][0]))
             return [_diagnose(_Fault(op, layout), failure)]
-        return transfer_failures.explain(failure, op)
+        return transfers.explain(failure, op)
 
     if isinstance(failure.error, TimeLimitExceeded):
         return [_timed_out(failure, failure.error.seconds)]
@@ -147,7 +147,7 @@ def _instructions(trials: Trials, step: int, before: Change, after: Change) -> s
         edits.append(f"cast the {what} with plgpu.layout_cast(x, plgpu.Layout.{layout})")
     for number in sorted(after.unoptimized - before.unoptimized):
         op = trials.steps[number]
-        call, line = transfer_failures.call_of(op), position(op).line
+        call, line = transfers.call_of(op), position(op).line
         place = f" on line {line}" if line else ""
         edits.append(f"write the {call}{place} as {register_transfer.unoptimized(str(call))}")
     return ", and ".join(dict.fromkeys(edits))
@@ -156,7 +156,7 @@ def _instructions(trials: Trials, step: int, before: Change, after: Change) -> s
 def _diagnose(fault: _Fault, failure: Failure) -> Diagnostic:
     op, rule = fault.op, layout_inference.RULE
     no_transfer = _NO_TRANSFER.search(fault.reason or "")
-    if (call := transfer_failures.call_of(op)) and (no_transfer or fault.only_slow):
+    if (call := transfers.call_of(op)) and (no_transfer or fault.only_slow):
         ref = next(value.type for value in op.operands if isinstance(value.type, ir.MemRefType))
         layout = fault.layout
         reason = "it would have bank conflicts" if is_smem(ref) else "it would not be coalesced"

@@ -1,0 +1,127 @@
+"""Explains JAX's exceptions about buffers and barriers."""
+
+import math
+
+from jax._src import dtypes
+from jax._src.pallas.mosaic_gpu import core as pallas_core
+from jax.experimental.mosaic.gpu import core, tcgen05, utils
+
+from mosaic_opt.jax_internals.failures import allocations
+from mosaic_opt.jax_internals.failures.failure import Failure
+from mosaic_opt.jax_internals.failures.raisers import Locals, explains, locals_of, report
+from mosaic_opt.jax_internals.session import current_session
+from mosaic_passes import Diagnostic
+from mosaic_passes.diagnostics import Position
+from mosaic_passes.rules.memory import (
+    barrier_count,
+    smem_budget,
+    tiling_shape,
+    tmem_budget,
+    tmem_shape,
+)
+from mosaic_passes.rules.memory.allocations import Allocation, largest_first
+
+
+def _largest(buffers: list[Allocation]) -> Position | None:
+    return next((buffer.where for buffer in largest_first(buffers) if buffer.where.file), None)
+
+
+# Budgets
+
+
+@explains(core, "_launch")
+def _launch(failure: Failure, names: Locals) -> Diagnostic | None:
+    if "max_cols" in names:
+        return _tmem_budget(failure, names["cols_used"], names["max_cols"])
+    if "max_smem_bytes" not in names:
+        return None
+    session = current_session()
+    gpu = session.target.name if session and session.target else "the GPU"
+    buffers = allocations.smem_peak(failure.jaxpr) if failure.jaxpr else []
+    finding = smem_budget.check_budget(names["smem_bytes"], names["max_smem_bytes"], gpu, buffers)
+    return report(smem_budget.RULE, finding, failure, _largest(buffers))
+
+
+@explains(tcgen05, "tmem_alloc_exact_ncols")
+def _tmem_allocation(failure: Failure, names: Locals) -> Diagnostic | None:
+    return _tmem_budget(failure, names["ncols"], names["max_cols"])
+
+
+def _tmem_budget(failure: Failure, needed: int, available: int) -> Diagnostic | None:
+    buffers = allocations.tmem_peak(failure.jaxpr) if failure.jaxpr else []
+    finding = tmem_budget.check_budget(needed, available, buffers)
+    return report(tmem_budget.RULE, finding, failure, _largest(buffers))
+
+
+# Shapes of buffers
+
+
+@explains(pallas_core, "TilingTransform.transform_type", "SwizzleTransform.transform_type")
+def _transforms(failure: Failure, names: Locals) -> Diagnostic | None:
+    transform, ref = names["self"], locals_of(failure, "GPUMemoryRef.get_ref_aval").get("self")
+    array, transforms = (ref, ref.transforms) if ref else (names["x"], [transform])
+    if not hasattr(array, "dtype"):
+        return None
+    tiling = next((t.tiling for t in transforms if isinstance(t, pallas_core.TilingTransform)), ())
+    swizzle = next((t.swizzle for t in transforms if hasattr(t, "swizzle")), None)
+    element = str(dtypes.dtype(array.dtype)), dtypes.itemsize_bits(array.dtype)
+    finding = tiling_shape.check_tiling(array.shape, *element, tiling, swizzle)
+    if not finding and swizzle:
+        finding = tiling_shape.check_swizzle(array.shape, *element, tiling, swizzle)
+    origin = getattr(ref.get_ref_transforms(), "origin", None) if ref else None
+    return report(tiling_shape.RULE, finding, failure, origin)
+
+
+@explains(pallas_core, "UntilingTransform.commute_ndindexer")
+def _tiled_slice(failure: Failure, names: Locals) -> Diagnostic | None:
+    start, size = names.get("start"), names.get("size")
+    if not isinstance(size, int):
+        return None
+    finding = tiling_shape.check_slice(start if type(start) is int else None, size, names["tile"])
+    return report(tiling_shape.RULE, finding, failure)
+
+
+@explains(pallas_core, "MemorySpace.__call__")
+def _memory_ref(failure: Failure, names: Locals) -> Diagnostic | None:
+    if "require either the packed argument" not in str(failure.error):
+        return None
+    dtype = dtypes.dtype(names["dtype"])
+    finding = tmem_shape.missing_packing(str(dtype), dtypes.itemsize_bits(dtype))
+    return report(tmem_shape.RULE, finding, failure)
+
+
+@explains(tcgen05, "_infer_tmem_layout", "tmem_half_lane_layout", "tmem_m64_collective_layout")
+def _tmem_shape(failure: Failure, names: Locals) -> Diagnostic | None:
+    names = locals_of(failure, "_infer_tmem_layout")
+    finding = tmem_shape.check_shape(names["shape"], names["packing"]) if names else None
+    return report(tmem_shape.RULE, finding, failure)
+
+
+@explains(tcgen05, "TMEMLayout.check_type")
+def _tmem_layout(failure: Failure, names: Locals) -> Diagnostic | None:
+    finding = tmem_shape.check_layout(names["shape"], names["self"].base_tile_shape)
+    variable = locals_of(failure, "_run_scoped_resource_estimator").get("v")
+    refs = allocations.scoped_refs(failure.jaxpr) if failure.jaxpr else ()
+    where = next((ref.where for ref in refs if ref.variable is variable), None)
+    return report(tmem_shape.RULE, finding, failure, where)
+
+
+# Barriers
+
+
+@explains(utils, "BarrierRef.initialize", "DialectBarrierRef.initialize")
+def _barrier_group(failure: Failure, names: Locals) -> Diagnostic | None:
+    count = names.get("num_barriers", 0)
+    refs = allocations.scoped_refs(failure.jaxpr) if failure.jaxpr else ()
+    places = (ref.where for ref in refs if ref.is_barrier and math.prod(ref.aval.shape) == count)
+    finding = barrier_count.check_group(count)
+    return report(barrier_count.RULE, finding, failure, next(places, None))
+
+
+@explains(pallas_core, "Barrier.__post_init__", "ClusterBarrier.__post_init__")
+def _arrivals(failure: Failure, names: Locals) -> Diagnostic | None:
+    barrier = names["self"]
+    if not isinstance(barrier.num_arrivals, int):
+        return None
+    finding = barrier_count.check_arrivals(barrier.num_arrivals)
+    return report(barrier_count.RULE, finding, failure)
