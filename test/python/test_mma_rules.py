@@ -14,7 +14,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from support import dense
 from support.case import HOPPER, Case, array
 from support.generated import Mma, Scaled, Sparse, Tcgen05, Wgmma
-from support.generated.product import E4M3
+from support.generated.product import E4M3, E5M2
 from support.generated.scaled import E8M0, FP4
 
 INT8 = {"dtype": "int8", "acc_dtype": "int32", "transpose_b": True}
@@ -108,6 +108,12 @@ CHANGES = [
     ),
     (
         Scaled(128, 32, 128, E4M3, scale_dtype=E4M3, **K_MAJOR),
+        ("mma-scales", HARDWARE, "f8E8M0FNU scales"),
+        {"scale_dtype": E8M0},
+    ),
+    (
+        # The dialect's verifier refuses these scales too, in the MMA and in both copies.
+        Scaled(128, 32, 128, E4M3, scale_dtype=E5M2, **K_MAJOR),
         ("mma-scales", HARDWARE, "f8E8M0FNU scales"),
         {"scale_dtype": E8M0},
     ),

@@ -71,4 +71,5 @@ RULE = Rule(
     note=HARDWARE_LIMIT,
     doc=__doc__,
     follows=("op-not-on-target", "mma-m", "mma-n", "mma-k", "sparse-mma-m"),
+    checked_natively=True,
 )

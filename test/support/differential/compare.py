@@ -5,6 +5,8 @@ import dataclasses
 import multiprocessing
 import pathlib
 
+from jax.experimental.mosaic.gpu import core
+
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.workers import NativeResult, Worker
 from support import generated
@@ -25,6 +27,8 @@ class Outcome:
     truth: toolchain.Truth
     # What `check` reported.
     errors: tuple
+    # Whether `check` had to hand the IR to JAX's layout inference and lowering.
+    lowered: bool = False
 
     @property
     def rules(self):
@@ -60,7 +64,12 @@ class Outcome:
 
 def compare(config, truth=None, time_limit=toolchain.TIME_LIMIT):
     truth = truth or toolchain.establish(config.case(), time_limit)
-    shortcut = PatchSet()
+    shortcut, lowered = PatchSet(), []
+
+    @shortcut.wrap(core, "lower_mgpu_module")
+    def note_lowering(original, *args, **kwargs):
+        lowered.append(True)
+        return original(*args, **kwargs)
 
     @shortcut.wrap(Worker, "compile")
     def assemble_once(original, worker, bytecode):
@@ -71,7 +80,8 @@ def compare(config, truth=None, time_limit=toolchain.TIME_LIMIT):
 
     with shortcut.installed():
         diagnostics = config.case().check().diagnostics
-    return Outcome(config, truth, tuple(d for d in diagnostics if d.severity == "error"))
+    errors = tuple(d for d in diagnostics if d.severity == "error")
+    return Outcome(config, truth, errors, bool(lowered))
 
 
 def compare_all(configs, jobs=1, cache=None, time_limit=toolchain.TIME_LIMIT):

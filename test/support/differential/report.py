@@ -58,6 +58,7 @@ def summary(outcomes):
         ("failing kernels that check passes", count(lambda o: o.missed)),
         (f"failures with named rules ({named_share(outcomes):.1%})", count(lambda o: o.named)),
         (f"  of which {' or '.join(sorted(CATCH_ALL_RULES))}", count(lambda o: o.catch_all)),
+        ("  of which without lowering the IR", count(lambda o: o.named and not o.lowered)),
         ("failures with several errors", count(lambda o: o.caught and len(o.errors) > 1)),
         ("kernels with an error outside their source", count(lambda o: o.misplaced)),
     ]
@@ -68,8 +69,9 @@ def summary(outcomes):
         own = [o for o in outcomes if type(o.config).__name__ == family]
         valid, failing = (sum(o.truth.status == s for o in own) for s in (VALID, FAILING))
         lines.append(f"{family:24}{valid:10}{failing:10}{sum(o.named for o in own):10}")
-    lines += ["", f"{'rule':44}{'failures':>10}"]
-    lines += [f"{rule:48}{number:6}" for rule, number in rules.most_common()]
+    late = collections.Counter(rule for o in outcomes if o.caught and o.lowered for rule in o.rules)
+    lines += ["", f"{'rule':28}{'failures':>10}{'after lowering':>16}"]
+    lines += [f"{rule:28}{number:10}{late[rule]:16}" for rule, number in rules.most_common()]
     return "\n".join(lines)
 
 

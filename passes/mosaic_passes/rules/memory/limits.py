@@ -21,6 +21,7 @@ TMA_MAX_RANK = 5
 TMEM_COPY_ROW_BYTES = 16
 # One tcgen05.cp copies a tile of this shape, in TMEM's terms.
 METADATA_TILE = (TMEM_LANES, 64)
+SCALE_TYPES = ("f8E8M0FNU", "f8E4M3FN", "f8E5M3FNU")
 SCALE_TILE = (TMEM_LANES, 4)
 # A tile of scales in SMEM, and its form for the B of a collective MMA with 64 rows per block.
 SCALE_SMEM_TILE = (32, 16)

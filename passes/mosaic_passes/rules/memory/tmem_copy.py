@@ -48,6 +48,13 @@ def check_scales(smem: Sequence[int], tmem: Sequence[int]) -> Finding | None:
     return _check_smem("scales", smem, tmem, (rows, columns, *limits.SCALE_SMEM_TILE))
 
 
+def _wrong_scale_type(element: str) -> Finding:
+    return Finding(
+        f"a copy of scales to TMEM takes {', '.join(limits.SCALE_TYPES)}, but these are {element}",
+        help=f"use {limits.SCALE_TYPES[0]} scales",
+    )
+
+
 def check_metadata(smem: Sequence[int], tmem: Sequence[int]) -> Finding | None:
     tile = limits.METADATA_TILE
     return _check_tmem("sparse metadata", tmem, tile, TMEM_LANES) or _check_smem(
@@ -91,6 +98,8 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
         layout = buffers[1].tmem_layout
         packing = layout.vector_length if layout else None
         finding = check_data(tmem.shape, element_bits(tmem), packing)
+    elif op.name == COPY_SCALES and str(tmem.element_type) not in limits.SCALE_TYPES:
+        finding = _wrong_scale_type(str(tmem.element_type))
     else:
         check = check_scales if op.name == COPY_SCALES else check_metadata
         finding = check(smem.shape, tmem.shape)
