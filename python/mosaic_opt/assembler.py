@@ -11,8 +11,9 @@ from mosaic_opt.toolchain import find_ptxas
 from mosaic_opt.workers import worker_for
 from mosaic_passes import Diagnostic
 
-_CAUSE = re.compile(r"LLVM ERROR: .*|(?<=; )(?:error|fatal) +: .*|(?<=error: ).*|Check failed.*")
+_CAUSE = re.compile(r"LLVM ERROR: .*|\b(?:error|fatal) +: .*|(?<=error: ).*|Check failed.*")
 _MAX_CAUSES = 3
+_TARGET = re.compile(r"^\.target (\w+)", re.MULTILINE)
 
 
 def to_ptx(kernel: LoweredKernel, arch: str) -> str:
@@ -29,7 +30,9 @@ def to_binary(kernel: LoweredKernel, arch: str) -> CompiledKernel:
     with tempfile.TemporaryDirectory(prefix="mosaic-opt-") as folder:
         source, cubin = pathlib.Path(folder, "kernel.ptx"), pathlib.Path(folder, "kernel.cubin")
         source.write_text(ptx, encoding="utf-8")
-        flags = [f"-arch={arch}", "--generate-line-info", "--verbose"]
+        # For sm_120, JAX asks for the variant with all features, sm_120a.
+        [variant] = _TARGET.findall(ptx)
+        flags = [f"-arch={variant}", "--generate-line-info", "--verbose"]
         command = [str(find_ptxas()), *flags, source.name, "-o", cubin.name]
         run = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         if run.returncode:

@@ -28,7 +28,7 @@ def test_a_compiled_kernel_reports_its_resources():
 
 def test_one_process_compiles_one_kernel_again_and_for_several_targets():
     fn = jax.jit(plain.add_one().fn)
-    for arch in ("sm_100a", "sm_90a", "sm_103a", "sm_100a"):
+    for arch in ("sm_100a", "sm_90a", "sm_103a", "sm_120", "sm_100a"):
         [kernel] = mosaic_opt.compile(fn, np.zeros(128, np.float32), arch=arch)
         assert f".target {arch}" in kernel.ptx
 
