@@ -121,14 +121,19 @@ def test_a_layout_that_only_inference_knows_is_sent_from_inside_a_loop():
 
 
 @pytest.mark.parametrize(
-    ("swap", "reason"),
+    ("swap", "reason", "other_rules"),
     [
-        (Swap((30,), atomic="add"), "red.async takes 32-bit integers, not f32"),
-        (Swap((30,), cluster=(1,)), "undefined in a cluster of one block"),
-        (Swap((30,), "int4", REPLICATED), "i4 elements cannot be addressed one by one"),
+        (
+            Swap((30,), atomic="add"),
+            "red.async takes 32-bit integers, not f32",
+            ["async-store-atomic"],
+        ),
+        (Swap((30,), cluster=(1,)), "undefined in a cluster of one block", ["async-store-cluster"]),
+        (Swap((30,), "int4", REPLICATED), "i4 elements cannot be addressed one by one", []),
     ],
 )
-def test_what_the_hardware_cannot_send_is_declined(swap, reason):
-    [error] = swap.case().check(legalize=True).diagnostics
+def test_what_the_hardware_cannot_send_is_declined(swap, reason, other_rules):
+    error, *others = swap.case().check(legalize=True).diagnostics
+    assert [other.rule for other in others] == other_rules
     assert error.rule == "async-store-size"
     assert reason in error.message
