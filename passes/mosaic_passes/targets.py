@@ -41,6 +41,11 @@ TARGETS = {
 DEFAULT_ARCH = "sm_100a"
 
 
+def tmem_allocated_columns(needed: int) -> int:
+    """tcgen05.alloc takes a power of two, from 32 columns."""
+    return max(32, 1 << (needed - 1).bit_length())
+
+
 def target_named(name: str) -> Target:
     if name not in TARGETS:
         raise ValueError(f"unknown architecture {name!r}; choose one of {', '.join(TARGETS)}")

@@ -34,6 +34,8 @@ ASYNC_STORE_SMEM = "mosaic_gpu.async_store_smem"
 LOAD_TMEM = "mosaic_gpu.async_load_tmem"
 STORE_TMEM = "mosaic_gpu.async_store_tmem"
 COPY_METADATA = "mosaic_gpu.async_store_sparse_metadata_smem_to_tmem"
+COPY_SCALES = "mosaic_gpu.async_store_scales_smem_to_tmem"
+COPY_DATA = "mosaic_gpu.async_store_smem_to_tmem"
 CUSTOM_PRIMITIVE = "mosaic_gpu.custom_primitive"
 WARP_MAP = "mosaic_gpu.warp_map"
 
@@ -48,8 +50,8 @@ _WRITTEN_OPERAND = {
     LOAD_TMEM: None,
     STORE_TMEM: 1,
     COPY_METADATA: 1,
-    "mosaic_gpu.async_store_scales_smem_to_tmem": 1,
-    "mosaic_gpu.async_store_smem_to_tmem": 1,
+    COPY_SCALES: 1,
+    COPY_DATA: 1,
     TCGEN05_MMA: 0,
     WGMMA: None,
 }

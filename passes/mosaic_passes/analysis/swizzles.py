@@ -1,20 +1,7 @@
 """Which swizzles JAX can lower an MMA operand with."""
 
-from jaxlib.mlir import ir
-
-from mosaic_passes.analysis.mma import Mma
-from mosaic_passes.analysis.ops import element_bits, is_transposed
 from mosaic_passes.analysis.product import LHS, RHS, Product
 from mosaic_passes.targets import SWIZZLES
-
-
-def row_bytes(operand: ir.MemRefType) -> int:
-    """The length of the operand's contiguous dimension."""
-    return operand.shape[0 if is_transposed(operand) else 1] * element_bits(operand) // 8
-
-
-def _product(mma: Mma | Product) -> Product:
-    return mma.product if isinstance(mma, Mma) else mma
 
 
 def _splits_n(product: Product) -> bool:
@@ -22,9 +9,8 @@ def _splits_n(product: Product) -> bool:
     return product.is_tcgen05 and product.m == 64 and not (product.collective or product.sparse)
 
 
-def swizzle_obstacle(mma: Mma | Product, number: int, swizzle: int) -> str | None:
+def swizzle_obstacle(product: Product, number: int, swizzle: int) -> str | None:
     """Why operand `number` cannot have `swizzle`, if it cannot."""
-    product = _product(mma)
     operand = product.operand(number)
     elements = operand.elements_in(swizzle)
     if operand.row_bytes % swizzle:
@@ -51,14 +37,12 @@ def swizzle_obstacle(mma: Mma | Product, number: int, swizzle: int) -> str | Non
     return None
 
 
-def usable_swizzles(mma: Mma | Product, number: int) -> list[int]:
-    product = _product(mma)
+def usable_swizzles(product: Product, number: int) -> list[int]:
     return [swizzle for swizzle in SWIZZLES if not swizzle_obstacle(product, number, swizzle)]
 
 
-def must_match(mma: Mma | Product) -> bool:
+def must_match(product: Product) -> bool:
     """Whether both operands need the same swizzle."""
-    product = _product(mma)
     return not product.is_tcgen05 and product.smem_operands == [LHS, RHS]
 
 

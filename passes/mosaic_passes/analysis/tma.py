@@ -21,8 +21,8 @@ from mosaic_passes.analysis.ops import (
 
 # The slice length of a dimension that is indexed with an integer.
 SQUEEZED = -1
-_BARRIER_GROUP = 2
-_INDEX_GROUPS = {ASYNC_LOAD: 3, ASYNC_STORE: 2}
+BARRIER_GROUP = 2
+INDEX_GROUPS = {ASYNC_LOAD: 3, ASYNC_STORE: 2}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +102,7 @@ def smem_buffer(op: ir.Operation, kernel: Kernel) -> Buffer:
 
 def window_starts(op: ir.Operation) -> list[int | None]:
     """Where the copy starts in GMEM; None where that is not a constant."""
-    return [constant_index(op.operands[n]) for n in operand_group(op, _INDEX_GROUPS[op.name])]
+    return [constant_index(op.operands[n]) for n in operand_group(op, INDEX_GROUPS[op.name])]
 
 
 def tma_copy(op: ir.Operation, kernel: Kernel) -> TmaCopy | None:
@@ -110,7 +110,7 @@ def tma_copy(op: ir.Operation, kernel: Kernel) -> TmaCopy | None:
     is_load = op.name == ASYNC_LOAD
     gmem, smem = (op.operands[number].type for number in ((0, 1) if is_load else (1, 0)))
     lengths = tuple(op.attributes["slice_lengths"])
-    if is_load and not operand_group(op, _BARRIER_GROUP):
+    if is_load and not operand_group(op, BARRIER_GROUP):
         return None  # This is cp.async, which has no tensor map.
     if any(isinstance(value.type, ir.VectorType) for value in op.operands):
         return None

@@ -20,7 +20,6 @@ PADDED_VIEW = "mosaic_opt.padded_view"
 
 _SMEM_ALIGNMENT = targets.SWIZZLE_ROWS * max(targets.SWIZZLES)
 _TMEM_ALIGNMENT = 8
-_MIN_TMEM_ALLOCATION = 32
 # A reduction without a `scratch_size` keeps one element for each warp.
 _REDUCTION_SCRATCH_BYTES = 4 * 8
 
@@ -150,7 +149,7 @@ class Allocator:
             return
         needed = [self._tmem_columns(op) for op in self._kernel.ops(TMEM_ALLOC)]
         # Each allocation is a power of two.
-        allocated = sum(max(_MIN_TMEM_ALLOCATION, 1 << (n - 1).bit_length()) for n in needed)
+        allocated = sum(map(targets.tmem_allocated_columns, needed))
         if allocated > target.tmem_columns:
             columns = sum(needed) if sum(needed) > target.tmem_columns else allocated
             raise Declined(

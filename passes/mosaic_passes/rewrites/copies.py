@@ -9,11 +9,9 @@ from jaxlib.mlir.dialects import arith
 
 from mosaic_passes.analysis.buffers import ASYNC_LOAD, ASYNC_STORE, Access
 from mosaic_passes.analysis.ops import operand_group
+from mosaic_passes.analysis.tma import BARRIER_GROUP, INDEX_GROUPS
 from mosaic_passes.rewrites import emit
 from mosaic_passes.rewrites.rewrite import Declined
-
-_INDEX_GROUP = {ASYNC_LOAD: 3, ASYNC_STORE: 2}
-_BARRIER_GROUP = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,14 +25,14 @@ class CopyAxis:
 
 
 def is_copy(access: Access) -> bool:
-    return access.op.name in _INDEX_GROUP
+    return access.op.name in INDEX_GROUPS
 
 
 def copy_axes(access: Access) -> dict[int, CopyAxis]:
     """The axes of a copy, by dimension of the SMEM buffer."""
     op = access.op
     gmem_shape = op.operands[1 - access.operand].type.shape
-    indices = operand_group(op, _INDEX_GROUP[op.name])
+    indices = operand_group(op, INDEX_GROUPS[op.name])
     axes = [
         CopyAxis(dim, gmem_shape[dim], length, indices[dim])
         for dim, length in enumerate(op.attributes["slice_lengths"])
@@ -53,7 +51,7 @@ class CopySplit:
         self._piece = {dim: n for dim, n in piece.items() if n < view.extents[dim].size}
         if not self._piece:
             return
-        if op.name == ASYNC_LOAD and not operand_group(op, _BARRIER_GROUP):
+        if op.name == ASYNC_LOAD and not operand_group(op, BARRIER_GROUP):
             raise Declined("a cp.async copy would have to be split")
         if list(view.dims) != sorted(view.dims):
             raise Declined("a transposing copy would have to be split")

@@ -41,7 +41,7 @@ def _partners(kernel: Kernel, buffer: Buffer) -> list[Buffer]:
     for current in found:
         for access in current.accesses:
             mma = Mma.of(access.op)
-            if mma and swizzles.must_match(mma):
+            if mma and swizzles.must_match(mma.product):
                 operands = (kernel.buffer(mma.operand(n)) for n in mma.smem_operands)
                 found += [operand for operand in operands if operand not in found]
     return found
@@ -79,7 +79,9 @@ def _plan(kernel: Kernel, buffers: list[Buffer], swizzle: int) -> SwizzlePlan:
     for buffer in buffers:
         for access in buffer.accesses:
             mma = Mma.of(access.op)
-            if mma and (obstacle := swizzles.swizzle_obstacle(mma, access.operand, swizzle)):
+            if mma and (
+                obstacle := swizzles.swizzle_obstacle(mma.product, access.operand, swizzle)
+            ):
                 raise Declined(f"{buffer} cannot take the {swizzle}-byte swizzle: {obstacle}")
         transforms = Transforms.for_mma(swizzle, buffer.bits)
         if any(pin.transforms != transforms for pin in buffer.pins):
@@ -117,7 +119,9 @@ def _reswizzle_operands(op: ir.Operation, kernel: Kernel, state: PassState) -> O
     mma = Mma(op)
     chosen: dict[Buffer, int] = {}
     for number in mma.smem_operands:
-        if mma_operand_swizzle.operand_fault(mma, number, kernel) or swizzles.must_match(mma):
+        if mma_operand_swizzle.operand_fault(mma, number, kernel) or swizzles.must_match(
+            mma.product
+        ):
             plan = plan_swizzle(kernel, kernel.buffer(mma.operand(number)))
             chosen |= dict.fromkeys(plan.changes, plan.swizzle)
     if not chosen:

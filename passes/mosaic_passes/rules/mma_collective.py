@@ -7,7 +7,7 @@ last one of the cluster, and has size 2.
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.buffers import COPY_METADATA, TMEM_ALLOC
+from mosaic_passes.analysis.buffers import COPY_DATA, COPY_METADATA, COPY_SCALES, TMEM_ALLOC
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import TCGEN05_MMA
 from mosaic_passes.analysis.ops import attribute_value, position
@@ -20,16 +20,17 @@ _OPS = (
     TMEM_ALLOC,
     TCGEN05_MMA,
     COPY_METADATA,
-    "mosaic_gpu.async_store_scales_smem_to_tmem",
-    "mosaic_gpu.async_store_smem_to_tmem",
+    COPY_SCALES,
+    COPY_DATA,
     _COMMIT,
 )
 
 
 def _candidates(kernel: Kernel) -> list[ir.Operation]:
     ops = [op for op in kernel.ops(*_OPS) if "collective" in op.attributes]
-    is_mixed = len({attribute_value(op, "collective") for op in ops}) > 1
-    return ops if is_mixed or (kernel.cluster and kernel.cluster[0] != 2) else []
+    groups = {attribute_value(op, "collective") for op in ops}
+    lacks_pair = any(groups) and kernel.cluster and kernel.cluster[0] != 2
+    return ops if len(groups) > 1 or lacks_pair else []
 
 
 def _check_pair(op: ir.Operation, kernel: Kernel) -> Finding | None:

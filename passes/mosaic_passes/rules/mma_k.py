@@ -7,7 +7,6 @@ one needs a multiple of four scale blocks. Padding of K must be zero in both ope
 
 from jaxlib.mlir import ir
 
-from mosaic_passes import mma_limits
 from mosaic_passes.analysis.mma import Mma
 from mosaic_passes.analysis.product import LHS, RHS, Product
 from mosaic_passes.rules import products
@@ -18,7 +17,7 @@ from mosaic_passes.targets import Target
 def check(product: Product, target: Target | None) -> Finding | None:
     if not products.has_usable_operands(product):
         return None
-    return products.check_size(product, "k", mma_limits.k_limit(product))
+    return products.check_size(product, "k")
 
 
 def _sized_by_k(mma: Mma) -> list[ir.Value]:

@@ -6,7 +6,6 @@
 - `mma` takes multiples of 16.
 """
 
-from mosaic_passes import mma_limits
 from mosaic_passes.analysis.product import ACCUMULATOR, LHS, Product
 from mosaic_passes.rules import products
 from mosaic_passes.rules.rule import Finding, Rule
@@ -16,7 +15,7 @@ from mosaic_passes.targets import Target
 def check(product: Product, target: Target | None) -> Finding | None:
     if product.sparse:
         return None
-    return products.check_size(product, "m", mma_limits.m_limit(product))
+    return products.check_size(product, "m")
 
 
 RULE = Rule(

@@ -7,7 +7,6 @@
 - `mma` takes multiples of 8 if 64 divides M, of 16 if 32 does, and otherwise of 32.
 """
 
-from mosaic_passes import mma_limits
 from mosaic_passes.analysis.product import ACCUMULATOR, RHS, Product
 from mosaic_passes.rules import products
 from mosaic_passes.rules.rule import Finding, Rule
@@ -17,7 +16,7 @@ from mosaic_passes.targets import Target
 def check(product: Product, target: Target | None) -> Finding | None:
     if not products.has_usable_operands(product):
         return None
-    return products.check_size(product, "n", mma_limits.n_limit(product))
+    return products.check_size(product, "n")
 
 
 RULE = Rule(

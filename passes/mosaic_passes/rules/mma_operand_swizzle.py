@@ -14,20 +14,22 @@ from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.analysis.mma import TCGEN05_MMA, WGMMA, Mma
 from mosaic_passes.analysis.ops import element_bits
-from mosaic_passes.analysis.product import LHS, OPERAND_NAMES, Product
-from mosaic_passes.rules import mma_shape_mismatch, products
+from mosaic_passes.analysis.product import LHS, OPERAND_NAMES, Matrix, Product
+from mosaic_passes.rules import products
 from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule
 from mosaic_passes.targets import SWIZZLES, Target
 
 
-def _is_too_narrow(operand: ir.MemRefType) -> bool:
-    return swizzles.row_bytes(operand) % SWIZZLES[0] != 0
+def _narrow_rows(operand: Matrix) -> str | None:
+    if operand.row_bytes % SWIZZLES[0] == 0:
+        return None
+    return f"has rows of {operand.row_bytes} bytes, which no swizzle divides"
 
 
 def operand_fault(mma: Mma, number: int, kernel: Kernel) -> str | None:
-    operand = mma.operand(number)
-    if _is_too_narrow(operand.type):
-        return f"has rows of {swizzles.row_bytes(operand.type)} bytes, which no swizzle divides"
+    operand, product = mma.operand(number), mma.product
+    if fault := _narrow_rows(product.operand(number)):
+        return fault
     buffer = kernel.buffer(operand)
     for pin in buffer.pins:
         pinned = pin.transforms
@@ -38,13 +40,13 @@ def operand_fault(mma: Mma, number: int, kernel: Kernel) -> str | None:
         if buffer.is_traced and pinned != needed:
             return f"has {pinned}, where JAX needs {needed}"
         # If no swizzle suits the shape, the shape is at fault.
-        obstacle = swizzles.swizzle_obstacle(mma, number, pinned.swizzle)
-        if obstacle and swizzles.usable_swizzles(mma, number):
+        obstacle = swizzles.swizzle_obstacle(product, number, pinned.swizzle)
+        if obstacle and swizzles.usable_swizzles(product, number):
             return f"has the {pinned.swizzle}-byte swizzle, and {obstacle}"
     return None
 
 
-def _partner_fault(mma: Mma, kernel: Kernel) -> str | None:
+def _partner_fault(mma: Mma, product: Product, kernel: Kernel) -> str | None:
     pinned = {n: kernel.buffer(mma.operand(n)).transforms for n in mma.smem_operands}
     for number, partner in (tuple(pinned), tuple(reversed(pinned))):
         transforms, partners = pinned[number], pinned[partner]
@@ -54,8 +56,8 @@ def _partner_fault(mma: Mma, kernel: Kernel) -> str | None:
         name = OPERAND_NAMES[partner]
         if partners and partners.swizzle != transforms.swizzle:
             return f"{start} and the {name} the {partners.swizzle}-byte one, but they must match"
-        obstacle = swizzles.swizzle_obstacle(mma, partner, transforms.swizzle)
-        if obstacle and swizzles.usable_swizzles(mma, partner):
+        obstacle = swizzles.swizzle_obstacle(product, partner, transforms.swizzle)
+        if obstacle and swizzles.usable_swizzles(product, partner):
             return f"{start} and the {name} must match it, though {obstacle}"
     return None
 
@@ -66,10 +68,9 @@ def check_shape(product: Product, target: Target | None = None) -> Finding | Non
         if swizzles.usable_swizzles(product, number):
             continue
         operand, name = product.operand(number), OPERAND_NAMES[number]
-        is_narrow = operand.row_bytes % SWIZZLES[0] != 0
-        if is_narrow:
-            fault = f"has rows of {operand.row_bytes} bytes, which no swizzle divides"
-        else:
+        fault = _narrow_rows(operand)
+        is_narrow = fault is not None
+        if not is_narrow:
             widest = max(s for s in SWIZZLES if operand.row_bytes % s == 0)
             obstacles = (swizzles.swizzle_obstacle(product, number, s) for s in (32, widest))
             fault = f"fits no swizzle: {'; '.join(dict.fromkeys(filter(None, obstacles)))}"
@@ -106,22 +107,22 @@ def check_choice(product: Product, chosen: dict[int, int]) -> Finding | None:
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     mma = Mma.of(op)
-    if not mma or mma_shape_mismatch.check_shapes(mma.shapes):
+    if not mma or not (product := products.product_of(mma, kernel)):
         return None
     buffers = {number: kernel.buffer(mma.operand(number)) for number in mma.smem_operands}
-    if finding := check_shape(products.product_of(mma, kernel)):
+    if finding := check_shape(product):
         return dataclasses.replace(finding, buffers=tuple(buffers.values()))
     faults = {n: fault for n in mma.smem_operands if (fault := operand_fault(mma, n, kernel))}
     text = ", and ".join(f"the {OPERAND_NAMES[n]} {fault}" for n, fault in faults.items())
-    if not text and swizzles.must_match(mma):
-        text = _partner_fault(mma, kernel) or ""
+    if not text and swizzles.must_match(product):
+        text = _partner_fault(mma, product, kernel) or ""
     if not text:
         return None
     at_fault = list(faults or buffers)
     return Finding(
-        f"{mma.shapes.instruction} needs swizzled operands, but {text}",
+        f"{product.instruction} needs swizzled operands, but {text}",
         buffers=tuple(buffers[number] for number in at_fault),
-        hint=products.transforms_that_fit(mma.product, at_fault),
+        hint=products.transforms_that_fit(product, at_fault),
     )
 
 

@@ -10,15 +10,14 @@ from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import TCGEN05_MMA, Mma
 from mosaic_passes.analysis.ops import is_tmem
 from mosaic_passes.analysis.product import ACCUMULATOR, LHS, OPERAND_NAMES
+from mosaic_passes.rules.memory.limits import TMEM_CELL_BITS
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
-
-_CELL_BYTES = 4
 
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     if not (mma := Mma.of(op)):
         return None
-    for number, needed in ((ACCUMULATOR, 1), (LHS, mma.product.lhs.elements_in(_CELL_BYTES))):
+    for number, needed in ((ACCUMULATOR, 1), (LHS, TMEM_CELL_BITS // mma.product.lhs.bits)):
         operand, name = mma.operand(number), OPERAND_NAMES[number]
         if not is_tmem(operand.type):
             continue

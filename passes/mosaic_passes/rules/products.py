@@ -10,7 +10,7 @@ from mosaic_passes.analysis import swizzles
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import MMA, TCGEN05_MMA, WGMMA, Mma
 from mosaic_passes.analysis.product import ACCUMULATOR, LHS, OPERAND_NAMES, RHS, Product
-from mosaic_passes.mma_limits import Limit, Sizes
+from mosaic_passes.mma_limits import Sizes
 from mosaic_passes.rules import mma_shape_mismatch
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding
 from mosaic_passes.targets import SWIZZLES, Target
@@ -26,9 +26,11 @@ def mmas(kernel: Kernel) -> list[ir.Operation]:
     return kernel.ops(TCGEN05_MMA, WGMMA, MMA)
 
 
-def product_of(mma: Mma, kernel: Kernel) -> Product:
-    """`mma`, with the swizzles that the kernel has pinned."""
+def product_of(mma: Mma, kernel: Kernel) -> Product | None:
+    """`mma`, with the swizzles that the kernel has pinned; None if its shapes disagree."""
     product = mma.product
+    if mma_shape_mismatch.check_shapes(product.shapes):
+        return None
     operands = [product.lhs, product.rhs]
     for number in mma.smem_operands:
         pinned = kernel.buffer(mma.operand(number)).transforms
@@ -46,9 +48,9 @@ def on_ops(
 
     def check_op(op: ir.Operation, kernel: Kernel) -> Finding | None:
         mma = Mma.of(op)
-        if not mma or mma_shape_mismatch.check_shapes(mma.shapes):
+        if not mma or not (product := product_of(mma, kernel)):
             return None
-        finding = check(product_of(mma, kernel), kernel.target)
+        finding = check(product, kernel.target)
         if not finding:
             return None
         memrefs = (v for v in at_fault(mma) if isinstance(v.type, ir.MemRefType))
@@ -114,7 +116,8 @@ def _ways_out(product: Product, dimension: str, legal: Sizes) -> str | None:
     return text
 
 
-def check_size(product: Product, dimension: str, limit: Limit) -> Finding | None:
+def check_size(product: Product, dimension: str) -> Finding | None:
+    limit = _LIMITS[dimension](product)
     actual, name = getattr(product, dimension), dimension.upper()
     if actual in limit.jax:
         return None

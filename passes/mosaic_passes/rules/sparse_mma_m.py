@@ -31,9 +31,9 @@ def check_accumulator(shape: Sequence[int], *, collective: bool) -> Finding | No
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     mma = Mma.of(op)
-    if not mma or not mma.shapes.sparse or mma_shape_mismatch.check_shapes(mma.shapes):
+    if not mma or mma.metadata is None or mma_shape_mismatch.check_shapes(shapes := mma.shapes):
         return None
-    finding = check_accumulator(mma.shapes.accumulator, collective=mma.shapes.collective)
+    finding = check_accumulator(shapes.accumulator, collective=shapes.collective)
     return finding and dataclasses.replace(finding, buffers=(kernel.buffer(op.operands[0]),))
 
 

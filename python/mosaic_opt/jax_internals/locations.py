@@ -26,7 +26,7 @@ from mosaic_passes.diagnostics import Position, position_of
 PATCHES = PatchSet()
 
 _ORIGIN = "_mosaic_opt_origin"
-_BARRIERS = (pallas_core.BarrierType, pallas_core.ClusterBarrierType)
+BARRIER_TYPES = (pallas_core.BarrierType, pallas_core.ClusterBarrierType)
 
 # The origins of the buffers that the `run_scoped` being lowered has yet to allocate.
 _pending: contextvars.ContextVar[Iterator[Position | None] | None] = contextvars.ContextVar(
@@ -40,16 +40,12 @@ class _LocatedTransforms(tuple[Any, ...]):
     origin: Position
 
 
-def origin_of(run_scoped: Any, index: int) -> Position | None:
-    """Where the user allocates ref number `index` of a `run_scoped` equation.
+def origins_of(params: dict[str, Any]) -> list[Position | None]:
+    """Where the user allocates each ref of the `run_scoped` that has `params`.
 
     A barrier, or a type that was made before the session, is looked up in the source. Failing
     that, its origin is the function that gets it.
     """
-    return _origins(run_scoped.params)[index]
-
-
-def _origins(params: dict[str, Any]) -> list[Position | None]:
     origins = [getattr(transforms, "origin", None) for transforms in params["ref_transforms"]]
     body = _definition(params["jaxpr"])
     if all(origins) or not (body and body.file and body.line):
@@ -112,9 +108,9 @@ def _lower_run_scoped(original: Callable[..., Any], *args: Any, **params: Any) -
     body = params["jaxpr"]
     origins = [
         origin
-        for ref, origin in zip(body.invars, _origins(params), strict=False)
+        for ref, origin in zip(body.invars, origins_of(params), strict=False)
         if ref.aval.memory_space in (pallas_core.SMEM, pallas_core.TMEM)
-        and not isinstance(ref.aval.dtype, _BARRIERS)
+        and not isinstance(ref.aval.dtype, BARRIER_TYPES)
     ]
     token = _pending.set(iter(origins))
     try:

@@ -9,7 +9,6 @@ REDUCTION = "vector.multi_reduction"
 BROADCAST = "mosaic_gpu.broadcast_in_dim"
 RESHAPE = "vector.shape_cast"
 SLICE = "vector.extract_strided_slice"
-LAYOUT_CAST = "mosaic_gpu.layout_cast"
 
 _VERBS = {BROADCAST: "broadcast", RESHAPE: "reshape", SLICE: "slice"}
 _REDUCTIONS = {"add": "sum", "mul": "product", "max": "maximum", "min": "minimum"}

@@ -23,9 +23,9 @@ import math
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.ops import format_shape, round_up
+from mosaic_passes.analysis.registers import LAYOUT_CAST
 from mosaic_passes.rules.layout.descriptions import (
     BROADCAST,
-    LAYOUT_CAST,
     REDUCTION,
     RESHAPE,
     SLICE,
@@ -33,8 +33,8 @@ from mosaic_passes.rules.layout.descriptions import (
     describe,
 )
 from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule
+from mosaic_passes.targets import WARPGROUP_THREADS
 
-_THREADS = 128
 _WGMMA_TILE = (64, 8)
 _AS_WGMMA = "plgpu.load({}, layout=plgpu.Layout.WGMMA, optimized=False)"
 
@@ -82,11 +82,12 @@ def _cause(op: ir.Operation, layout: str | None) -> tuple[str | None, str | None
         )
     if op.name == LAYOUT_CAST:
         return None, "store the array to SMEM, and load it with plgpu.load(ref, layout=...)"
-    if layout is None and (size := math.prod(shape)) % _THREADS:
-        step = _THREADS // math.gcd(_THREADS, math.prod(shape[:-1]))
+    if layout is None and (size := math.prod(shape)) % WARPGROUP_THREADS:
+        step = WARPGROUP_THREADS // math.gcd(WARPGROUP_THREADS, math.prod(shape[:-1]))
         padded = format_shape([*shape[:-1], round_up(shape[-1], step)])
         return (
-            f"the default layout needs a multiple of {_THREADS} elements, but this has {size}",
+            f"the default layout needs a multiple of {WARPGROUP_THREADS} elements, but this has "
+            f"{size}",
             f"pad the array to {padded}",
         )
     return None, None

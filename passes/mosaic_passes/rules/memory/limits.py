@@ -1,13 +1,12 @@
 """The limits on buffers, copies and barriers. Those that depend on the GPU are in `targets`."""
 
+from mosaic_passes.mma_limits import METADATA_COPY_COLUMNS, SCALE_ROWS, SCALES_PER_COLUMN
 from mosaic_passes.targets import TMEM_LANES
 
 # Pallas starts every scoped SMEM buffer at a multiple of this.
 SMEM_ALIGNMENT = 1024
 
 TMEM_CELL_BITS = 32
-# tcgen05.alloc takes a power of two, from this many columns.
-TMEM_MIN_ALLOCATION = 32
 TMEM_ROW_COUNTS = (TMEM_LANES // 2, TMEM_LANES)
 TMEM_HALF_COLUMN_STEP = 16
 TMEM_MAX_PACKING = 8
@@ -20,9 +19,9 @@ TMA_MAX_RANK = 5
 # The narrowest row that tcgen05.cp copies.
 TMEM_COPY_ROW_BYTES = 16
 # One tcgen05.cp copies a tile of this shape, in TMEM's terms.
-METADATA_TILE = (TMEM_LANES, 64)
+METADATA_TILE = (TMEM_LANES, METADATA_COPY_COLUMNS)
 SCALE_TYPES = ("f8E8M0FNU", "f8E4M3FN", "f8E5M3FNU")
-SCALE_TILE = (TMEM_LANES, 4)
+SCALE_TILE = (SCALE_ROWS, SCALES_PER_COLUMN)
 # A tile of scales in SMEM, and its form for the B of a collective MMA with 64 rows per block.
 SCALE_SMEM_TILE = (32, 16)
 PAIRED_SCALE_SMEM_TILE = (64, 16)

@@ -14,9 +14,8 @@ from mosaic_passes.analysis.buffers import SLICE_TMEM, TMEM_ALLOC
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.ops import attribute_value, format_shape, position, precedes
 from mosaic_passes.rules.memory.allocations import Allocation, table
-from mosaic_passes.rules.memory.limits import TMEM_MIN_ALLOCATION
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
-from mosaic_passes.targets import TMEM_LANES
+from mosaic_passes.targets import TMEM_LANES, tmem_allocated_columns
 
 
 def check_budget(needed: int, available: int, allocations: Sequence[Allocation]) -> Finding | None:
@@ -54,7 +53,7 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
         return None
     allocations = [_allocation(live) for live in _live_at(op, kernel)]
     if len(allocations) > 1:
-        sizes = (max(1 << (a.size - 1).bit_length(), TMEM_MIN_ALLOCATION) for a in allocations)
+        sizes = (tmem_allocated_columns(a.size) for a in allocations)
         return check_budget(sum(sizes), kernel.target.tmem_columns, allocations)
     slices = [Allocation.of(buffer) for buffer in kernel.buffers(SLICE_TMEM)]
     return check_budget(allocations[0].size, kernel.target.tmem_columns, slices or allocations)

@@ -14,15 +14,12 @@ from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.buffers import COPY_METADATA
+from mosaic_passes.analysis.buffers import COPY_DATA, COPY_METADATA, COPY_SCALES
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.ops import element_bits, format_shape, is_smem, is_tmem, round_up
 from mosaic_passes.rules.memory import limits
 from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule
 from mosaic_passes.targets import TMEM_LANES
-
-COPY_DATA = "mosaic_gpu.async_store_smem_to_tmem"
-COPY_SCALES = "mosaic_gpu.async_store_scales_smem_to_tmem"
 
 
 def check_data(tmem: Sequence[int], bits: int, packing: int | None) -> Finding | None:

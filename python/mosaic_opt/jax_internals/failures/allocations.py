@@ -12,7 +12,8 @@ from jax._src.pallas import primitives
 from jax._src.pallas.mosaic_gpu import core as pallas_core
 from jax._src.state import types as state_types
 
-from mosaic_opt.jax_internals.locations import origin_of
+from mosaic_opt.jax_internals.locations import BARRIER_TYPES, origins_of
+from mosaic_opt.jax_internals.user_lines import equations_of
 from mosaic_passes.analysis.ops import format_shape
 from mosaic_passes.diagnostics import Position
 from mosaic_passes.rules.memory.allocations import Allocation
@@ -32,7 +33,7 @@ class ScopedRef:
 
     @property
     def is_barrier(self) -> bool:
-        return isinstance(self.aval.dtype, pallas_core.BarrierType | pallas_core.ClusterBarrierType)
+        return isinstance(self.aval.dtype, BARRIER_TYPES)
 
     @property
     def is_union(self) -> bool:
@@ -45,10 +46,8 @@ class ScopedRef:
 
 
 def scoped_refs(jaxpr: Any) -> Iterator[ScopedRef]:
-    for equation in jaxpr.eqns:
+    for equation in equations_of(jaxpr):
         yield from _refs_of(equation)
-        for inner in jax_core.jaxprs_in_params(equation.params):
-            yield from scoped_refs(inner)
 
 
 def smem_peak(jaxpr: Any) -> list[Allocation]:
@@ -64,10 +63,11 @@ def tmem_peak(jaxpr: Any) -> list[Allocation]:
 def _refs_of(equation: Any) -> list[ScopedRef]:
     if equation.primitive is not primitives.run_scoped_p:
         return []
-    refs = zip(equation.params["jaxpr"].invars, equation.params["ref_transforms"], strict=True)
+    params = equation.params
+    refs = zip(params["jaxpr"].invars, params["ref_transforms"], origins_of(params), strict=True)
     return [
-        ScopedRef(variable, transforms, origin_of(equation, index) or Position())
-        for index, (variable, transforms) in enumerate(refs)
+        ScopedRef(variable, transforms, origin or Position())
+        for variable, transforms, origin in refs
     ]
 
 

@@ -18,16 +18,17 @@ from mosaic_passes.analysis.buffers import (
     VECTOR_LOAD,
     VECTOR_STORE,
 )
-from mosaic_passes.analysis.mma import TCGEN05_MMA, WGMMA
+from mosaic_passes.analysis.mma import MMA, TCGEN05_MMA, WGMMA
 from mosaic_passes.analysis.ops import attribute_value, format_shape, producer
-from mosaic_passes.rules.layout.descriptions import LAYOUT_CAST, array_of
+from mosaic_passes.analysis.registers import LAYOUT_CAST
+from mosaic_passes.rules.layout.descriptions import array_of
 
 # The ops that propose layouts to the search, also for the ops before them.
 _PROPOSERS = {
     LAYOUT_CAST,
     WGMMA,
     TCGEN05_MMA,
-    "mosaic_gpu.mma",
+    MMA,
     LOAD_TMEM,
     STORE_TMEM,
     CUSTOM_PRIMITIVE,
