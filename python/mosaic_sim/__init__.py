@@ -1,0 +1,32 @@
+"""Runs PTX on the CPU, as the PTX ISA defines it. Needs NumPy and ml_dtypes alone."""
+
+from mosaic_sim.errors import (
+    Deadlock,
+    InvalidAccess,
+    SimulationError,
+    Site,
+    StepLimit,
+    Trap,
+    UndefinedBehavior,
+    Unsupported,
+)
+from mosaic_sim.machine import Launch
+from mosaic_sim.memory import GlobalMemory
+from mosaic_sim.program import DEFAULT_STEP_LIMIT, Program
+from mosaic_sim.tensor_map import TensorMap
+
+__all__ = [
+    "DEFAULT_STEP_LIMIT",
+    "Deadlock",
+    "GlobalMemory",
+    "InvalidAccess",
+    "Launch",
+    "Program",
+    "SimulationError",
+    "Site",
+    "StepLimit",
+    "TensorMap",
+    "Trap",
+    "UndefinedBehavior",
+    "Unsupported",
+]

@@ -1,0 +1,75 @@
+"""The mbarrier object. Its state is kept beside shared memory, because its bits are opaque."""
+
+from mosaic_sim.errors import UndefinedBehavior
+from mosaic_sim.machine import Block
+
+SIZE = 8
+MAX_COUNT = 2**20 - 1
+
+
+class MBarrier:
+    def __init__(self, name: str, arrivals: int) -> None:
+        if not 1 <= arrivals <= MAX_COUNT:
+            raise UndefinedBehavior(f"an mbarrier takes 1 to {MAX_COUNT} arrivals, not {arrivals}")
+        self.name = name
+        self.expected = self.pending = arrivals
+        self.pending_bytes = 0
+        # How many phases have completed.
+        self.phase = 0
+
+    def arrive(self, count: int = 1) -> None:
+        if not 1 <= count <= self.pending:
+            raise UndefinedBehavior(f"{count} arrivals reach {self.describe()}")
+        self.pending -= count
+        self._complete_phase_if_done()
+
+    def expect_tx(self, size: int) -> None:
+        self.pending_bytes += size
+        if abs(self.pending_bytes) > MAX_COUNT:
+            raise UndefinedBehavior(
+                f"the transaction count of {self.name} is {self.pending_bytes}, "
+                f"but must stay within ±{MAX_COUNT}"
+            )
+        self._complete_phase_if_done()
+
+    def complete_tx(self, size: int) -> None:
+        self.expect_tx(-size)
+
+    def describe(self) -> str:
+        arrivals = f"{self.pending} of {self.expected} arrivals"
+        state = f"{self.name}, whose phase {self.phase} lacks {arrivals}"
+        if self.pending_bytes > 0:
+            return f"{state} and {self.pending_bytes} bytes"
+        if self.pending_bytes < 0:
+            return f"{state} and got {-self.pending_bytes} bytes more than it expects"
+        return state
+
+    def _complete_phase_if_done(self) -> None:
+        if self.pending == self.pending_bytes == 0:
+            self.phase += 1
+            self.pending = self.expected
+
+
+class _MBarriers(dict[int, MBarrier]):
+    """A block's, by their offset in its shared memory."""
+
+
+def initialize(block: Block, offset: int, arrivals: int) -> None:
+    block.shared.check(offset, SIZE, "mbarrier", alignment=SIZE)
+    block.unit(_MBarriers)[offset] = MBarrier(_name(block, offset), arrivals)
+
+
+def invalidate(block: Block, offset: int) -> None:
+    mbarrier_in(block, offset)
+    del block.unit(_MBarriers)[offset]
+
+
+def mbarrier_in(block: Block, offset: int) -> MBarrier:
+    if found := block.unit(_MBarriers).get(offset):
+        return found
+    block.shared.check(offset, SIZE, "mbarrier", alignment=SIZE)
+    raise UndefinedBehavior(f"{_name(block, offset)} has not been initialized")
+
+
+def _name(block: Block, offset: int) -> str:
+    return f"the mbarrier at offset {offset - block.shared.start} of {block.name}"

@@ -1,0 +1,5 @@
+"""Branches, calls, and plain moves between registers and memory."""
+
+from mosaic_sim.ops.control import branches, moves
+
+__all__ = ["branches", "moves"]

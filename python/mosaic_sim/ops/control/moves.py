@@ -1,0 +1,149 @@
+"""`mov`, `ld`, `st`, and conversions between state spaces."""
+
+import numpy as np
+
+from mosaic_sim import spaces
+from mosaic_sim.decoding import ORDERING, Op, Step, elementwise, instruction
+from mosaic_sim.errors import InvalidAccess
+from mosaic_sim.machine import Outcome, Threads
+from mosaic_sim.masks import WARPGROUP
+from mosaic_sim.memory import (
+    FIRST_BUFFER_REGION,
+    RANK_SHIFT,
+    REGION_BITS,
+    SHARED_OFFSET_MASK,
+    WINDOWS,
+)
+from mosaic_sim.operands import (
+    address_reader,
+    items_of,
+    reader,
+    spread,
+    vector_reader,
+    vector_writer,
+    writer,
+)
+from mosaic_sim.polling import poll
+from mosaic_sim.syntax import Address, Operand, Symbol, Vector
+from mosaic_sim.types import DTYPES, Array, bits_of
+
+_CACHE_OPERATORS = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "mmio", "volatile")
+
+
+@instruction("mov")
+def _move(op: Op) -> Step:
+    type_ = op.type()
+    destination, source = op.operands
+    if isinstance(source, Vector):
+        parts = vector_reader(source, f"b{bits_of(type_) // len(source.items)}")
+        write, dtype = writer(destination, type_), DTYPES[type_]
+        return lambda t: write(t, parts(t).T.ravel().view(dtype))
+    if isinstance(destination, Vector):
+        part = f"b{bits_of(type_) // len(destination.items)}"
+        read, write_parts = reader(source, type_), vector_writer(destination, part)
+        return lambda t: write_parts(t, read(t).view(DTYPES[part]).reshape(WARPGROUP, -1).T)
+    return elementwise(op, lambda value: value, type_, type_)
+
+
+def _access(op: Op, address: Operand) -> tuple[str, str]:
+    """Takes the modifiers of a load or a store, and gives its space and type."""
+    op.ignore(*ORDERING, *_CACHE_OPERATORS)
+    while op.match(r"L[12]::\w+|v[248]"):
+        pass
+    space = op.space()
+    match address:
+        case Address(Symbol(variable)) if space == "param":
+            space = variable.space
+    return space, op.type()
+
+
+@instruction("ld", "ldu")
+def _load(op: Op) -> Step:
+    may_spin = bool({"volatile", "relaxed", "acquire"} & {*op.modifiers})
+    destination, source = op.operands[:2]
+    space, type_ = _access(op, source)
+    address, write = address_reader(source, space), vector_writer(destination, type_)
+    size = DTYPES[type_].itemsize * len(items_of(destination))
+
+    def step(t: Threads) -> Outcome:
+        addresses = address(t)[t.mask.lanes]
+        data = spaces.load(t, space, addresses, size)
+        write(t, spread(t, data).view(DTYPES[type_]).T)
+        return poll_memory(t, space, addresses, data) if may_spin else None
+
+    return step
+
+
+def poll_memory(t: Threads, space: str, addresses: Array, seen: Array) -> Outcome:
+    """`poll`, for threads that have read the rows of bytes `seen` at `addresses`."""
+    parts = spaces.split(t, space, addresses)
+
+    def has_changed() -> bool:
+        return any(
+            (memory.gather(offsets, seen.shape[-1]) != seen[selection]).any()
+            for memory, selection, offsets in parts
+        )
+
+    memory, _, offsets = parts[0]
+    return poll(t, has_changed, f"offset {offsets[0] - memory.start} of {memory.name}")
+
+
+@instruction("st")
+def _store(op: Op) -> Step:
+    destination, source = op.operands[:2]
+    space, type_ = _access(op, destination)
+    address, values = address_reader(destination, space), vector_reader(source, type_)
+
+    def step(t: Threads) -> None:
+        data = values(t).T.take(t.mask.lanes, axis=0).view(np.uint8)
+        spaces.store(t, space, address(t)[t.mask.lanes], data)
+
+    return step
+
+
+@instruction("cvta")
+def _convert_address(op: Op) -> Step:
+    sign = -1 if op.flag("to") else 1
+    distance, type_ = np.uint64(sign * WINDOWS[op.space()] % 2**64), op.choice("u64")
+    return elementwise(op, lambda address: address + distance, type_, type_)
+
+
+@instruction("isspacep")
+def _is_in_space(op: Op) -> Step:
+    space = op.space()
+    write, address = writer(op.operands[0], "pred"), reader(op.operands[1], "s64")
+
+    def step(t: Threads) -> None:
+        region = address(t) >> REGION_BITS
+        if space == "global":
+            write(
+                t, (region >= FIRST_BUFFER_REGION) | (region == WINDOWS["variables"] >> REGION_BITS)
+            )
+        elif space == "shared":
+            write(t, address(t) - WINDOWS[space] >> RANK_SHIFT == t.block.rank)
+        else:
+            write(t, region == WINDOWS[space] >> REGION_BITS)
+
+    return step
+
+
+@instruction("mapa")
+def _map_address(op: Op) -> Step:
+    window, type_ = WINDOWS["shared"] if op.space() == "generic" else 0, op.type()
+    write, address = writer(op.operands[0], type_), reader(op.operands[1], type_)
+    rank = reader(op.operands[2], "u32")
+
+    def step(t: Threads) -> None:
+        ranks, blocks = rank(t), len(t.block.cluster.blocks)
+        if (highest := ranks[t.mask.lanes].max()) >= blocks:
+            raise InvalidAccess(f"mapa names block {highest} of a cluster that has {blocks}")
+        offsets = address(t) & SHARED_OFFSET_MASK
+        write(t, (ranks.astype(offsets.dtype) << RANK_SHIFT | offsets) + window)
+
+    return step
+
+
+@instruction("getctarank")
+def _block_rank(op: Op) -> Step:
+    op.space()
+    return elementwise(op, lambda a: a.astype(np.uint32) >> RANK_SHIFT, "u32", op.type())

@@ -1,0 +1,1 @@
+"""`wgmma`, `mma.sync` and the loads and stores of their fragments."""

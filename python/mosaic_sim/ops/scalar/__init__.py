@@ -1,0 +1,1 @@
+"""Arithmetic, logic and conversions within a thread, and exchanges within a warp."""

@@ -1,0 +1,1 @@
+"""The fifth generation of tensor cores, and their memory."""

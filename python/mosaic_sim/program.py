@@ -1,0 +1,43 @@
+"""A kernel that is ready to run."""
+
+import numpy as np
+
+from mosaic_sim import ops  # noqa: F401  Registers the instructions.
+from mosaic_sim.decoding import Step, decode
+from mosaic_sim.machine import Device, Launch, Outcome, Threads
+from mosaic_sim.memory import GlobalMemory
+from mosaic_sim.parser import parse
+from mosaic_sim.scheduler import Progress, Scheduler
+
+DEFAULT_STEP_LIMIT = 10_000_000
+
+
+class Program:
+    """The one kernel in `ptx`. Each instruction is decoded when a thread first reaches it."""
+
+    def __init__(self, ptx: str) -> None:
+        self._module = parse(ptx)
+        self._steps: list[Step] = [self._decode_and_run] * len(self._module.instructions)
+
+    def run(
+        self,
+        launch: Launch,
+        memory: GlobalMemory,
+        *,
+        step_limit: int | None = DEFAULT_STEP_LIMIT,
+        progress: Progress | None = None,
+    ) -> int:
+        """Runs the grid on `memory`, and returns the steps taken. Raises `SimulationError`.
+
+        A step is one instruction, for the threads of a warpgroup that execute it together.
+        `step_limit` holds for each cluster.
+        """
+        device = Device(self._module, launch, memory)
+        # Threads that do not execute an instruction still compute it, on whatever they hold.
+        with np.errstate(all="ignore"):
+            Scheduler(device, self._steps, step_limit, progress).run()
+        return device.steps
+
+    def _decode_and_run(self, t: Threads) -> Outcome:
+        step = self._steps[t.pc] = decode(self._module.instructions[t.pc], self._module)
+        return step(t)
