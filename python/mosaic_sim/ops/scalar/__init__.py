@@ -1,1 +1,5 @@
 """Arithmetic, logic and conversions within a thread, and exchanges within a warp."""
+
+from mosaic_sim.ops.scalar import carries, comparisons, conversions, floats, integers, logic, warp
+
+__all__ = ["carries", "comparisons", "conversions", "floats", "integers", "logic", "warp"]

@@ -1,0 +1,123 @@
+"""Sums, products, quotients and roots that are rounded only once, in any direction."""
+
+import math
+import operator
+from collections.abc import Callable
+from fractions import Fraction
+
+import numpy as np
+
+from mosaic_sim.ops.scalar.overloads import Function
+from mosaic_sim.ops.scalar.rounding import rounder
+from mosaic_sim.types import Array
+
+_NATIVE: dict[str, Function] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "div": np.divide,
+    "sqrt": np.sqrt,
+    "fma": lambda a, b, c: a * b + c,
+}
+# Enough that no f64 lies between a square root and its estimate.
+_ROOT_BITS = 1200
+# Moves the subnormals of f32 onto those of f64, so that every f32 ends 29 bits above the last.
+_ALIGN_SUBNORMALS = np.array(2.0 ** (126 - 1022))
+_DROPPED_BITS, _HALFWAY = np.array(2**29 - 1), np.array(2**28)
+
+
+def correctly_rounded(name: str, type_: str, mode: str) -> Function:
+    """The operation "add", "mul", "fma", "div" or "sqrt", with a result of `type_`."""
+    if mode == "rn" and name != "fma":
+        return _NATIVE[name]
+    if mode == "rn" and type_ == "f32":
+        return _nearest_fma_f32
+    function = _in_fractions(name, mode) if type_ == "f64" else _in_f64(name, type_, mode)
+    return _cancelling_downwards(name, function) if mode == "rm" else function
+
+
+def _in_f64(name: str, type_: str, mode: str) -> Function:
+    """In f64, a product is exact, and an inexact quotient or root is never a narrower float."""
+    rounded = rounder(type_, mode)
+    sums: dict[str, Function] = {"add": _odd_sum, "fma": lambda a, b, c: _odd_sum(a * b, c)}
+    function = (_NATIVE | sums)[name]
+    return lambda *sources: rounded(function(*[source.astype(np.float64) for source in sources]))
+
+
+def _nearest_fma_f32(a: Array, b: Array, c: Array) -> Array:
+    product = a.astype(np.float64) * b
+    total = product + c
+    # Rounding twice goes wrong only if the first time lands halfway between two f32.
+    dropped = (total * _ALIGN_SUBNORMALS).view(np.int64) & _DROPPED_BITS
+    if np.count_nonzero(dropped == _HALFWAY):
+        total = _odd_sum(product, c.astype(np.float64))
+    return total.astype(np.float32)
+
+
+def _odd_sum(a: Array, b: Array) -> Array:
+    """Of the two f64 around an inexact sum, the odd one, which rounds further as the sum does."""
+    total = a + b
+    share = total - a
+    error = (a - (total - share)) + (b - share)
+    must_move = (np.abs(error) > 0) & (total.view(np.int64) & 1 == 0)
+    return np.where(must_move, np.nextafter(total, np.copysign(np.inf, error)), total)
+
+
+def _cancelling_downwards(name: str, function: Function) -> Function:
+    """When rounding down, a sum of zero is -0 unless both terms are +0."""
+    if name not in ("add", "fma"):
+        return function
+
+    def signed(*sources: Array) -> Array:
+        result = function(*sources)
+        left = sources[0] * sources[1] if name == "fma" else sources[0]
+        is_negative = (result == 0) & (np.signbit(left) | np.signbit(sources[-1]))
+        return np.where(is_negative, result.dtype.type(-0.0), result)
+
+    return signed
+
+
+def _in_fractions(name: str, mode: str) -> Function:
+    """For f64, than which NumPy has nothing wider on every machine."""
+    rational = _RATIONAL[name]
+
+    def function(*sources: Array) -> Array:
+        result = _NATIVE[name](*sources)
+        is_finite = np.isfinite(sources)
+        if name == "fma":  # A finite product must not overflow before it meets an infinity.
+            result = np.where(is_finite[0] & is_finite[1] & ~is_finite[2], sources[2], result)
+        has_value = is_finite.all(axis=0)
+        if name in ("div", "sqrt"):
+            has_value &= sources[1] != 0 if name == "div" else sources[0] > 0
+        for i in np.flatnonzero(has_value):
+            if value := rational(*[Fraction(source[i]) for source in sources]):
+                result[i] = _round_fraction(value, mode)
+        return result
+
+    return function
+
+
+def _square_root(value: Fraction) -> Fraction:
+    scaled = int(value * 4**_ROOT_BITS)
+    root = math.isqrt(scaled)
+    return Fraction(2 * root + (root * root != scaled), 2 << _ROOT_BITS)
+
+
+_RATIONAL: dict[str, Callable[..., Fraction]] = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "sqrt": _square_root,
+    "fma": _NATIVE["fma"],  # type: ignore[dict-item]
+}
+
+
+def _round_fraction(value: Fraction, mode: str) -> float:
+    try:
+        nearest = float(value)
+    except OverflowError:
+        nearest = math.inf if value > 0 else -math.inf
+    if mode == "rn":
+        return nearest
+    if mode == "rm" or (mode == "rz" and value > 0):
+        return math.nextafter(nearest, -math.inf) if nearest > value else nearest
+    return math.nextafter(nearest, math.inf) if nearest < value else nearest

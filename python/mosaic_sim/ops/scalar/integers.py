@@ -1,0 +1,124 @@
+"""Integer arithmetic."""
+
+import numpy as np
+
+from mosaic_sim.decoding import Op, Step, elementwise, instruction
+from mosaic_sim.masks import WARPGROUP
+from mosaic_sim.ops.scalar.overloads import (
+    INTEGERS,
+    PACKED_INTEGERS,
+    Function,
+    each_element,
+    overload,
+)
+from mosaic_sim.types import DTYPES, Array, bits_of
+
+
+@overload("add", "sub", floats=False)
+def _add(op: Op) -> Step:
+    combine = np.add if op.name == "add" else np.subtract
+    if op.flag("sat"):
+        return each_element(op, _saturating(combine), op.choice("s32"), 2)
+    return each_element(op, combine, op.choice(*INTEGERS, *PACKED_INTEGERS), 2)
+
+
+@overload("mul", floats=False)
+def _multiply(op: Op) -> Step:
+    product, result, type_ = _product(op)
+    return elementwise(op, product, result, type_, type_)
+
+
+@overload("mad", floats=False)
+def _multiply_add(op: Op) -> Step:
+    product, result, type_ = _product(op)
+    add = _saturating(np.add) if type_ == result == "s32" and op.flag("sat") else np.add
+    return elementwise(op, lambda a, b, c: add(product(a, b), c), result, type_, type_, result)
+
+
+def _product(op: Op) -> tuple[Function, str, str]:
+    """How to multiply, the type of the result, and that of the factors."""
+    part = op.choice("lo", "hi", "wide")
+    if part != "wide":
+        type_ = op.choice(*INTEGERS)
+        return np.multiply if part == "lo" else high_product, type_, type_
+    type_ = op.choice("u16", "u32", "s16", "s32")
+    result = f"{type_[0]}{2 * bits_of(type_)}"
+    wide = DTYPES[result]
+    return lambda a, b: a.astype(wide) * b, result, type_
+
+
+def high_product(a: Array, b: Array) -> Array:
+    # NumPy has no 128-bit integers, so 64-bit factors become Python's.
+    wide = object if a.itemsize == 8 else f"{a.dtype.kind}8"
+    return (a.astype(wide) * b.astype(wide) >> 8 * a.itemsize).astype(a.dtype)
+
+
+@instruction("mul24", "mad24")
+def _multiply_24_bits(op: Op) -> Step:
+    shift, type_ = 16 if op.choice("lo", "hi") == "hi" else 0, op.choice("u32", "s32")
+
+    def product(a: Array, b: Array) -> Array:
+        return ((a << 8 >> 8).astype(np.int64) * (b << 8 >> 8) >> shift).astype(a.dtype)
+
+    if op.name == "mul24":
+        return each_element(op, product, type_, 2)
+    add = _saturating(np.add) if type_ == "s32" and op.flag("sat") else np.add
+    return each_element(op, lambda a, b, c: add(product(a, b), c), type_, 3)
+
+
+@overload("div", floats=False)
+def _divide(op: Op) -> Step:
+    return _dividing(op, lambda a, b: (a - np.fmod(a, b)) // b)
+
+
+@instruction("rem")
+def _remainder(op: Op) -> Step:
+    return _dividing(op, np.fmod)
+
+
+def _dividing(op: Op, function: Function) -> Step:
+    """Division by zero gives an unspecified value, which a kernel may discard: here, poison."""
+    type_ = op.choice(*INTEGERS)
+    poison = ~np.zeros((), DTYPES[type_])
+    return each_element(op, lambda a, b: np.where(b, function(a, b), poison), type_, 2)
+
+
+@overload("abs", "neg", floats=False)
+def _change_sign(op: Op) -> Step:
+    function = np.absolute if op.name == "abs" else np.negative
+    return each_element(op, function, op.choice("s16", "s32", "s64"), 1)
+
+
+@overload("min", "max", floats=False)
+def _extremum(op: Op) -> Step:
+    pick = np.minimum if op.name == "min" else np.maximum
+    if op.flag("relu"):
+        type_ = op.choice("s32", "s16x2")
+        return each_element(op, lambda a, b: np.maximum(pick(a, b), 0), type_, 2)
+    return each_element(op, pick, op.choice(*INTEGERS, *PACKED_INTEGERS), 2)
+
+
+@instruction("sad")
+def _add_absolute_difference(op: Op) -> Step:
+    type_ = op.choice(*INTEGERS)
+    return each_element(op, lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c, type_, 3)
+
+
+@instruction("dp4a", "dp2a")
+def _dot_product(op: Op) -> Step:
+    terms = 4 if op.name == "dp4a" else 2
+    first = 2 if terms == 2 and op.choice("lo", "hi") == "hi" else 0
+    a_element = DTYPES[f"{op.choice('u32', 's32')[0]}{32 // terms}"]
+    b_element = DTYPES[f"{op.choice('u32', 's32')[0]}8"]
+
+    def accumulate(a: Array, b: Array, c: Array) -> Array:
+        left = a.view(a_element).reshape(WARPGROUP, terms).astype(np.int32)
+        right = b.view(b_element).reshape(WARPGROUP, 4)[:, first : first + terms]
+        return (left * right).sum(axis=1, dtype=np.int32) + c
+
+    return each_element(op, accumulate, "s32", 3)
+
+
+def _saturating(combine: Function) -> Function:
+    limits = np.iinfo(np.int32)
+    return lambda a, b: combine(a.astype(np.int64), b).clip(limits.min, limits.max).astype(np.int32)

@@ -1,0 +1,121 @@
+"""Bitwise logic, shifts and byte permutations."""
+
+import numpy as np
+
+from mosaic_sim.decoding import Op, Step, elementwise, instruction
+from mosaic_sim.machine import Threads
+from mosaic_sim.masks import THREAD, WARPGROUP
+from mosaic_sim.operands import constant, items_of, reader, writer
+from mosaic_sim.ops.scalar.overloads import BITS, INTEGERS, Function, each_element
+from mosaic_sim.syntax import Immediate
+from mosaic_sim.types import DTYPES, Array, bits_of
+
+BITWISE: dict[str, np.ufunc] = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+
+# Each mode of `prmt` as four selectors of the generic form, by the low two bits of `c`.
+_PERMUTATION_MODES = {
+    "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
+    "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
+    "rc8": (0x0000, 0x1111, 0x2222, 0x3333),
+    "ecl": (0x3210, 0x3211, 0x3222, 0x3333),
+    "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
+    "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
+}
+
+
+@instruction(*BITWISE)
+def _bitwise(op: Op) -> Step:
+    return each_element(op, BITWISE[op.name], op.choice("pred", *BITS), 2)
+
+
+@instruction("not")
+def _not(op: Op) -> Step:
+    return each_element(op, np.invert, op.choice("pred", *BITS), 1)
+
+
+@instruction("cnot")
+def _logical_not(op: Op) -> Step:
+    return each_element(op, lambda a: (a == 0).astype(a.dtype), op.choice(*BITS), 1)
+
+
+@instruction("lop3")
+def _look_up(op: Op) -> Step:
+    type_, combine = op.choice("b32"), op.option("and", "or")
+    destination, a, b, c, table, *rest = op.operands
+    sources = [reader(operand, type_) for operand in (a, b, c)]
+    function, write = _truth_table(constant(table)), writer(items_of(destination)[0], type_)
+    if not combine:
+        return lambda t: write(t, function(*[read(t) for read in sources]))
+    write_flag, other = writer(items_of(destination)[1], "pred"), reader(rest[0], "pred")
+
+    def step(t: Threads) -> None:
+        result = function(*[read(t) for read in sources])
+        write(t, result)
+        write_flag(t, BITWISE[combine](result != 0, other(t)))
+
+    return step
+
+
+def _truth_table(table: int) -> Function:
+    rows = [row for row in range(8) if table >> row & 1]
+
+    def look_up(a: Array, b: Array, c: Array) -> Array:
+        by_a, by_b, by_c = (~a, a), (~b, b), (~c, c)
+        result = np.zeros_like(a)
+        for row in rows:
+            result |= by_a[row >> 2] & by_b[row >> 1 & 1] & by_c[row & 1]
+        return result
+
+    return look_up
+
+
+@instruction("shl", "shr")
+def _shift(op: Op) -> Step:
+    # Like PTX, NumPy shifts everything out for an amount of the width or more.
+    shift = np.left_shift if op.name == "shl" else np.right_shift
+    type_ = op.choice(*BITS, *INTEGERS)
+    dtype, bits = DTYPES[type_], bits_of(type_)
+    if isinstance(op.operands[2], Immediate):
+        amounts = np.full(WARPGROUP, min(constant(op.operands[2]) % 2**32, bits), dtype)
+        return elementwise(op, lambda a, _: shift(a, amounts), type_, type_, "u32")
+    return elementwise(
+        op, lambda a, b: shift(a, np.minimum(b, bits).astype(dtype)), type_, type_, "u32"
+    )
+
+
+@instruction("shf")
+def _funnel_shift(op: Op) -> Step:
+    is_left, limit = op.choice("l", "r") == "l", clamp_or_wrap(op)
+
+    def shift(low: Array, high: Array, amount: Array) -> Array:
+        right = 32 - limit(amount) if is_left else limit(amount)
+        return high << 32 - right | low >> right
+
+    return each_element(op, shift, op.choice("b32"), 3)
+
+
+def clamp_or_wrap(op: Op) -> Function:
+    """Brings a count of bits within a word, as the instruction's mode says."""
+    if op.choice("clamp", "wrap") == "clamp":
+        return lambda count: np.minimum(count, 32)
+    return lambda count: count & 31
+
+
+@instruction("prmt")
+def _permute(op: Op) -> Step:
+    type_, mode = op.choice("b32"), op.option(*_PERMUTATION_MODES)
+    if mode:
+        selectors = np.array(_PERMUTATION_MODES[mode])
+        return each_element(op, lambda a, b, c: _permutation(selectors[c & 3])(a, b), type_, 3)
+    if isinstance(op.operands[3], Immediate):
+        permute = _permutation(np.full(WARPGROUP, constant(op.operands[3]) & 0xFFFF))
+        return each_element(op, lambda a, b, _: permute(a, b), type_, 3)
+    return each_element(op, lambda a, b, c: _permutation(c)(a, b), type_, 3)
+
+
+def _permutation(selectors: Array) -> Function:
+    nibbles = selectors[:, None] >> np.arange(0, 16, 4)
+    # Into the bytes of every thread's `a`, followed by those of every thread's `b`.
+    indices = ((nibbles & 4) * WARPGROUP + 4 * THREAD[:, None] + (nibbles & 3)).ravel()
+    sign_shifts = np.where(nibbles & 8, 7, 0).astype(np.int8).ravel()
+    return lambda a, b: (np.concatenate((a, b)).view(np.int8)[indices] >> sign_shifts).view(a.dtype)
