@@ -1,5 +1,23 @@
 """Arithmetic, logic and conversions within a thread, and exchanges within a warp."""
 
-from mosaic_sim.ops.scalar import carries, comparisons, conversions, floats, integers, logic, warp
+from mosaic_sim.ops.scalar import (
+    bit_fields,
+    carries,
+    comparisons,
+    conversions,
+    floats,
+    integers,
+    logic,
+    warp,
+)
 
-__all__ = ["carries", "comparisons", "conversions", "floats", "integers", "logic", "warp"]
+__all__ = [
+    "bit_fields",
+    "carries",
+    "comparisons",
+    "conversions",
+    "floats",
+    "integers",
+    "logic",
+    "warp",
+]

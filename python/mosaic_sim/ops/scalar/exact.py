@@ -38,7 +38,7 @@ def correctly_rounded(name: str, type_: str, mode: str) -> Function:
 def _in_f64(name: str, type_: str, mode: str) -> Function:
     """In f64, a product is exact, and an inexact quotient or root is never a narrower float."""
     rounded = rounder(type_, mode)
-    sums: dict[str, Function] = {"add": _odd_sum, "fma": lambda a, b, c: _odd_sum(a * b, c)}
+    sums: dict[str, Function] = {"add": odd_sum, "fma": lambda a, b, c: odd_sum(a * b, c)}
     function = (_NATIVE | sums)[name]
     return lambda *sources: rounded(function(*[source.astype(np.float64) for source in sources]))
 
@@ -49,11 +49,11 @@ def _nearest_fma_f32(a: Array, b: Array, c: Array) -> Array:
     # Rounding twice goes wrong only if the first time lands halfway between two f32.
     dropped = (total * _ALIGN_SUBNORMALS).view(np.int64) & _DROPPED_BITS
     if np.count_nonzero(dropped == _HALFWAY):
-        total = _odd_sum(product, c.astype(np.float64))
+        total = odd_sum(product, c.astype(np.float64))
     return total.astype(np.float32)
 
 
-def _odd_sum(a: Array, b: Array) -> Array:
+def odd_sum(a: Array, b: Array) -> Array:
     """Of the two f64 around an inexact sum, the odd one, which rounds further as the sum does."""
     total = a + b
     share = total - a

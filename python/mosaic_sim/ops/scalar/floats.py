@@ -10,6 +10,7 @@ from mosaic_sim.ops.scalar.overloads import (
     FLOATS,
     PACKED_FLOATS,
     Function,
+    chain,
     each_element,
     element_of,
     overload,
@@ -54,7 +55,7 @@ def _arithmetic(op: Op, function: Function, type_: str, arity: int) -> Step:
     """Adds what the modifiers ask for: flushing, clamping, and sources of half the precision."""
     function = _flushing(op, function, type_)
     if clamp := op.option("sat", "relu"):
-        function = _then(function, saturate if clamp == "sat" else rectify)
+        function = chain(function, saturate if clamp == "sat" else rectify)
     if not (type_ == "f32" and (half := op.option("f16", "bf16"))):
         return each_element(op, function, type_, arity)
 
@@ -107,7 +108,7 @@ def _approximate(op: Op) -> Step:
         return _high_word(exact(_high_word(a)))
 
     if op.name == "ex2" and op.flag("ftz"):  # A subnormal source gives 1, flushed or not.
-        return each_element(op, _then(function, flusher(element_of(type_))), type_, 1)
+        return each_element(op, chain(function, flusher(element_of(type_))), type_, 1)
     is_coarse = type_ == "f64" and "ftz" in op.modifiers
     return each_element(
         op, _flushing(op, on_high_words if is_coarse else function, type_), type_, 1
@@ -143,11 +144,10 @@ def _extremum(op: Op) -> Step:
             (np.signbit(a) ^ np.signbit(b)) & ~np.isnan(magnitude), -magnitude, magnitude
         )
 
-    arity, function = len(op.operands) - 1, pick
+    arity = len(op.operands) - 1
+    function = pick if arity == 2 else lambda a, b, c: pick(pick(a, b), c)
     if op.flag("abs"):
         function = with_xor_of_signs if op.flag("xorsign") else of_magnitudes
-    elif arity == 3:
-        function = lambda a, b, c: pick(pick(a, b), c)  # noqa: E731
     return each_element(op, _flushing(op, function, type_), type_, arity)
 
 
@@ -172,7 +172,3 @@ def _flushing(op: Op, function: Function, type_: str) -> Function:
         return function
     flush = flusher(element_of(type_))
     return lambda *sources: flush(function(*map(flush, sources)))
-
-
-def _then(first: Function, second: Function) -> Function:
-    return lambda *sources: second(first(*sources))

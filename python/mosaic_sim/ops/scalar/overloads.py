@@ -32,6 +32,14 @@ def overload(*names: str, floats: bool) -> Callable[[Decoder], Decoder]:
     return register
 
 
+def chain(first: Function, *rest: Function) -> Function:
+    """Each function gets the result of the one before."""
+    if not rest:
+        return first
+    then = chain(*rest)
+    return lambda *sources: then(first(*sources))
+
+
 def element_of(type_: str) -> str:
     return type_.removesuffix("x2")
 

@@ -70,6 +70,12 @@ def flusher(type_: str) -> Function:
     return lambda values: values * (np.abs(values) >= smallest)
 
 
+def finite_clamp(type_: str) -> Function:
+    """Brings f32 or f64 values within the finite range of `type_`, and keeps NaN."""
+    largest = FORMATS[type_].largest
+    return lambda values: np.minimum(np.maximum(values, -largest), largest)
+
+
 def saturate(values: Array) -> Array:
     """Clamps to [0, 1], where NaN gives +0."""
     zero, one = values.dtype.type(0), values.dtype.type(1)
