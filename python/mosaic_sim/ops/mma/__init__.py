@@ -1,1 +1,5 @@
-"""`wgmma`, `mma.sync` and the loads and stores of their fragments."""
+"""Products whose results are in registers, and the moves of their fragments."""
+
+from mosaic_sim.ops.mma import matrix_moves, mma_sync, wgmma
+
+__all__ = ["matrix_moves", "mma_sync", "wgmma"]

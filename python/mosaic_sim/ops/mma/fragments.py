@@ -1,0 +1,67 @@
+"""How the registers of four warps hold one matrix for each.
+
+A matrix is cut into tiles of eight rows. In a tile, four consecutive threads share a row, and
+each has a run of consecutive columns. Tiles fill the registers downwards first, then across.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from mosaic_sim.errors import UndefinedBehavior
+from mosaic_sim.machine import Threads
+from mosaic_sim.masks import WARP, WARPGROUP
+from mosaic_sim.types import Array
+
+WARPS = WARPGROUP // WARP
+# The threads that share a row.
+QUAD = 4
+TILE_ROWS = WARP // QUAD
+
+
+class Fragments(NamedTuple):
+    """A permutation between registers x threads x elements and warps x rows x columns."""
+
+    matrix_order: Array
+    register_order: Array
+
+    @classmethod
+    def at(cls, matrix_order: Array, per_register: int) -> "Fragments":
+        inverse = np.argsort(matrix_order, axis=None)
+        return cls(matrix_order, inverse.reshape(-1, WARPGROUP * per_register))
+
+    def to_matrices(self, registers: Array) -> Array:
+        return registers.take(self.matrix_order)
+
+    def to_registers(self, matrices: Array) -> Array:
+        return matrices.take(self.register_order)
+
+
+def operand_fragments(rows: int, k: int, bits: int) -> Fragments:
+    """For A, or for B with N as its rows. A run fills one register."""
+    per_register = max(32 // bits, 1)
+    return _tiled(rows, k, per_register, per_register)
+
+
+def accumulator_fragments(rows: int, n: int, bits: int) -> Fragments:
+    """A run has two elements, in one register or in two."""
+    return _tiled(rows, n, 2, max(32 // bits, 1))
+
+
+def require_whole_warps(t: Threads, name: str) -> None:
+    if len(t.mask.lanes) != WARP * len(t.mask.warps):
+        counts = np.bincount(t.mask.lanes // WARP)
+        raise UndefinedBehavior(
+            f"all {WARP} threads of a warp must execute {name}, "
+            f"but only {counts[counts > 0].min()} do"
+        )
+
+
+@functools.cache
+def _tiled(rows: int, columns: int, run: int, per_register: int) -> Fragments:
+    warp, row, column = np.ogrid[:WARPS, :rows, :columns]
+    tile = column // (QUAD * run) * (rows // TILE_ROWS) + row // TILE_ROWS
+    thread = warp * WARP + row % TILE_ROWS * QUAD + column // run % QUAD
+    register, element = np.divmod(tile * run + column % run, per_register)
+    return Fragments.at((register * WARPGROUP + thread) * per_register + element, per_register)
