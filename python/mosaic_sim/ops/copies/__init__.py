@@ -1,1 +1,5 @@
-"""Bulk and asynchronous copies, and atomics."""
+"""Asynchronous copies, atomics and cluster launch control."""
+
+from mosaic_sim.ops.copies import bulk, groups, hints, tensor
+
+__all__ = ["bulk", "groups", "hints", "tensor"]

@@ -1,0 +1,83 @@
+"""The read-modify-write operations that atomics and reducing copies share."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mosaic_sim.decoding import Op
+from mosaic_sim.memory import Memory
+from mosaic_sim.types import DTYPES, Array
+
+# From the rows of bytes in memory, and a row of operands for each, to the new rows.
+Combine = Callable[[Array, Array], Array]
+
+_SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
+_INTEGER: dict[str, Combine] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+}
+OPERATIONS = tuple(_INTEGER)
+
+
+def _float_min(a: Array, b: Array) -> Array:
+    """As in `min`, a number wins over NaN, and -0 is below +0."""
+    return np.where(np.isnan(a) | (b < a) | ((b == a) & np.signbit(b)), b, a)
+
+
+def _flushed(values: Array) -> Array:
+    return np.where(np.abs(values) < _SMALLEST_NORMAL, values * 0, values)
+
+
+_FLOAT: dict[str, Combine] = {
+    "add": np.add,
+    "min": _float_min,
+    "max": lambda a, b: -_float_min(-a, -b),
+}
+
+
+def combiner(operation: str, type_: str, flushes: bool = False) -> Combine | None:
+    """None if the type has no such operation. `flushes` concerns only the subnormals of f32."""
+    dtype = DTYPES[type_.removesuffix("x2")]
+    function = (_INTEGER if dtype.kind in "iu" else _FLOAT).get(operation)
+    if function is None or type_ == "b128":
+        return None
+    if flushes and type_ == "f32":
+        return lambda a, b: _flushed(
+            function(_flushed(a.view(dtype)), _flushed(b.view(dtype)))
+        ).view(np.uint8)
+    return lambda a, b: function(a.view(dtype), b.view(dtype)).view(np.uint8)
+
+
+def required_combiner(op: Op, operation: str, type_: str, flushes: bool = False) -> Combine:
+    if combine := combiner(operation, type_, flushes):
+        return combine
+    raise op.unsupported(f".{type_} has no .{operation}")
+
+
+def update(memory: Memory, offsets: Array, operands: Array, combine: Combine, size: int) -> Array:
+    """Applies each row of `operands` to the `size` bytes at its offset, and gives what each met.
+
+    Those with the same offset take turns, in their order.
+    """
+    places, targets, counts = np.unique(offsets, return_inverse=True, return_counts=True)
+    values = memory.gather(places, size)
+    met = np.empty((len(offsets), size), np.uint8)
+    by_place, firsts = np.argsort(targets, kind="stable"), np.cumsum(counts) - counts
+    for turn in range(counts.max(initial=0)):
+        contended = np.flatnonzero(counts > turn)
+        rows = by_place[firsts[contended] + turn]
+        met[rows] = old = values[contended]
+        values[contended] = combine(old, operands[rows])
+    memory.scatter(places, values)
+    return met
+
+
+def reducing(combine: Combine) -> Callable[[Memory, Array, Array], object]:
+    """What a reduction does in place of `Memory.scatter`."""
+    return lambda memory, offsets, data: update(memory, offsets, data, combine, data.shape[-1])

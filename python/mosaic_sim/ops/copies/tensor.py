@@ -1,0 +1,145 @@
+"""TMA copies by a tensor map: `cp.async.bulk.tensor` and `cp.reduce.async.bulk.tensor`."""
+
+import functools
+from collections.abc import Callable
+
+from mosaic_sim import spaces, tensor_map
+from mosaic_sim.decoding import Op, Step, instruction
+from mosaic_sim.errors import UndefinedBehavior
+from mosaic_sim.machine import Threads
+from mosaic_sim.memory import Memory
+from mosaic_sim.operands import address_reader, items_of, reader
+from mosaic_sim.ops.copies import boxes, reductions
+from mosaic_sim.ops.copies.boxes import GlobalBox, SharedBox
+from mosaic_sim.ops.copies.groups import defer_in_bulk_group
+from mosaic_sim.ops.copies.receivers import Receivers, receivers_reader
+from mosaic_sim.syntax import Address, Operand
+from mosaic_sim.tensor_map import TensorMap
+from mosaic_sim.types import Array
+
+_MAP_ALIGNMENT = 64
+_LOAD_MODES = ("tile", "tile::gather4", "im2col")
+_STORE_MODES = ("tile", "tile::scatter4", "im2col_no_offs")
+_INTEGERS = ("u32", "s32", "u64", "s64")
+_REDUCIBLE = {
+    "add": ("u32", "s32", "u64", "f32", "f16", "bf16"),
+    **dict.fromkeys(("min", "max"), (*_INTEGERS, "f16", "bf16")),
+    **dict.fromkeys(("inc", "dec"), ("u32",)),
+    **dict.fromkeys(("and", "or", "xor"), _INTEGERS),
+}
+
+
+def _read_map(t: Threads, address: int, rank: int, is_im2col: bool) -> TensorMap:
+    memory, offset = spaces.locate(t, "generic", address)
+    memory.check(offset, tensor_map.SIZE, "tensor map", _MAP_ALIGNMENT)
+    tensor = tensor_map.decode(memory.read(offset, tensor_map.SIZE).tobytes())
+    if len(tensor.sizes) != rank:
+        raise UndefinedBehavior(f"a {rank}-D copy has a {len(tensor.sizes)}-D tensor map")
+    if bool(tensor.traversals) != is_im2col:
+        copy, given = ("an im2col", "a tiled") if is_im2col else ("a tiled", "an im2col")
+        raise UndefinedBehavior(f"{copy} copy has {given} tensor map")
+    return tensor
+
+
+def _box_reader(
+    op: Op, operand: Operand, mode: str, is_store: bool
+) -> Callable[[Threads, int], tuple[TensorMap, GlobalBox]]:
+    """Gives the part of the tensor that one thread's `[map, {coordinates}]` names."""
+    rank = int(op.choice("1d", "2d", "3d", "4d", "5d")[0])
+    is_im2col, is_listed = mode.startswith("im2col"), mode.startswith("tile::")
+    if not isinstance(operand, Address) or len(operand.coordinates) != (5 if is_listed else rank):
+        raise op.unsupported("its coordinates are not as expected")
+    address = address_reader(operand, "generic")
+    coordinates = [reader(item, "s32") for item in operand.coordinates]
+    offsets = [reader(item, "u16") for item in items_of(op.operands[3])] if mode == "im2col" else []
+
+    def find(t: Threads, lane: int) -> tuple[TensorMap, GlobalBox]:
+        tensor = _read_map(t, int(address(t)[lane]), rank, is_im2col)
+        column, *start = (int(read(t)[lane]) for read in coordinates)
+        if is_store:
+            _check_store(tensor, (column, *start))
+        if is_im2col:
+            shifts = [int(read(t)[lane]) for read in offsets] or [0] * (rank - 2)
+            rows = boxes.im2col_rows(tensor, start, shifts)
+        else:
+            rows = (boxes.listed_rows if is_listed else boxes.tile_rows)(tensor, start)
+        return tensor, GlobalBox(t.block.device.memory, tensor, column, rows)
+
+    return find
+
+
+def _check_store(tensor: TensorMap, start: tuple[int, ...]) -> None:
+    if min(start) < 0:
+        raise UndefinedBehavior(
+            f"a TMA store cannot start at negative coordinates, but has {start}"
+        )
+    for lower, upper, _ in tensor.traversals:
+        if lower < 0 or upper > 0:
+            raise UndefinedBehavior(
+                f"an im2col store needs its corners within the tensor, but has {(lower, upper)}"
+            )
+
+
+@instruction("cp.async.bulk.tensor")
+def _copy(op: Op) -> Step:
+    op.ignore("L2::cache_hint")
+    match op.space(), op.space():
+        case "shared" | "shared::cluster" as space, "global":
+            return _load(op, space)
+        case "global", "shared":
+            return _store(op, None)
+    raise op.unsupported()
+
+
+@instruction("cp.reduce.async.bulk.tensor")
+def _reduce(op: Op) -> Step:
+    op.ignore("L2::cache_hint")
+    if (op.space(), op.space()) != ("global", "shared"):
+        raise op.unsupported()
+    return _store(op, op.choice(*_REDUCIBLE))
+
+
+def _load(op: Op, space: str) -> Step:
+    destination, source, mbarrier = op.operands[:3]
+    mode = op.option(*_LOAD_MODES) or "tile"
+    box_of = _box_reader(op, source, mode, is_store=False)
+    receivers_of = receivers_reader(op, space, destination, mbarrier, 4 if mode == "im2col" else 3)
+
+    def complete(box: GlobalBox, shared: SharedBox, receivers: Receivers) -> None:
+        receivers.deliver(box.read(), shared.write)
+
+    def step(t: Threads) -> None:
+        for lane in t.mask.lanes.tolist():
+            (tensor, box), receivers = box_of(t, lane), receivers_of(t, lane)
+            shared = SharedBox(receivers.offset, box.shape, tensor.swizzle)
+            t.defer(functools.partial(complete, box, shared, receivers))
+
+    return step
+
+
+def _store(op: Op, operation: str | None) -> Step:
+    op.ignore("bulk_group")
+    box_of = _box_reader(op, op.operands[0], op.option(*_STORE_MODES) or "tile", is_store=True)
+    address = address_reader(op.operands[1])
+
+    def step(t: Threads) -> None:
+        for lane in t.mask.lanes.tolist():
+            tensor, box = box_of(t, lane)
+            block, offset = spaces.locate_shared(t, int(address(t)[lane]), "shared")
+            shared = SharedBox(offset, box.shape, tensor.swizzle)
+            put = _reduction(operation, tensor.element) if operation else Memory.scatter
+            read = functools.partial(shared.read, block.shared)
+            defer_in_bulk_group(t, lane, read, functools.partial(box.write, put=put))
+
+    return step
+
+
+def _reduction(operation: str, element: str) -> Callable[[Memory, Array, Array], object]:
+    # Subnormals stay: a map that flushes them has a type of its own, FLOAT32_FTZ.
+    combine = reductions.combiner(operation, element)
+    if not combine or element not in _REDUCIBLE[operation]:
+        raise UndefinedBehavior(
+            f"TMA can {operation} {', '.join(_REDUCIBLE[operation])}, "
+            f"but the tensor map has {element}"
+        )
+    return reductions.reducing(combine)
