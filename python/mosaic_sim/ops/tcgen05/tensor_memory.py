@@ -1,0 +1,109 @@
+"""A block's tensor memory: 128 lanes of 512 columns, each cell 32 bits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mosaic_sim.errors import InvalidAccess, UndefinedBehavior
+from mosaic_sim.machine import Block
+from mosaic_sim.types import POISON, Array
+
+LANES, COLUMNS = 128, 512
+# The lanes that belong to one warp of a warpgroup.
+QUARTER = 32
+CELL_BYTES = 4
+ALL_LANES = slice(None)
+Lanes = Array | slice
+
+_LANE_SHIFT = 16
+
+
+def split_address(address: int) -> tuple[int, int]:
+    """Its lane and its column."""
+    return divmod(address, 1 << _LANE_SHIFT)
+
+
+class TensorMemory:
+    def __init__(self) -> None:
+        self._cells = np.zeros((LANES, COLUMNS), np.uint32)
+        # The number of columns in each allocation, by its first.
+        self._allocations: dict[int, int] = {}
+        # One bit for each column.
+        self._allocated = 0
+
+    def is_free(self, first: int, count: int) -> bool:
+        return not self._allocated & _column_bits(first, count)
+
+    def allocate(self, first: int, count: int) -> None:
+        self._allocations[first] = count
+        self._allocated |= _column_bits(first, count)
+        self._cells[:, first : first + count].view(np.uint8).fill(POISON)
+
+    def deallocate(self, address: int, count: int) -> None:
+        if self._allocations.get(address) != count:
+            raise UndefinedBehavior(
+                f"{count} columns at the address {address:#x} are no allocation of tensor memory, "
+                f"which has {self.describe()}"
+            )
+        del self._allocations[address]
+        self._allocated &= ~_column_bits(address, count)
+
+    def describe(self) -> str:
+        spans = [_span(*allocation) for allocation in sorted(self._allocations.items())]
+        return f"columns {', '.join(spans)} allocated" if spans else "nothing allocated"
+
+    def check(self, first: int, count: int, what: str) -> None:
+        if _column_bits(first, count) & ~self._allocated:
+            raise InvalidAccess(
+                f"{what} takes columns {_span(first, count)} of tensor memory, "
+                f"which has {self.describe()}"
+            )
+
+    def gather(self, cells: Array) -> Array:
+        """`cells` are `lane * COLUMNS + column`, for columns that have passed `check`."""
+        return self._cells.take(cells)
+
+    def scatter(self, cells: Array, values: Array) -> None:
+        self._cells.put(cells, values)
+
+    def read(self, lanes: Lanes, columns: slice) -> Array:
+        return self._cells[lanes, columns].copy()
+
+    def write(self, lanes: Lanes, columns: slice, values: Array) -> None:
+        self._cells[lanes, columns] = values
+
+
+class Columns(NamedTuple):
+    """Some columns that were allocated when an asynchronous operation on them was issued."""
+
+    memory: TensorMemory
+    span: slice
+
+    def read(self, lanes: Lanes = ALL_LANES) -> Array:
+        return self.memory.read(lanes, self.span)
+
+    def write(self, lanes: Lanes, values: Array) -> None:
+        self.memory.write(lanes, self.span, values)
+
+
+def columns_at(
+    block: Block, address: int, count: int, what: str, lanes: tuple[int, ...] = (0,)
+) -> Columns:
+    """The `count` columns from `address` on, which must name one of `lanes`."""
+    lane, first = split_address(address)
+    if lane not in lanes:
+        choices = " or ".join(map(str, lanes))
+        raise InvalidAccess(
+            f"{what} must start at lane {choices} of tensor memory, but starts at lane {lane}"
+        )
+    memory = block.unit(TensorMemory)
+    memory.check(first, count, what)
+    return Columns(memory, slice(first, first + count))
+
+
+def _column_bits(first: int, count: int) -> int:
+    return (1 << count) - 1 << first
+
+
+def _span(first: int, count: int) -> str:
+    return f"{first}-{first + count - 1}"
