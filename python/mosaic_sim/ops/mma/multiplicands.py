@@ -1,0 +1,83 @@
+"""The shape of a product, and where its A and B come from."""
+
+import functools
+
+import numpy as np
+
+from mosaic_sim.decoding import Op
+from mosaic_sim.elements import BITS, unpack, values_of
+from mosaic_sim.errors import UndefinedBehavior
+from mosaic_sim.machine import Threads
+from mosaic_sim.operands import Reader, constant, reader, uniform, vector_reader
+from mosaic_sim.ops.mma.fragments import QUAD, TILE_ROWS, WARPS, operand_fragments
+from mosaic_sim.smem_matrix import NO_SWIZZLE, MatrixLayout, read_matrix
+from mosaic_sim.syntax import Operand
+from mosaic_sim.types import Array
+
+# Where .kind::f8f6f4 puts the narrow types in their byte.
+_SHIFTS = {"e3m2": 0, "e2m3": 0, "e2m1": 2}
+_SWIZZLES = (NO_SWIZZLE, 128, 64, 32)
+_NIBBLES_PER_REGISTER = 8
+
+
+def take_shape(op: Op) -> tuple[int, int, int]:
+    """M, N and K."""
+    if not (shape := op.match(r"m(\d+)n(\d+)k(\d+)")):
+        raise op.unsupported()
+    return int(shape[1]), int(shape[2]), int(shape[3])
+
+
+def register_reader(operand: Operand, type_: str, rows: int, k: int) -> Reader:
+    """Gives the values of A, or of B transposed, as warps x `rows` x `k`."""
+    if type_ == "f64":
+        doubles, to_matrices = (
+            vector_reader(operand, "f64"),
+            operand_fragments(rows, k, 64).to_matrices,
+        )
+        return lambda t: to_matrices(doubles(t))
+    bits = 8 if type_ in _SHIFTS else BITS[type_]
+    registers, fragments = vector_reader(operand, "b32"), operand_fragments(rows, k, bits)
+
+    def read(t: Threads) -> Array:
+        codes = fragments.to_matrices(unpack(registers(t).view(np.uint8), bits))
+        if type_ in _SHIFTS:
+            codes = codes >> _SHIFTS[type_] & (1 << BITS[type_]) - 1
+        return values_of(codes, type_)
+
+    return read
+
+
+def shared_reader(operand: Operand, type_: str, rows: int, k: int, is_k_major: bool) -> Reader:
+    """Gives the `rows` x `k` values that a `wgmma` descriptor points to."""
+    descriptor, bits = reader(operand, "b64"), BITS[type_]
+
+    def read(t: Threads) -> Array:
+        layout = _decode_descriptor(uniform(descriptor(t), "a matrix descriptor"))
+        return values_of(read_matrix(t.block.shared, layout, rows, k, bits, is_k_major), type_)
+
+    return read
+
+
+def metadata_reader(metadata: Operand, selector: Operand, bits: int) -> Reader:
+    """Gives the nibbles of each row of A. The ISA has only figures; this follows CuTe's traits."""
+    pair, pairs = constant(selector), 1 if bits == 8 else 2
+    if not 0 <= pair < pairs:
+        raise UndefinedBehavior(
+            f"the sparsity selector for {bits}-bit elements must be "
+            f"{' or '.join(map(str, range(pairs)))}, but is {pair}"
+        )
+    warp, half, group, chunk = np.indices((WARPS, 2, TILE_ROWS, 16 // pairs))
+    if bits == 8:  # A register has eight chunks of one row.
+        member, nibble = half + 2 * (chunk // 8), chunk % 8
+    else:  # A register has four chunks of a row, and then of the row that is eight below.
+        member, nibble = 2 * pair + chunk // 4, 4 * half + chunk % 4
+    thread = (warp * TILE_ROWS + group) * QUAD + member
+    order = (thread * _NIBBLES_PER_REGISTER + nibble).reshape(-1, chunk.shape[-1])
+    read = reader(metadata, "b32")
+    return lambda t: unpack(read(t).view(np.uint8), 4).take(order)
+
+
+@functools.lru_cache(maxsize=2048)
+def _decode_descriptor(descriptor: int) -> MatrixLayout:
+    start, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
+    return MatrixLayout(start, leading, stride, _SWIZZLES[descriptor >> 62], descriptor >> 49 & 7)
