@@ -1,4 +1,4 @@
-"""Verify and legalize Mosaic GPU kernels, and compile them to PTX without a GPU."""
+"""Verify and legalize Mosaic GPU kernels, and compile and simulate them without a GPU."""
 
 import importlib.metadata
 
@@ -6,6 +6,7 @@ from mosaic_opt.enabling import Enabled, disable, enable
 from mosaic_opt.errors import KernelError, ToolchainError
 from mosaic_opt.offline import Report, capture, check, compile
 from mosaic_opt.results import CompiledKernel, Resources
+from mosaic_opt.simulating import simulate
 from mosaic_passes import Diagnostic, Note, format_diagnostics
 
 __version__ = importlib.metadata.version("mosaic-opt")
@@ -25,4 +26,5 @@ __all__ = [
     "disable",
     "enable",
     "format_diagnostics",
+    "simulate",
 ]

@@ -18,10 +18,14 @@ _TARGET = re.compile(r"^\.target (\w+)", re.MULTILINE)
 
 def to_ptx(kernel: LoweredKernel, arch: str) -> str:
     """The kernel's PTX. JAX's pipeline ends with ptxas, so the PTX is known to assemble."""
+    return to_ptx_and_host_code(kernel, arch)[0]
+
+
+def to_ptx_and_host_code(kernel: LoweredKernel, arch: str) -> tuple[str, str]:
     result = worker_for(arch).compile(kernel.bytecode)
     if result.failure:
         raise _failure(kernel, result.failure, result.stderr)
-    return result.stdout
+    return result.stdout, result.host_code
 
 
 def to_binary(kernel: LoweredKernel, arch: str) -> CompiledKernel:

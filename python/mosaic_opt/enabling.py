@@ -52,7 +52,7 @@ class Enabled:
         self._scopes.pop().close()
 
 
-def _print(diagnostic: Diagnostic) -> None:
+def print_diagnostic(diagnostic: Diagnostic) -> None:
     print(diagnostic.render(color=sys.stderr.isatty()), file=sys.stderr)
 
 
@@ -62,7 +62,7 @@ def enable(
     arch: str | None = None,
     rules: RuleLevels | None = None,
     time_limit: float | None = DEFAULT_TIME_LIMIT,
-    on_diagnostic: Callable[[Diagnostic], object] = _print,
+    on_diagnostic: Callable[[Diagnostic], object] = print_diagnostic,
 ) -> Enabled:
     """Verifies, or also rewrites, every Mosaic GPU kernel that JAX lowers from now on.
 

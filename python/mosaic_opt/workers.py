@@ -8,6 +8,7 @@ import atexit
 import dataclasses
 import multiprocessing
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -22,6 +23,7 @@ from mosaic_opt.toolchain import find_ptxas
 # The plugin never frees a kernel that it has compiled.
 _JOBS_PER_PROCESS = 200
 _INHERITED_SETTINGS = ("MOSAIC_GPU_", "JAX_", "XLA_")
+_HOST_CODE = re.compile(r"^(?=; ModuleID = )", re.MULTILINE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +32,8 @@ class NativeResult:
     failure: str | None
     stdout: str
     stderr: str
+    # The LLVM IR that prepares the launch. It is not part of `stdout`, which is the PTX.
+    host_code: str = ""
 
 
 class Worker:
@@ -79,6 +83,7 @@ class Worker:
         environment |= {
             "JAX_PLATFORMS": "cpu",
             "MOSAIC_GPU_DUMP_PTX": "1",
+            "MOSAIC_GPU_DUMP_HOST_LLVM": "1",
             # Unless both point at the wheel, a system CUDA wins.
             "CUDA_HOME": str(ptxas.parents[1]),
             "CUDA_ROOT": str(ptxas.parents[1]),
@@ -117,7 +122,8 @@ class Worker:
             status = process.wait()
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             failure = f"the native compiler crashed ({cause})"
-        return NativeResult(failure, _drain(self._stdout), _drain(self._stderr))
+        ptx, *host_code = _HOST_CODE.split(_drain(self._stdout), maxsplit=1)
+        return NativeResult(failure, ptx, _drain(self._stderr), *host_code)
 
 
 def _drain(file: IO[bytes]) -> str:

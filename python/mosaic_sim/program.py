@@ -19,23 +19,29 @@ class Program:
         self._module = parse(ptx)
         self._steps: list[Step] = [self._decode_and_run] * len(self._module.instructions)
 
+    @property
+    def parameter_sizes(self) -> list[int]:
+        return [parameter.size for parameter in self._module.kernel.parameters]
+
     def run(
         self,
         launch: Launch,
         memory: GlobalMemory,
         *,
         step_limit: int | None = DEFAULT_STEP_LIMIT,
+        lockstep: bool = True,
         progress: Progress | None = None,
     ) -> int:
         """Runs the grid on `memory`, and returns the steps taken. Raises `SimulationError`.
 
         A step is one instruction, for the threads of a warpgroup that execute it together.
-        `step_limit` holds for each cluster.
+        `step_limit` holds for each cluster. Without `lockstep`, one warp runs at a time, which
+        is slower and shows a missing barrier between the warps of a warpgroup.
         """
         device = Device(self._module, launch, memory)
         # Threads that do not execute an instruction still compute it, on whatever they hold.
         with np.errstate(all="ignore"):
-            Scheduler(device, self._steps, step_limit, progress).run()
+            Scheduler(device, self._steps, step_limit, lockstep, progress).run()
         return device.steps
 
     def _decode_and_run(self, t: Threads) -> Outcome:

@@ -20,10 +20,16 @@ _SM_BLOCKS, _SM_THREADS, _SM_SHARED_BYTES = 32, 2048, 228 * 1024
 
 class Scheduler:
     def __init__(
-        self, device: Device, steps: list[Step], step_limit: int | None, progress: Progress | None
+        self,
+        device: Device,
+        steps: list[Step],
+        step_limit: int | None,
+        lockstep: bool,
+        progress: Progress | None,
     ) -> None:
         self._device, self._steps, self._progress = device, steps, progress
         self._step_limit = math.inf if step_limit is None else step_limit
+        self._next_turn = strands.next_in_lockstep if lockstep else strands.next_by_warp
         self._running: list[Cluster] = []
         self._next_report = 0
 
@@ -51,8 +57,8 @@ class Scheduler:
         while True:
             steps_before = self._device.steps
             for warpgroup in cluster.warpgroups:
-                while t := strands.next_to_run(warpgroup):
-                    self._advance(t)
+                while turn := self._next_turn(warpgroup, len(self._steps)):
+                    self._advance(*turn)
             if self._device.steps == steps_before:
                 if not cluster.in_flight:
                     break
@@ -64,10 +70,9 @@ class Scheduler:
         elif not any(t.wait and t.wait.is_global for t in waiting):
             raise _deadlock([cluster])
 
-    def _advance(self, t: Threads) -> None:
-        """Runs a strand until it branches, waits or meets another."""
+    def _advance(self, t: Threads, stop: int) -> None:
+        """Runs a strand until it branches, waits or reaches `stop`."""
         steps, start, outcome = self._steps, t.pc, None
-        stop = strands.next_meeting(t, len(steps))
         try:
             for t.pc in range(start, stop):
                 if (outcome := steps[t.pc](t)) is not None:

@@ -1,11 +1,35 @@
 """Divergence: a warpgroup splits into strands, which join again where they meet."""
 
 from mosaic_sim.machine import EXIT, Move, Threads, Warpgroup
-from mosaic_sim.masks import mask_from_bits
+from mosaic_sim.masks import mask_from_bits, warp_bits
 
 
-def next_to_run(warpgroup: Warpgroup) -> Threads | None:
-    """The strand that is furthest behind, so that it catches up with the others."""
+def next_in_lockstep(warpgroup: Warpgroup, end: int) -> tuple[Threads, int] | None:
+    """The strand that is furthest behind, and the pc at which it has caught up with another."""
+    runnable, _ = _joined(warpgroup)
+    if not runnable:
+        return None
+    t = min(runnable, key=lambda strand: strand.pc)
+    return t, _next_meeting(t, end)
+
+
+def next_by_warp(warpgroup: Warpgroup, end: int) -> tuple[Threads, int] | None:
+    """The first warp that can run, on its own, so that it gets as far ahead as barriers let it."""
+    runnable, gathered = _joined(warpgroup)
+    if gathered:
+        return gathered, gathered.pc + 1
+    if not runnable:
+        return None
+    t = min(runnable, key=lambda strand: (strand.mask.warps[0], strand.pc))
+    if others := t.mask.bits & ~warp_bits(t.mask.warps[0]):
+        warpgroup.strands.append(Threads(warpgroup, mask_from_bits(others), t.pc))
+        t.mask = mask_from_bits(t.mask.bits ^ others)
+    return t, _next_meeting(t, end)
+
+
+def _joined(warpgroup: Warpgroup) -> tuple[list[Threads], Threads | None]:
+    """Merges the strands that have met. Gives those that can run, and one that was gathering."""
+    gathered = None
     by_pc: dict[int, Threads] = {}
     for strand in list(warpgroup.strands):
         if strand.wait and not strand.wait.until():
@@ -14,13 +38,13 @@ def next_to_run(warpgroup: Warpgroup) -> Threads | None:
         first = by_pc.setdefault(strand.pc, strand)
         if first is not strand:
             first.mask = mask_from_bits(first.mask.bits | strand.mask.bits)
+            gathered = first if first.gathers or strand.gathers else gathered
             first.gathers = False
             warpgroup.strands.remove(strand)
-    runnable = [pc for pc, strand in by_pc.items() if not strand.gathers]
-    return by_pc[min(runnable)] if runnable else None
+    return [strand for strand in by_pc.values() if not strand.gathers], gathered
 
 
-def next_meeting(t: Threads, end: int) -> int:
+def _next_meeting(t: Threads, end: int) -> int:
     """The first instruction ahead at which another strand stands, or else `end`."""
     return min((other.pc for other in t.warpgroup.strands if other.pc > t.pc), default=end)
 

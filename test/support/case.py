@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 import mosaic_opt
@@ -16,6 +17,9 @@ class Case:
     fn: Callable
     args: tuple
     arch: str = BLACKWELL
+    # See `support.examples`.
+    example: Callable | None = None
+    tolerance: float = 0
 
     def check(self, **options):
         return mosaic_opt.check(self.fn, *self.args, arch=self.arch, **options)
@@ -24,9 +28,35 @@ class Case:
         [kernel] = mosaic_opt.compile(self.fn, *self.args, arch=self.arch, **options)
         return kernel
 
+    def simulate(self, *arrays, **options):
+        out = mosaic_opt.simulate(self.fn, *arrays, arch=self.arch, **options)
+        return jax.tree.map(np.asarray, out)
+
+    def assert_simulates_right(self, seed=0, **options):
+        """Returns the diagnostics, such as the remarks of rewrites."""
+        (inputs, expected), diagnostics = self.example(np.random.default_rng(seed)), []
+        actual = self.simulate(*inputs, on_diagnostic=diagnostics.append, **options)
+        for got, wanted in zip(*map(jax.tree.leaves, (actual, expected)), strict=True):
+            wanted = np.asarray(wanted)
+            if self.tolerance:
+                np.testing.assert_allclose(got, wanted, 0, self.tolerance * np.abs(wanted).max())
+            elif wanted.dtype == got.dtype:
+                np.testing.assert_array_equal(_patterns(got), _patterns(wanted))
+            else:
+                np.testing.assert_array_equal(_wide(got), _wide(wanted.astype(got.dtype)))
+        return diagnostics
+
     def capture(self):
         [text] = mosaic_opt.capture(self.fn, *self.args, arch=self.arch)
         return text
+
+
+def _patterns(values):
+    return values.view(f"u{values.itemsize}")
+
+
+def _wide(values):
+    return values.astype(np.float64)
 
 
 def array(shape, dtype):

@@ -6,6 +6,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
+from support import examples
 from support.case import BLACKWELL, HOPPER, Case, array, bits, compiler_params, swizzled
 
 
@@ -64,7 +65,8 @@ def matmul(
         compiler_params=compiler_params(**params),
     )
     arch = arch or (HOPPER if op == "wgmma" else BLACKWELL)
-    return Case(kernel, tuple(array(shape, dtype) for shape in shapes), arch)
+    args = tuple(array(shape, dtype) for shape in shapes)
+    return Case(kernel, args, arch, examples.product(*args, transpose_a, transpose_b))
 
 
 def register_mma(acc_shape=(128, 64)):
@@ -74,7 +76,8 @@ def register_mma(acc_shape=(128, 64)):
         out[...] = plgpu.mma(jnp.zeros(acc_shape, jnp.float32), lhs, rhs)
 
     kernel = plgpu.kernel(body, out_type=array(acc_shape, "float32"))
-    return Case(kernel, (array((128, 64), "float16"), array((64, 64), "float16")))
+    args = array((128, 64), "float16"), array((64, 64), "float16")
+    return Case(kernel, args, example=examples.product(*args, transpose_b=True))
 
 
 def pipelined_wgmma(swizzle, acc_rows=64):
@@ -114,9 +117,8 @@ def pipelined_wgmma(swizzle, acc_rows=64):
     kernel = plgpu.kernel(
         body, out_type=array((2 * m, n), "float32"), num_threads=3, thread_name="wg"
     )
-    return Case(
-        kernel, (array((2 * m, steps * k), "float16"), array((n, steps * k), "float16")), HOPPER
-    )
+    args = array((2 * m, steps * k), "float16"), array((n, steps * k), "float16")
+    return Case(kernel, args, HOPPER, examples.product(*args, transpose_b=True))
 
 
 def union_wgmma(swizzle, punned):
@@ -142,7 +144,8 @@ def union_wgmma(swizzle, punned):
     other = plgpu.SMEM(shape, jnp.float16, transforms=swizzled(128, "float16"))
     scratch = [plgpu.RefUnion(tile, other), tile, plgpu.Barrier(num_arrivals=2)]
     kernel = plgpu.kernel(body, out_type=array(shape, "float16"), scratch_types=scratch)
-    return Case(kernel, (array(shape, "float16"),) * 2, HOPPER)
+    args = (array(shape, "float16"),) * 2
+    return Case(kernel, args, HOPPER, examples.product(*args))
 
 
 def inline_copy():

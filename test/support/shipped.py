@@ -1,9 +1,12 @@
-"""The production kernels that ship inside JAX, at production sizes."""
+"""The production kernels that ship inside JAX, at production sizes and at small ones."""
 
+import dataclasses
+import itertools
 from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental.pallas.ops.gpu import (
     attention_mgpu,
     blackwell_matmul_mgpu,
@@ -14,12 +17,10 @@ from jax.experimental.pallas.ops.gpu import (
     transposed_ragged_dot_mgpu,
 )
 
+from support import examples
 from support.case import BLACKWELL, HOPPER, Case, array
+from support.examples import wide
 
-M, N, K, GROUPS = 4096, 8192, 4096, 16
-LHS, RHS = array((M, K), "float16"), array((K, N), "float16")
-GROUP_SIZES = array((GROUPS,), "int32")
-HEADS = array((1, 4096, 16, 128), "float16")
 TILES = {"tile_m": 128, "tile_n": 128, "tile_k": 64, "grid_tile_width": 8}
 BLOCKS = {
     "block_m": 128,
@@ -28,76 +29,155 @@ BLOCKS = {
     "max_concurrent_steps": 4,
     "grid_block_n": 4,
 }
+# Attention rounds its probabilities and its results to float16.
+ATTENTION_TOLERANCE = 4e-3
 
 
-def blackwell_matmul(collective):
+@dataclasses.dataclass(frozen=True)
+class Sizes:
+    m: int
+    n: int
+    k: int
+    groups: int = 4
+    # Batch, sequence, heads, and the size of a head.
+    heads: tuple = (1, 384, 2, 128)
+    # Of both operands of the transposed ragged dot.
+    tall: tuple = (512, 256)
+
+    def operands(self, lhs="float16", rhs="float16"):
+        return array((self.m, self.k), lhs), array((self.k, self.n), rhs)
+
+
+def _matmul(fn, operands, arch):
+    return Case(fn, operands, arch, examples.product(*operands))
+
+
+def blackwell_matmul(sizes, collective=False):
     config = blackwell_matmul_mgpu.TuningConfig(
         **TILES, max_concurrent_steps=6, collective=collective, epilogue_tile_n=32
     )
-    return Case(partial(blackwell_matmul_mgpu.matmul_kernel, config=config), (LHS, RHS), BLACKWELL)
+    fn = partial(blackwell_matmul_mgpu.matmul_kernel, config=config)
+    return _matmul(fn, sizes.operands(), BLACKWELL)
 
 
-def blackwell_ragged_dot():
+def hopper_matmul(sizes, cluster=False):
+    axis = hopper_matmul_mgpu.MatmulDimension.M if cluster else None
+    config = hopper_matmul_mgpu.TuningConfig(
+        **TILES, max_concurrent_steps=4, cluster_dimension=axis
+    )
+    fn = partial(hopper_matmul_mgpu.matmul, c=None, config=config)
+    return _matmul(fn, sizes.operands(), HOPPER)
+
+
+def mixed_type_matmul(sizes):
+    module = hopper_mixed_type_matmul_mgpu
+    config = module.TuningConfig(**TILES, max_concurrent_steps=4)
+    fn = partial(module.mixed_matmul_kernel, out_dtype=jnp.bfloat16, config=config)
+    return _matmul(fn, sizes.operands("int8", "bfloat16"), HOPPER)
+
+
+def _plain_attention(q, k, v, causal=False):
+    logits = jnp.einsum("bqhd,bkhd->bhqk", q, k)
+    if causal:
+        logits = jnp.where(jnp.tri(q.shape[1], dtype=bool), logits, -jnp.inf)
+    return jnp.einsum("bhqk,bkhd->bqhd", jax.nn.softmax(logits), v)
+
+
+def _attention_case(fn, reference, heads, count):
+    def example(rng):
+        inputs = [rng.normal(0, 0.4, heads).astype(np.float16) for _ in range(count)]
+        return inputs, reference(*(x.astype(np.float32) for x in inputs))
+
+    return Case(fn, (array(heads, "float16"),) * count, HOPPER, example, ATTENTION_TOLERANCE)
+
+
+def attention(sizes, fn=attention_mgpu.attention, causal=False, **options):
+    config = attention_mgpu.TuningConfig(
+        block_q=64, block_kv=128, max_concurrent_steps=2, causal=causal, **options
+    )
+    reference = partial(_plain_attention, causal=causal)
+    return _attention_case(partial(fn, config=config), reference, sizes.heads, 3)
+
+
+def attention_backward(sizes):
+    """Three kernels: the forward pass, dq, and dk with dv."""
+
+    def gradients(forward, q, k, v, do):
+        return jax.vjp(forward, q, k, v)[1](do)
+
+    blocks = dict.fromkeys(("block_q_dkv", "block_kv_dkv", "block_q_dq", "block_kv_dq"), 64)
+    forward = attention(sizes, compute_wgs_bwd=2, **blocks).fn
+    fn, reference = partial(gradients, forward), partial(gradients, _plain_attention)
+    return _attention_case(fn, reference, sizes.heads, 4)
+
+
+def _ragged_case(fn, lhs, rhs, groups, arch, reference):
+    """`reference` gets the operands, and the rows of the LHS that each group has."""
+    operands = array(lhs, "float16"), array(rhs, "float16")
+
+    def example(rng):
+        a, b = examples.like(rng, *operands)
+        bounds = [0, *np.sort(rng.integers(0, lhs[0], groups - 1)), lhs[0]]
+        rows = list(itertools.starmap(slice, itertools.pairwise(bounds)))
+        return [a, b, np.diff(bounds).astype(np.int32)], reference(wide(a), wide(b), rows)
+
+    return Case(fn, (*operands, array((groups,), "int32")), arch, example)
+
+
+def _by_group(a, b, rows):
+    return np.concatenate([a[group] @ matrix for group, matrix in zip(rows, b, strict=True)])
+
+
+def blackwell_ragged_dot(s):
     minor = blackwell_matmul_mgpu.MatmulDimension.N
     config = blackwell_ragged_dot_mgpu.TuningConfig(
         **TILES, max_concurrent_steps=4, collective=True, grid_minor_dim=minor
     )
     fn = partial(blackwell_ragged_dot_mgpu.ragged_dot_kernel, config=config)
-    return Case(fn, (LHS, array((GROUPS, K, N), "float16"), GROUP_SIZES), BLACKWELL)
+    return _ragged_case(fn, (s.m, s.k), (s.groups, s.k, s.n), s.groups, BLACKWELL, _by_group)
 
 
-def hopper_matmul(cluster):
-    axis = hopper_matmul_mgpu.MatmulDimension.M if cluster else None
-    config = hopper_matmul_mgpu.TuningConfig(
-        **TILES, max_concurrent_steps=4, cluster_dimension=axis
-    )
-    return Case(lambda a, b: hopper_matmul_mgpu.matmul(a, b, None, config), (LHS, RHS), HOPPER)
-
-
-def mixed_type_matmul():
-    module = hopper_mixed_type_matmul_mgpu
-    config = module.TuningConfig(**TILES, max_concurrent_steps=4)
-    fn = partial(module.mixed_matmul_kernel, out_dtype=jnp.bfloat16, config=config)
-    return Case(fn, (array((M, K), "int8"), array((K, N), "bfloat16")), HOPPER)
-
-
-def attention(fn=attention_mgpu.attention, **options):
-    config = attention_mgpu.TuningConfig(
-        block_q=64, block_kv=128, max_concurrent_steps=2, **options
-    )
-    return Case(partial(fn, config=config), (HEADS,) * 3, HOPPER)
-
-
-def attention_backward():
-    """Three kernels: the forward pass, dq, and dk with dv."""
-    blocks = dict.fromkeys(("block_q_dkv", "block_kv_dkv", "block_q_dq", "block_kv_dq"), 64)
-    forward = attention(compute_wgs_bwd=2, **blocks).fn
-    return Case(lambda q, k, v, do: jax.vjp(forward, q, k, v)[1](do), (HEADS,) * 4, HOPPER)
-
-
-def ragged(kernel, lhs, rhs, **options):
+def ragged_dot(s, transpose_rhs=False):
     def fn(lhs, rhs, sizes):
-        return kernel(lhs, rhs, group_sizes=sizes, **BLOCKS, **options)
+        options = {"group_sizes": sizes, "transpose_rhs": transpose_rhs, **BLOCKS}
+        return ragged_dot_mgpu.ragged_dot(lhs, rhs, **options)
 
-    return Case(fn, (array(lhs, "float16"), array(rhs, "float16"), GROUP_SIZES), HOPPER)
+    def reference(a, b, rows):
+        return _by_group(a, b.mT if transpose_rhs else b, rows)
+
+    rhs = (s.groups, s.n, s.k) if transpose_rhs else (s.groups, s.k, s.n)
+    return _ragged_case(fn, (s.m, s.k), rhs, s.groups, HOPPER, reference)
 
 
-CASES = {
-    "blackwell_matmul": blackwell_matmul(collective=False),
-    "blackwell_matmul_collective": blackwell_matmul(collective=True),
-    "blackwell_ragged_dot": blackwell_ragged_dot(),
-    "hopper_matmul": hopper_matmul(cluster=False),
-    "hopper_matmul_cluster": hopper_matmul(cluster=True),
-    "hopper_mixed_type_matmul": mixed_type_matmul(),
-    "attention": attention(),
-    "attention_causal": attention(causal=True),
-    "attention_pipelined": attention(attention_mgpu.attention_with_pipeline_emitter),
-    "attention_backward": attention_backward(),
-    "ragged_dot": ragged(ragged_dot_mgpu.ragged_dot, (M, K), (GROUPS, K, N)),
-    "ragged_dot_transposed_rhs": ragged(
-        ragged_dot_mgpu.ragged_dot, (M, K), (GROUPS, N, K), transpose_rhs=True
-    ),
-    "transposed_ragged_dot": ragged(
-        transposed_ragged_dot_mgpu.transposed_ragged_dot, (16384, 2048), (16384, 2048)
-    ),
-}
+def transposed_ragged_dot(s):
+    def fn(lhs, rhs, sizes):
+        kernel = transposed_ragged_dot_mgpu.transposed_ragged_dot
+        return kernel(lhs, rhs, group_sizes=sizes, **BLOCKS)
+
+    def reference(a, b, rows):
+        return np.stack([a[group].T @ b[group] for group in rows])
+
+    return _ragged_case(fn, s.tall, s.tall, s.groups, HOPPER, reference)
+
+
+def _cases(sizes):
+    return {
+        "blackwell_matmul": blackwell_matmul(sizes),
+        "blackwell_matmul_collective": blackwell_matmul(sizes, collective=True),
+        "blackwell_ragged_dot": blackwell_ragged_dot(sizes),
+        "hopper_matmul": hopper_matmul(sizes),
+        "hopper_matmul_cluster": hopper_matmul(sizes, cluster=True),
+        "hopper_mixed_type_matmul": mixed_type_matmul(sizes),
+        "attention": attention(sizes),
+        "attention_causal": attention(sizes, causal=True),
+        "attention_pipelined": attention(sizes, attention_mgpu.attention_with_pipeline_emitter),
+        "attention_backward": attention_backward(sizes),
+        "ragged_dot": ragged_dot(sizes),
+        "ragged_dot_transposed_rhs": ragged_dot(sizes, transpose_rhs=True),
+        "transposed_ragged_dot": transposed_ragged_dot(sizes),
+    }
+
+
+CASES = _cases(Sizes(4096, 8192, 4096, 16, (1, 4096, 16, 128), (16384, 2048)))
+# K is long enough for every pipeline to reuse its stages.
+SMALL = _cases(Sizes(512, 512, 512))

@@ -1,10 +1,14 @@
 """Kernels with 2:4-sparse tcgen05 MMAs."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
+from support import examples
 from support.case import Case, array, bits, compiler_params, swizzled
 
 
@@ -15,6 +19,12 @@ def _metadata(k, rows=128, **options):
 
 def _metadata_tiles(k):
     return (1, k // 128, 128, 64)
+
+
+def _bias(m, n, dtype):
+    """Differs from row to row and from column to column."""
+    rows, columns = (jax.lax.broadcasted_iota(jnp.int32, (m, n), axis) for axis in (0, 1))
+    return (5 * rows - columns).astype(dtype)
 
 
 def _write_back(value, out_smem, out):
@@ -58,7 +68,7 @@ def single(
             plgpu.async_store_tmem(more["a_tmem"], plgpu.load(a_smem, optimized=False))
             lhs = more["a_tmem"]
         if bias:
-            plgpu.async_store_tmem(acc, jnp.ones((m, n), acc_dtype))
+            plgpu.async_store_tmem(acc, _bias(m, n, acc_dtype))
         if bias or a_in_tmem:
             plgpu.commit_tmem()
         rows = meta_tmem if metadata_slice == slice(None) else meta_tmem.at[metadata_slice]
@@ -90,7 +100,11 @@ def single(
         compiler_params=compiler_params(**params),
     )
     args = array(a_shape, dtype), array(b_shape, dtype), array(_metadata_tiles(k), "uint2")
-    return Case(kernel, args)
+    example = examples.adjusted(
+        examples.sparse_product(*args[:2], transpose_a, transpose_b, metadata_slice.start or 0),
+        result=lambda product, *_: product + bias * np.asarray(_bias(m, n, "int32")),
+    )
+    return Case(kernel, args, example=example)
 
 
 def pipelined(steps=4, dense_too=False):
@@ -131,7 +145,14 @@ def pipelined(steps=4, dense_too=False):
         array((steps * k, n), "float16"),
         array(_metadata_tiles(steps * k), "uint2"),
     )
-    return Case(plgpu.kernel(body, out_type=array((m, n), "float32"), scratch_types=scratch), args)
+
+    def with_dense_part(product, a, b, _):
+        first_halves = b.reshape(steps, 2, k // 2, n)[:, 0].reshape(-1, n)
+        return product + dense_too * (examples.wide(a) @ examples.wide(first_halves))
+
+    kernel = plgpu.kernel(body, out_type=array((m, n), "float32"), scratch_types=scratch)
+    example = examples.adjusted(examples.sparse_product(*args[:2]), result=with_dense_part)
+    return Case(kernel, args, example=example)
 
 
 def warp_specialized(stages=2, steps=4):
@@ -192,7 +213,7 @@ def warp_specialized(stages=2, steps=4):
         thread_name="wg",
         compiler_params=compiler_params(auto_barriers=False),
     )
-    return Case(kernel, pipelined(steps).args)
+    return dataclasses.replace(pipelined(steps), fn=kernel)
 
 
 def two_warpgroups(stacked=False):
@@ -230,7 +251,7 @@ def two_warpgroups(stacked=False):
         body, out_type=out_type, scratch_types=scratch, num_threads=2, thread_name="wg"
     )
     args = array(a_shape, "float16"), array((k, n), "float16"), array(scratch[2].shape, "uint2")
-    return Case(kernel, args)
+    return Case(kernel, args, example=examples.sparse_halves(*args[:2]))
 
 
 def collective(layout=None):
@@ -273,4 +294,6 @@ def collective(layout=None):
         array((k, n), "float16"),
         array((2, 1, 128, 64), "uint2"),
     )
-    return Case(kernel, args)
+    halves = examples.sparse_halves(*args[:2])
+    example = examples.adjusted(halves, inputs=lambda a, b, meta: (a, b, meta[:, 0]))
+    return Case(kernel, args, example=example)

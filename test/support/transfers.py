@@ -91,11 +91,11 @@ class Swap:
             thread_name="wg",
             compiler_params=compiler_params(self.lane, self.auto_barriers),
         )
-        return Case(kernel, (x, before), self.arch)
+        return Case(kernel, (x, before), self.arch, self._example)
 
-    def inputs(self):
+    def inputs(self, rng=None):
         """Random bits, so that any two elements differ and half of the integers are negative."""
-        rng, dtype = np.random.default_rng(0), jnp.dtype(self.dtype)
+        rng, dtype = rng or np.random.default_rng(0), jnp.dtype(self.dtype)
         shapes = ((*self.cluster, self.warpgroups, *s) for s in (self.shape, self._buffer_shape))
         return [
             np.frombuffer(rng.bytes(math.prod(s) * dtype.itemsize), dtype).reshape(s)
@@ -108,6 +108,10 @@ class Swap:
         after = before.copy()
         after[window] = _COMBINE[self.atomic](before[window], np.roll(x, 1, axis=0))
         return after
+
+    def _example(self, rng):
+        inputs = self.inputs(rng)
+        return inputs, self.reference(*inputs)
 
     @property
     def _buffer_shape(self):
@@ -140,4 +144,9 @@ def row_maxima():
         cluster=(2,),
         cluster_names=("block",),
     )
-    return Case(kernel, (array((2, 64, 16), "float32"),))
+
+    def example(rng):
+        x = rng.normal(size=(2, 64, 16)).astype(np.float32)
+        return [x], np.stack([x[::-1].max(axis=2)] * 2, axis=1)
+
+    return Case(kernel, (array((2, 64, 16), "float32"),), example=example)

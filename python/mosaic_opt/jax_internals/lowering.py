@@ -9,6 +9,7 @@ from jax._src import config
 from mosaic_opt.errors import KernelError
 from mosaic_opt.jax_internals import devices, failures, hooks
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Findings, Session, thread_session
+from mosaic_opt.simulated_kernel import Simulation
 from mosaic_passes import Target
 from mosaic_passes.diagnostics import has_errors
 from mosaic_passes.rule_settings import RuleLevels, RuleSettings
@@ -23,6 +24,7 @@ def lower_kernels(
     capture: bool = False,
     rules: RuleLevels | RuleSettings | None = None,
     time_limit: float | None = DEFAULT_TIME_LIMIT,
+    simulation: Simulation | None = None,
 ) -> Findings:
     if not callable(fn):
         raise TypeError(f"expected a function, but got {type(fn).__name__}")
@@ -36,11 +38,14 @@ def lower_kernels(
         rules=RuleSettings.of(rules),
         target=target,
         offline=object(),
+        simulation=simulation,
     )
+    platform = "cpu" if simulation else "cuda"
     token = hooks.findings.set(found)
     try:
         with hooks.installed(), thread_session(session), config.traceback_filtering("off"):
-            jax.jit(lambda *args: fn(*args)).trace(*shapes).lower(lowering_platforms=("cuda",))
+            traced = jax.jit(lambda *args: fn(*args)).trace(*shapes)
+            found.lowered = traced.lower(lowering_platforms=(platform,))
     except KernelError as error:
         found.diagnostics += error.diagnostics
         found.cause = found.cause or error.__cause__

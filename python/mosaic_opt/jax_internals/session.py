@@ -5,11 +5,13 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Callable
+from typing import Any
 
 import jax
 from jaxlib.mlir import ir
 
 from mosaic_opt.results import LoweredKernel
+from mosaic_opt.simulated_kernel import Simulation
 from mosaic_passes import Diagnostic, Target
 from mosaic_passes.rule_settings import RuleSettings
 
@@ -23,6 +25,8 @@ class Findings:
     kernels: list[LoweredKernel] = dataclasses.field(default_factory=list)
     texts: list[str] = dataclasses.field(default_factory=list)
     diagnostics: list[Diagnostic] = dataclasses.field(default_factory=list)
+    # The whole function, as a `jax.stages.Lowered`.
+    lowered: Any = None
     # JAX's own exception behind the first error.
     cause: BaseException | None = None
     # The modules that the hook has seen, with their remarks.
@@ -44,8 +48,10 @@ class Session:
     rules: RuleSettings = dataclasses.field(default_factory=RuleSettings)
     # None lets JAX ask the device.
     target: Target | None = None
-    # Unique to a call of `check`, `compile` or `capture`, which must see every kernel anew.
+    # Unique to a call of `check` and its kind, which must see every kernel anew.
     offline: object | None = None
+    # Set if the kernels are lowered for the CPU backend, as calls of the simulator.
+    simulation: Simulation | None = None
     report: Callable[[Diagnostic], object] = dataclasses.field(default=_ignore, compare=False)
 
     def __post_init__(self) -> None:

@@ -33,8 +33,13 @@ class Config(abc.ABC):
     def kernel(self):
         """Builds the Pallas kernel, which JAX may already refuse."""
 
+    def example(self, rng):
+        """See `support.examples`."""
+        raise NotImplementedError(f"{type(self).__name__} kernels have no reference")
+
     def case(self):
-        return Case(lambda *args: self.kernel()(*args), tuple(self.arguments()), self.arch)
+        arguments = tuple(self.arguments())
+        return Case(lambda *args: self.kernel()(*args), arguments, self.arch, self.example)
 
     def spoiled(self, rng):
         options = [

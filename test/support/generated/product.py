@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
+from support import examples
 from support.case import array, bits, swizzled
 from support.generated.base import Config, config, elements, fitting_swizzle, size_in_bytes
 
@@ -50,6 +51,9 @@ class Product(Config):
 
     def arguments(self):
         return self.operands()
+
+    def example(self, rng):
+        return examples.product(*self.operands(), self.transpose_a, self.transpose_b)(rng)
 
     def buffers(self, **part):
         a, b = self.operands(**part)

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
+from support import examples
 from support.case import array, bits
 from support.generated.base import config, size_in_bytes
 from support.generated.product import E4M3, E5M2, WRONG_TYPES, Product, storage
@@ -75,6 +76,10 @@ class Sparse(Product):
         rows, columns = self._metadata_shape
         tiles = array((-(-rows // 128), -(-columns // 64), 128, 64), self.metadata_dtype)
         return *self.operands(a_k=self.a_columns or self.k // 2), tiles
+
+    def example(self, rng):
+        operands = self.arguments()[:2]
+        return examples.sparse_product(*operands, self.transpose_a, self.transpose_b)(rng)
 
     def kernel(self):
         def body(a, b, meta, out, a_smem, b_smem, meta_smem, loaded, acc, meta_tmem, done, **more):

@@ -1,0 +1,117 @@
+"""Lowers Mosaic GPU kernels for the CPU backend: as for the GPU, and then as a simulator call.
+
+Every wrapper is inert in a thread that is not simulating.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from jax._src import callback
+from jax._src import core as jax_core
+from jax._src.interpreters import mlir
+from jax._src.lax.control_flow import conditionals
+from jax._src.pallas import mpmd
+from jax._src.pallas.mosaic_gpu import core as pallas_core
+from jax.experimental.mosaic.gpu import core
+
+from mosaic_opt.errors import KernelError
+from mosaic_opt.jax_internals import hooks
+from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.session import current_session
+from mosaic_opt.simulated_kernel import SimulatedKernel
+from mosaic_passes import Diagnostic
+from mosaic_passes.catalog import NOT_SIMULATED
+
+PATCHES = PatchSet()
+
+_Platforms = tuple[tuple[str, ...] | None, ...]
+
+
+def _is_simulating() -> bool:
+    session = current_session()
+    return bool(session and session.simulation)
+
+
+@PATCHES.wrap(mlir, "_get_lowering_rules")
+def _lowering_rules(original: Callable[..., Any], ctx: Any, primitive: Any, *args: Any) -> Any:
+    by_platform, default, inline = original(ctx, primitive, *args)
+    if _is_simulating() and primitive in _RULES:
+        default = functools.partial(_RULES[primitive], default)
+    return by_platform, default, inline
+
+
+def _lower_plain_kernel(_: None, ctx: Any, *args: Any, **params: Any) -> Any:
+    return core._mosaic_gpu_lowering_rule(ctx, *args, **params)
+
+
+def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
+    rule = mpmd._mpmd_map_mgpu_lowering if _is_pallas_kernel(params) else original
+    return rule(ctx, *args, **params)
+
+
+def _lower_conditional(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
+    """`platform_dependent` takes the GPU's branch for a kernel, which needs nothing else of it."""
+    platforms = params.get("branches_platforms")
+    if platforms:
+        chosen = _branch_for("cuda", platforms)
+        has_kernel = chosen is not None and _has_kernel(params["branches"][chosen])
+        if has_kernel or _branch_for("cpu", platforms) is None:
+            params["branches_platforms"] = _as_on_gpu(platforms)
+    return original(ctx, *args, **params)
+
+
+def _lower_platform_index(original: Callable[..., Any], ctx: Any, *, platforms: _Platforms) -> Any:
+    has_branch = _branch_for("cpu", platforms) is not None
+    return original(ctx, platforms=platforms if has_branch else _as_on_gpu(platforms))
+
+
+_RULES: dict[Any, Callable[..., Any]] = {
+    core.mosaic_gpu_p: _lower_plain_kernel,
+    mpmd.mpmd_map_p: _lower_pallas_kernel,
+    conditionals.cond_p: _lower_conditional,
+    conditionals.platform_index_p: _lower_platform_index,
+}
+
+
+def _branch_for(platform: str, platforms: _Platforms) -> int | None:
+    return next((i for i, names in enumerate(platforms) if not names or platform in names), None)
+
+
+def _as_on_gpu(platforms: _Platforms) -> _Platforms:
+    return tuple(names and (("cpu",) if "cuda" in names else ("none",)) for names in platforms)
+
+
+def _is_pallas_kernel(params: dict[str, Any]) -> bool:
+    return isinstance(params["meshes"][0], pallas_core.Mesh) and not params["interpret"]
+
+
+def _has_kernel(jaxpr: Any) -> bool:
+    return any(
+        equation.primitive is core.mosaic_gpu_p
+        or (equation.primitive is mpmd.mpmd_map_p and _is_pallas_kernel(equation.params))
+        or any(map(_has_kernel, jax_core.jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )
+
+
+@PATCHES.wrap(core, "_mosaic_gpu_lowering_rule")
+def _call_simulator(original: Callable[..., Any], ctx: Any, *operands: Any, **params: Any) -> Any:
+    """Replaces the custom call that JAX emits."""
+    results = original(ctx, *operands, **params)
+    session, found = current_session(), hooks.findings.get()
+    if not (session and session.simulation and session.target and found and len(results)):
+        return results
+    kernel, call = found.kernels[-1], results[0].owner
+    if core._has_communication(params["module"]):
+        message = "the kernel communicates with other GPUs, and the simulator models only one"
+        raise KernelError([Diagnostic(NOT_SIMULATED.name, "error", message, *kernel.position)])
+    aliases = {result: operand for operand, result in params.get("input_output_aliases", ())}
+    for i in range(1, len(params["inout_types"]) + 1):
+        aliases[len(results) - i] = len(operands) - i
+    run = SimulatedKernel(kernel, session.target, ctx.avals_out, aliases, session.simulation)
+    call.erase()
+    outputs, _, _ = callback.emit_python_callback(
+        ctx, run, None, list(operands), ctx.avals_in, ctx.avals_out, has_side_effect=False
+    )
+    return outputs
