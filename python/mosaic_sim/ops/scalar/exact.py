@@ -31,8 +31,11 @@ def correctly_rounded(name: str, type_: str, mode: str) -> Function:
         return _NATIVE[name]
     if mode == "rn" and type_ == "f32":
         return _nearest_fma_f32
-    function = _in_fractions(name, mode) if type_ == "f64" else _in_f64(name, type_, mode)
-    return _cancelling_downwards(name, function) if mode == "rm" else function
+    if mode == "rm" and name in ("add", "fma"):
+        # As the mirror image of rounding up, terms that cancel give -0, as IEEE 754 asks.
+        upwards = correctly_rounded(name, type_, "rp")
+        return lambda a, *rest: -upwards(-a, *rest[:-1], -rest[-1])
+    return _in_fractions(name, mode) if type_ == "f64" else _in_f64(name, type_, mode)
 
 
 def _in_f64(name: str, type_: str, mode: str) -> Function:
@@ -60,20 +63,6 @@ def odd_sum(a: Array, b: Array) -> Array:
     error = (a - (total - share)) + (b - share)
     must_move = (np.abs(error) > 0) & (total.view(np.int64) & 1 == 0)
     return np.where(must_move, np.nextafter(total, np.copysign(np.inf, error)), total)
-
-
-def _cancelling_downwards(name: str, function: Function) -> Function:
-    """When rounding down, a sum of zero is -0 unless both terms are +0."""
-    if name not in ("add", "fma"):
-        return function
-
-    def signed(*sources: Array) -> Array:
-        result = function(*sources)
-        left = sources[0] * sources[1] if name == "fma" else sources[0]
-        is_negative = (result == 0) & (np.signbit(left) | np.signbit(sources[-1]))
-        return np.where(is_negative, result.dtype.type(-0.0), result)
-
-    return signed
 
 
 def _in_fractions(name: str, mode: str) -> Function:
@@ -107,7 +96,7 @@ _RATIONAL: dict[str, Callable[..., Fraction]] = {
     "mul": operator.mul,
     "div": operator.truediv,
     "sqrt": _square_root,
-    "fma": _NATIVE["fma"],  # type: ignore[dict-item]
+    "fma": lambda a, b, c: a * b + c,
 }
 
 
