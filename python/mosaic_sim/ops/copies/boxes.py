@@ -5,13 +5,14 @@ bytes with one row for each.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mosaic_sim.errors import UndefinedBehavior
 from mosaic_sim.memory import GlobalMemory, Memory
+from mosaic_sim.ops.copies.reductions import Put
 from mosaic_sim.tensor_map import CHUNK, IM2COL_BITS, TensorMap
 from mosaic_sim.types import Array
 
@@ -108,8 +109,7 @@ class GlobalBox:
             )
         return data
 
-    def write(self, data: Array, put: Callable[[Memory, Array, Array], object]) -> None:
-        """`put` is `Memory.scatter`, or a reduction with the same arguments."""
+    def write(self, data: Array, put: Put) -> None:
         for columns, offsets, unit in self._parts:
             put(self._memory, offsets.ravel(), data[self._inside, columns].reshape(-1, unit))
 
@@ -134,7 +134,7 @@ class SharedBox:
 
 @functools.lru_cache(maxsize=1024)
 def _shared_chunks(offset: int, rows: int, row_bytes: int, swizzle: int) -> Array:
-    # A row that is narrower than the swizzle still takes up its whole width.
+    # The ISA does not say how a row narrower than the swizzle lies; we give it the whole width.
     starts = offset + np.arange(rows) * max(row_bytes, swizzle)
     plain = (starts[:, None] + np.arange(0, row_bytes, CHUNK)).ravel()
     return plain ^ plain // _LINE * CHUNK % swizzle

@@ -10,6 +10,8 @@ from mosaic_sim.types import DTYPES, Array
 
 # From the rows of bytes in memory, and a row of operands for each, to the new rows.
 Combine = Callable[[Array, Array], Array]
+# `Memory.scatter`, or a reduction with the same arguments.
+Put = Callable[[Memory, Array, Array], object]
 
 _SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 _INTEGER: dict[str, Combine] = {
@@ -78,6 +80,5 @@ def update(memory: Memory, offsets: Array, operands: Array, combine: Combine, si
     return met
 
 
-def reducing(combine: Combine) -> Callable[[Memory, Array, Array], object]:
-    """What a reduction does in place of `Memory.scatter`."""
+def reducing(combine: Combine) -> Put:
     return lambda memory, offsets, data: update(memory, offsets, data, combine, data.shape[-1])

@@ -15,7 +15,6 @@ from mosaic_sim.ops.copies.groups import defer_in_bulk_group
 from mosaic_sim.ops.copies.receivers import Receivers, receivers_reader
 from mosaic_sim.syntax import Address, Operand
 from mosaic_sim.tensor_map import TensorMap
-from mosaic_sim.types import Array
 
 _MAP_ALIGNMENT = 64
 _LOAD_MODES = ("tile", "tile::gather4", "im2col")
@@ -134,7 +133,7 @@ def _store(op: Op, operation: str | None) -> Step:
     return step
 
 
-def _reduction(operation: str, element: str) -> Callable[[Memory, Array, Array], object]:
+def _reduction(operation: str, element: str) -> reductions.Put:
     # Subnormals stay: a map that flushes them has a type of its own, FLOAT32_FTZ.
     combine = reductions.combiner(operation, element)
     if not combine or element not in _REDUCIBLE[operation]:
