@@ -87,7 +87,7 @@ def test_a_multicast_fills_every_block(lane):
 
 @pytest.mark.parametrize(
     ("operation", "dtype", "function"),
-    [("add", "bfloat16", np.add), ("min", "int32", np.minimum), ("max", "uint32", np.maximum)],
+    [("add", "bfloat16", np.add), ("smin", "int32", np.minimum), ("umax", "uint32", np.maximum)],
 )
 def test_a_store_can_reduce(operation, dtype, function):
     def body(x, out, smem, barrier):
@@ -110,8 +110,8 @@ def test_rows_are_gathered_and_scattered(lane):
         fetch(x.at[rows[0], 64:], smem, barrier)
         send(smem, out.at[rows[1], :])
 
-    x, rng = numbers((100, 128), "int32"), np.random.default_rng(0)
-    sources, targets = rng.integers(0, 100, 64, np.int32), rng.permutation(64).astype(np.int32)
+    x, rng = numbers((96, 128), "int32"), np.random.default_rng(0)
+    sources, targets = rng.integers(0, 96, 64, np.uint32), rng.permutation(64).astype(np.uint32)
     wanted, scratch = x[sources, 64:][np.argsort(targets)], staging((64, 64), "int32", 128)
     out = simulate(body, wanted, x, sources, targets, lane=lane, scratch_types=scratch)
     np.testing.assert_array_equal(out, wanted)
@@ -142,7 +142,8 @@ def test_blocks_accumulate_once_the_last_has_cleared_the_sum(dtype):
             pl.semaphore_signal(cleared, 3)
 
         pl.semaphore_wait(cleared)
-        plgpu.atomic_add(out, plgpu.load(x.at[block], layout=plgpu.Layout.WGMMA, optimized=False))
+        value = plgpu.load(x.at[block], layout=plgpu.Layout.WGMMA, optimized=False)
+        plgpu.atomic_add(out, value, optimized=False)
 
     x = numbers((3, 64, 16), dtype)
     out = simulate(body, x[0], x, grid=(3,), grid_names=("block",))
