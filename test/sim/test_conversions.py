@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from mosaic_sim.errors import Unsupported
+from support import snippets
 from support.elementwise import (
     FLOATS,
     MODES,
@@ -15,6 +16,7 @@ from support.elementwise import (
     dtype_of,
     evaluate,
     float_operands,
+    in_kernel,
     integer_operands,
     round_exactly,
 )
@@ -217,3 +219,35 @@ def test_stochastic_rounding_is_not_modelled():
     a = np.float32([1])
     with pytest.raises(Unsupported, match=r"cvt\.rs"):
         evaluate("cvt.rs.f16x2.f32", np.uint32, a, a, a)
+
+
+def test_forms_that_jax_emits_for_a_newer_ptxas(monkeypatch):
+    monkeypatch.setattr(snippets, "_KERNEL", snippets._KERNEL.replace("version 9.0", "version 9.2"))
+    bf16, integers = FLOATS["bf16"], np.arange(-128, 128).astype(np.int8)
+    scales = np.resize(np.uint8([127 + 6, 127 + 2]), 256)
+    scaled = evaluate("cvt.rn.scaled::n2::ue8m0.bf16x2.s2f6x2", bf16, integers, scales, pack=2)
+    assert_same_floats(scaled, integers / np.resize([1, 16], 256))
+    small = evaluate("cvt.rn.satfinite.e4m3x2.bf16x2", SMALL["e4m3"], scaled, pack=2)
+    assert_same_floats(small, scaled.astype(SMALL["e4m3"]))
+    assert_same_floats(evaluate("cvt.rn.bf16x2.e4m3x2", bf16, small, pack=2), small)
+
+
+@pytest.mark.parametrize(
+    ("source", "results"),
+    [
+        ("float32", "float16 bfloat16 float8_e4m3fn float8_e5m2 float4_e2m1fn int32 int8"),
+        ("float16", "float32 bfloat16 float8_e4m3fn float4_e2m1fn int16"),
+        ("float8_e5m2", "float32 float16"),
+        ("float4_e2m1fn", "float32 bfloat16 float16"),
+        ("int32", "float32 float16 bfloat16 int8 int4"),
+        ("int8", "float32 bfloat16 int32"),
+        ("int4", "float32 float16 float8_e4m3fn int8"),
+    ],
+)
+def test_casts_in_a_kernel(source, results):
+    def casts(x):
+        return [x.astype(result) for result in results.split()]
+
+    x = np.random.default_rng(0).uniform(-6, 6, 1024).astype(source)
+    for actual, expected in zip(in_kernel(casts, x), casts(x.astype(np.float32)), strict=True):
+        assert_same_floats(actual, expected)

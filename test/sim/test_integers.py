@@ -7,7 +7,7 @@ import pytest
 
 from mosaic_sim.errors import Unsupported
 from support import snippets
-from support.elementwise import dtype_of, evaluate, integer_operands
+from support.elementwise import dtype_of, evaluate, in_kernel, integer_operands
 
 INTEGERS = ("u16", "s16", "u32", "s32", "u64", "s64")
 COUNTS = np.array([*range(67), 255, 256, 260, 2**16, 2**31, 2**32 - 1], np.uint32)
@@ -270,3 +270,13 @@ def test_comparisons_combine_with_a_predicate(name, combine):
 def test_an_instruction_that_is_not_modelled_is_named():
     with pytest.raises(Unsupported, match=r"fns\.b32"):
         snippets.run("fns.b32 %r0, %thread, 0, 1;", np.zeros(1))
+
+
+@pytest.mark.parametrize("type_", ["s32", "u32", "s16"])
+def test_division_in_a_kernel(type_):
+    def divisions(a, b):
+        return [a // b, a % b, a // 7, a % 5]
+
+    a, b = (np.resize(values, 256) for values in integer_operands(type_, type_))
+    b[(b == 0) | (b == -1)] = 3
+    np.testing.assert_array_equal(in_kernel(divisions, a, b), divisions(a, b))

@@ -6,13 +6,7 @@ from mosaic_sim.decoding import Op, Step, elementwise, instruction
 from mosaic_sim.machine import Threads
 from mosaic_sim.operands import Reader, items_of, reader, writer
 from mosaic_sim.ops.scalar.logic import BITWISE
-from mosaic_sim.ops.scalar.overloads import (
-    BITS,
-    FLOATS,
-    INTEGERS,
-    Function,
-    element_of,
-)
+from mosaic_sim.ops.scalar.overloads import BITS, FLOATS, INTEGERS, Function, element_of
 from mosaic_sim.ops.scalar.rounding import flusher
 from mosaic_sim.types import DTYPES, Array, bits_of, container
 
@@ -26,13 +20,15 @@ _RELATIONS: dict[str, Function] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-_UNSIGNED_RELATIONS = _RELATIONS | {
+_UNSIGNED_RELATIONS: dict[str, Function] = {
+    **_RELATIONS,
     "lo": np.less,
     "ls": np.less_equal,
     "hi": np.greater,
     "hs": np.greater_equal,
 }
-_FLOAT_RELATIONS = _RELATIONS | {
+_FLOAT_RELATIONS: dict[str, Function] = {
+    **_RELATIONS,
     "ne": lambda a, b: (a < b) | (a > b),
     "equ": lambda a, b: ~((a < b) | (a > b)),
     "neu": np.not_equal,
@@ -127,7 +123,7 @@ def _is_subnormal(a: Array) -> Array:
 @instruction("selp")
 def _select(op: Op) -> Step:
     type_ = op.choice(*_SCALARS)
-    return elementwise(op, lambda a, b, c: np.where(c, a, b), type_, type_, type_, "pred")
+    return elementwise(op, _pick, type_, type_, type_, "pred")
 
 
 @instruction("slct")
@@ -135,5 +131,9 @@ def _select_by_sign(op: Op) -> Step:
     type_, sign_type = op.choice(*_SCALARS), op.choice("s32", "f32")
     flush = flusher("f32") if sign_type == "f32" and op.flag("ftz") else np.asarray
     return elementwise(
-        op, lambda a, b, c: np.where(flush(c) >= 0, a, b), type_, type_, type_, sign_type
+        op, lambda a, b, c: _pick(a, b, flush(c) >= 0), type_, type_, type_, sign_type
     )
+
+
+def _pick(a: Array, b: Array, takes_a: Array) -> Array:
+    return np.where(takes_a, a, b)

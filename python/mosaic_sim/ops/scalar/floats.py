@@ -145,7 +145,7 @@ def _extremum(op: Op) -> Step:
         )
 
     arity = len(op.operands) - 1
-    function = pick if arity == 2 else lambda a, b, c: pick(pick(a, b), c)
+    function: Function = pick if arity == 2 else lambda a, b, c: pick(pick(a, b), c)
     if op.flag("abs"):
         function = with_xor_of_signs if op.flag("xorsign") else of_magnitudes
     return each_element(op, _flushing(op, function, type_), type_, arity)

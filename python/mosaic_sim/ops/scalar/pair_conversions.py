@@ -41,6 +41,7 @@ def _unpacker(op: Op, type_: str) -> Function:
     element = element_of(type_)
     if element in _HALVES:
         return lambda pairs: pairs.view(DTYPES[element]).astype(np.float32)
+    values: Array
     if element == "ue8m0":
         values = _POWERS_OF_TWO.astype(np.float32)
     elif element == "s2f6":
