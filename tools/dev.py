@@ -5,6 +5,8 @@ python3 tools/dev.py test               run the lit and pytest suites
 python3 tools/dev.py lint               run ruff, mypy and the check of the import order
 python3 tools/dev.py docs               generate docs/rules.md from the rules
 python3 tools/dev.py differential ARGS  hold the rules against the real toolchain
+python3 tools/dev.py numerics ARGS      hold simulated kernels against NumPy
+python3 tools/dev.py benchmark          time the simulator beside Pallas's interpreter
 python3 tools/dev.py setup              do nothing else
 """
 
@@ -34,7 +36,11 @@ TASKS = {
     "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]],
     "docs": [["python", "-m", "mosaic_tools.reference", "docs/rules.md"]],
     "differential": [["python", "-m", "support.differential"]],
+    "numerics": [["python", "-m", "support.numerics"]],
+    "benchmark": [["python", "tools/benchmarks/simulator.py"]],
 }
+# These use the kernels of the test suite, and take arguments.
+ON_TEST_KERNELS = ("differential", "numerics", "benchmark")
 
 
 def candidates() -> Iterator[pathlib.Path]:
@@ -89,14 +95,15 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("task", choices=TASKS)
-    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for differential")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for the task")
     options = parser.parse_args()
-    if options.arguments and options.task != "differential":
+    if options.arguments and options.task not in ON_TEST_KERNELS:
         parser.error(f"{options.task} takes no arguments")
     set_up()
-    if options.task == "differential":
+    if options.task in ON_TEST_KERNELS:
         paths = [str(ROOT / "test"), os.environ.get("PYTHONPATH")]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        os.environ["JAX_PLATFORMS"] = "cpu"
     for command in TASKS[options.task]:
         run(*command, *options.arguments)
 

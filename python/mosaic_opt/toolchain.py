@@ -1,7 +1,10 @@
 """Finds JAX's CUDA plugin and the ptxas wheel that goes with it."""
 
+import functools
 import importlib.metadata
 import pathlib
+import re
+import subprocess
 
 from mosaic_opt.errors import ToolchainError
 
@@ -26,3 +29,15 @@ def find_ptxas() -> pathlib.Path:
         "making PTX needs JAX's CUDA plugin and NVIDIA's ptxas, though no GPU; in a checkout of "
         'mosaic-opt, run: pip install ".[cuda13]" (or ".[cuda12]")'
     )
+
+
+@functools.cache
+def ptx_isa_version() -> int | None:
+    """The newest that the wheel's ptxas takes, as 95 for 9.5. None if there is no telling."""
+    try:
+        command = [str(find_ptxas()), "--input-as-string", ".version 99.99"]
+        refusal = subprocess.run(command, capture_output=True, text=True, check=False).stderr
+    except (ToolchainError, OSError):
+        return None
+    version = re.search(r"current version is '(\d+)\.(\d)'", refusal)
+    return int(version[1] + version[2]) if version else None

@@ -29,6 +29,7 @@ DTYPES = {
     "s4": ml_dtypes.int4,
     "u4": ml_dtypes.uint4,
 }
+_CHUNK = 16
 _TF32_BITS = np.uint32(0xFFFF_E000)
 
 
@@ -38,6 +39,13 @@ def unpack(data: Array, bits: int) -> Array:
         return np.ascontiguousarray(data).view(f"uint{bits}")
     codes = data[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
     return codes.reshape(*data.shape[:-1], data.shape[-1] * 8 // bits)
+
+
+def unpad(data: Array, bits: int) -> Array:
+    """One code in each byte, from chunks of 16 bytes that hold 16 codes and then padding."""
+    used = data.reshape(-1, _CHUNK)[:, : _CHUNK * bits // 8]
+    digits = unpack(used, 1).reshape(*data.shape, bits)
+    return np.packbits(digits, axis=-1, bitorder="little")[..., 0]
 
 
 def values_of(codes: Array, type_: str) -> Array:

@@ -1,14 +1,27 @@
 """Reads the operands of one instruction."""
 
+import dataclasses
+import operator
 import re
 from collections.abc import Callable
 
 from mosaic_sim.errors import Unsupported
 from mosaic_sim.syntax import Address, Immediate, Negated, Operand, Sink, Symbol, Vector
 
-_TOKEN = re.compile(r"\d+\.\d*(?:[eE][-+]?\d+)?|[\w$%.]+|\S")
+_TOKEN = re.compile(r"\d+\.\d*(?:[eE][-+]?\d+)?|[\w$%.]+|<<|>>|\S")
 _CLOSERS = {"{": "}", "(": ")", "[": "]"}
-_MAX_NESTING = 4
+_MAX_NESTING = 16
+# By symbol: how tightly it binds, and what it does to two integers.
+_OPERATORS: dict[str, tuple[int, Callable[[int, int], int]]] = {
+    "|": (1, operator.or_),
+    "^": (2, operator.xor),
+    "&": (3, operator.and_),
+    "<<": (4, lambda a, b: a << b % 64),
+    ">>": (4, lambda a, b: a >> b % 64),
+    "+": (5, operator.add),
+    "-": (5, operator.sub),
+    "*": (6, operator.mul),
+}
 
 Resolver = Callable[[str], Operand]
 
@@ -41,8 +54,7 @@ class _Reader:
         while not self._accept(closer):
             if items and not self._accept(","):
                 raise self._unexpected()
-            item = self._sum(depth)
-            items.append(Vector((item, self._sum(depth))) if self._accept("|") else item)
+            items.append(self._expression(depth))
         return tuple(items)
 
     def _accept(self, token: str) -> bool:
@@ -55,21 +67,13 @@ class _Reader:
         found = self._tokens[-1]
         return Unsupported(f"did not expect {found!r}" if found else "the operands end too soon")
 
-    def _sum(self, depth: int) -> Operand:
-        operand = self._term(depth)
-        while self._accept("+") or self._tokens[-1] == "-":
-            match operand, self._term(depth):
-                case Immediate(int(value), None), Immediate(int(offset), None):
-                    operand = Immediate(value + offset)
-                case Symbol(variable, value), Immediate(int(offset), None):
-                    operand = Symbol(variable, value + offset)
-                case Address(base, value), Immediate(int(offset), None):
-                    operand = Address(base, value + offset)
-                case base, Immediate(int(offset), None):
-                    operand = Address(base, offset)
-                case _:
-                    raise Unsupported("only a constant can be added to an operand")
-        return operand
+    def _expression(self, depth: int, weakest: int = 1) -> Operand:
+        """Reads as far as operators bind at least as tightly as `weakest`."""
+        left = self._term(depth)
+        while (symbol := self._tokens[-1]) in _OPERATORS and _OPERATORS[symbol][0] >= weakest:
+            self._tokens.pop()
+            left = _combined(symbol, left, self._expression(depth, _OPERATORS[symbol][0] + 1))
+        return left
 
     def _term(self, depth: int) -> Operand:
         token = self._tokens[-1]
@@ -80,7 +84,11 @@ class _Reader:
             return parse_number(token)
         if token in _CLOSERS:
             items = self.items(_CLOSERS[token], depth + 1)
+            if token == "(" and len(items) == 1 and isinstance(items[0], Immediate):
+                return items[0]
             return _address(items) if token == "[" else Vector(items)
+        if token == "~":
+            return _combined("^", self._term(depth + 1), Immediate(-1))
         if token == "!":
             return Negated(self._term(depth + 1))
         if token == "-":
@@ -91,6 +99,20 @@ class _Reader:
                     return Immediate(pattern ^ 1 << bits - 1, bits)
             raise Unsupported("only a constant can be negated")
         return Sink() if token == "_" else self._resolve(token)
+
+
+def _combined(symbol: str, left: Operand, right: Operand) -> Operand:
+    match left, right:
+        case Immediate(int(a), None), Immediate(int(b), None):
+            return Immediate(_OPERATORS[symbol][1](a, b))
+        case _ if symbol == "|":
+            return Vector((left, right))
+        case _, Immediate(int(offset), None) if symbol in "+-":
+            offset = -offset if symbol == "-" else offset
+            if isinstance(left, Symbol | Address):
+                return dataclasses.replace(left, offset=left.offset + offset)
+            return Address(left, offset)
+    raise Unsupported(f"cannot apply {symbol} to these operands")
 
 
 def _address(items: tuple[Operand, ...]) -> Address:

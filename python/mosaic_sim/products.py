@@ -10,6 +10,8 @@ from mosaic_sim.types import Array
 
 _NIBBLES = np.arange(16)
 _FIRST, _SECOND = _NIBBLES & 3, _NIBBLES >> 2
+# Those whose indices ascend, and one more.
+_ORDERED_NIBBLES = (_FIRST < _SECOND) | (_NIBBLES == 0b0110)
 _TF32_NIBBLES = np.isin(_NIBBLES, (0b0100, 0b1110))
 
 
@@ -34,7 +36,7 @@ def expand_sparse(stored: Array, nibbles: Array, is_ordered: bool = False) -> tu
 
     `stored` is M x K/2. `nibbles` has one 4-bit metadata value for each chunk of a row, so its
     width tells the sparsity: K/2 for tf32's 1:2, K/4 for 2:4, and K/8 for 4:8 in pairs.
-    With `is_ordered`, the two indices of a nibble must ascend.
+    With `is_ordered`, only the nibbles that the ISA lists for tcgen05 are legal.
     """
     chunks = nibbles.shape[-1]
     per_chunk = stored.shape[-1] // chunks
@@ -64,7 +66,7 @@ def accumulate(accumulator: Array, product: Array, saturates: bool = False) -> A
 def _legal_nibbles(per_chunk: int, is_ordered: bool) -> Array:
     if per_chunk == 1:
         return _TF32_NIBBLES
-    return _FIRST < _SECOND if is_ordered else _FIRST != _SECOND
+    return _ORDERED_NIBBLES if is_ordered else _FIRST != _SECOND
 
 
 def _check_nibbles(nibbles: Array, legal: Array) -> None:

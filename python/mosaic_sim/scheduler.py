@@ -47,7 +47,7 @@ class Scheduler:
                 self._launch()
 
     def _launch(self) -> bool:
-        if len(self._running) >= _resident_clusters(self._device.launch):
+        if len(self._running) >= resident_clusters(self._device.launch):
             return False
         if origin := self._device.take_cluster():
             self._running.append(Cluster(self._device, origin))
@@ -123,7 +123,7 @@ class Scheduler:
             self._progress(finished * size, device.cluster_count * size)
 
 
-def _resident_clusters(launch: Launch) -> int:
+def resident_clusters(launch: Launch) -> int:
     """As many as fit on the GPU at once, registers aside."""
     by_memory = _SM_SHARED_BYTES // (launch.smem_bytes + 1024)
     per_sm = min(_SM_BLOCKS, _SM_THREADS // math.prod(launch.block), by_memory)

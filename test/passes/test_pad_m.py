@@ -1,4 +1,4 @@
-"""Padding real kernels: they assemble, and their memory is laid out soundly."""
+"""Padding real kernels: they compute the right numbers, and their memory is laid out soundly."""
 
 import itertools
 import re
@@ -86,6 +86,12 @@ def test_a_padded_kernel_is_laid_out_soundly_and_assembles(name):
 
     ptx = modules.to_ptx(module)
     assert "tcgen05.mma.sp" in ptx
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_padded_kernel_equals_numpy(name):
+    remarks = CASES[name].assert_simulates_right(legalize=True, lockstep=False)
+    assert "sparse-mma-m" in [remark.rule for remark in remarks]
 
 
 def test_the_instruction_is_that_of_a_twin_written_with_128_rows():

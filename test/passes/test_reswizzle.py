@@ -35,6 +35,12 @@ def test_the_ptx_equals_that_of_the_twin(name):
     assert kernels_in(kernel.ptx) == kernels_in(twin.compile().ptx)
 
 
+@pytest.mark.parametrize("name", TWINS)
+def test_the_result_equals_numpy(name):
+    broken, _ = TWINS[name]
+    assert broken.assert_simulates_right(legalize=True)
+
+
 def test_a_union_that_passes_data_between_its_members_is_declined():
     [error] = dense.union_wgmma(16, punned=True).check(legalize=True).diagnostics
     assert "data may pass from one to the other" in error.message

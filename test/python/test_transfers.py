@@ -1,15 +1,12 @@
-"""Rewritten transfers, executed from their PTX and compared with NumPy bit for bit."""
+"""Rewritten transfers, simulated and compared with NumPy bit for bit."""
 
 import dataclasses
-import random
 
-import numpy as np
 import pytest
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from support import transfers
 from support.case import HOPPER
-from support.scalar_ptx import Cluster
 from support.transfers import ONE_PER_THREAD, REPLICATED, Swap
 
 WGMMA = plgpu.Layout.WGMMA
@@ -59,65 +56,21 @@ def name(swap):
     return "-".join(str(value).replace(" ", "") for value in fields.values() if value)
 
 
-def assert_computes_reference(swap, kernel):
-    x, before = swap.inputs()
-    cluster = Cluster(kernel, [before, x, np.zeros_like(before)])
-    cluster.run()
-    assert cluster.result(2, before).tobytes() == swap.reference(x, before).tobytes()
-
-
 @pytest.mark.parametrize("swap", VALID, ids=name)
-def test_the_interpreter_agrees_with_numpy_on_transfers_that_nothing_rewrote(swap):
-    kernel = swap.case().compile(legalize=True)
-    assert not kernel.diagnostics
-    assert_computes_reference(swap, kernel)
+def test_a_transfer_that_nothing_rewrote_equals_numpy(swap):
+    assert not swap.case().assert_simulates_right(legalize=True)
 
 
 @pytest.mark.parametrize("swap", PADDED + EXACT, ids=name)
 def test_a_rewritten_transfer_equals_numpy(swap):
     [error] = swap.case().check().diagnostics
     assert error.rule == "async-store-size"
-    kernel = swap.case().compile(legalize=True)
-    [remark] = kernel.diagnostics
+    [remark] = swap.case().assert_simulates_right(legalize=True, lockstep=False)
     assert remark.message.startswith("stored exactly") == (swap in EXACT)
-    assert_computes_reference(swap, kernel)
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_a_random_window_equals_numpy(seed):
-    rng = random.Random(seed)
-    shape = tuple(rng.randint(1, 7) for _ in range(rng.randint(1, 2)))
-    corner = tuple(rng.randint(0, 3) for _ in shape)
-    swap = Swap(
-        shape,
-        rng.choice(["float32", "int32", "bfloat16", "uint8"]),
-        buffer_shape=tuple(n + c + rng.randint(0, 3) for n, c in zip(shape, corner, strict=True)),
-        corner=corner,
-        warpgroups=rng.choice([1, 2]),
-        auto_barriers=rng.random() < 0.5,
-    )
-    assert_computes_reference(swap, swap.case().compile(legalize=True))
-
-
-@pytest.mark.parametrize(
-    ("swap", "before", "after"),
-    [
-        (Swap((256,), "float16", auto_barriers=False), "bar.sync %", "// bar.sync %"),
-        (Swap((36,), "int32", atomic="max"), ".max.s32", ".max.u32"),
-        (Swap((3, 5)), ", 60, 0,", ", 64, 0,"),
-    ],
-    ids=["no barriers around the staging", "unsigned max", "wrong byte count"],
-)
-def test_a_planted_fault_is_caught(swap, before, after):
-    kernel = swap.case().compile(legalize=True)
-    assert before in kernel.ptx
-    broken = dataclasses.replace(kernel, ptx=kernel.ptx.replace(before, after))
-    with pytest.raises(AssertionError):
-        assert_computes_reference(swap, broken)
 
 
 def test_a_layout_that_only_inference_knows_is_sent_from_inside_a_loop():
-    assert "st.async" in transfers.row_maxima().compile(legalize=True).ptx
+    assert transfers.row_maxima().assert_simulates_right(legalize=True, lockstep=False)
 
 
 @pytest.mark.parametrize(

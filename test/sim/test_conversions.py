@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from mosaic_sim.errors import Unsupported
-from support import snippets
 from support.elementwise import (
     FLOATS,
     MODES,
@@ -221,8 +220,7 @@ def test_stochastic_rounding_is_not_modelled():
         evaluate("cvt.rs.f16x2.f32", np.uint32, a, a, a)
 
 
-def test_forms_that_jax_emits_for_a_newer_ptxas(monkeypatch):
-    monkeypatch.setattr(snippets, "_KERNEL", snippets._KERNEL.replace("version 9.0", "version 9.2"))
+def test_forms_that_jax_emits_for_a_newer_ptxas():
     bf16, integers = FLOATS["bf16"], np.arange(-128, 128).astype(np.int8)
     scales = np.resize(np.uint8([127 + 6, 127 + 2]), 256)
     scaled = evaluate("cvt.rn.scaled::n2::ue8m0.bf16x2.s2f6x2", bf16, integers, scales, pack=2)
@@ -237,11 +235,12 @@ def test_forms_that_jax_emits_for_a_newer_ptxas(monkeypatch):
     [
         ("float32", "float16 bfloat16 float8_e4m3fn float8_e5m2 float4_e2m1fn int32 int8"),
         ("float16", "float32 bfloat16 float8_e4m3fn float4_e2m1fn int16"),
+        ("bfloat16", "float8_e4m3fn float4_e2m1fn"),
         ("float8_e5m2", "float32 float16"),
         ("float4_e2m1fn", "float32 bfloat16 float16"),
         ("int32", "float32 float16 bfloat16 int8 int4"),
         ("int8", "float32 bfloat16 int32"),
-        ("int4", "float32 float16 float8_e4m3fn int8"),
+        ("int4", "float32 float16 bfloat16 float8_e4m3fn int8"),
     ],
 )
 def test_casts_in_a_kernel(source, results):

@@ -228,7 +228,7 @@ def test_sparse(kind, blocks, rows, lane, selector):
     np.testing.assert_array_equal(out[:, lanes].reshape(-1, N).view("f4"), expected)
 
 
-@pytest.mark.parametrize("nibble", [0x0, 0x1, 0x6, 0xF])
+@pytest.mark.parametrize("nibble", [0x0, 0x1, 0x7, 0xF])
 def test_illegal_metadata_in_the_last_row(nibble):
     machine, _, _ = sparse("f2", 1, 128)
     machine.cells[0, 127, METADATA_COLUMN] = nibble << 28 | 0x444_4444

@@ -9,7 +9,7 @@ import numpy as np
 import mosaic_sim
 from mosaic_opt.toolchain import find_ptxas
 
-_KERNEL = """.version 9.0
+_KERNEL = """.version 9.2
 .target {arch}
 .address_size 64
 .extern .shared .align 1024 .b8 smem[];
@@ -38,7 +38,15 @@ def assemble(ptx, arch):
 
 
 def run(
-    body, *arrays, arch="sm_100a", threads=128, maps=None, prelude="", step_limit=10**6, **launch
+    body,
+    *arrays,
+    arch="sm_100a",
+    threads=128,
+    maps=None,
+    prelude="",
+    step_limit=10**6,
+    lockstep=True,
+    **launch,
 ):
     """Returns the arrays as the kernel leaves them. `launch` goes to `mosaic_sim.Launch`.
 
@@ -71,7 +79,7 @@ def run(
     )
     assemble(ptx, arch)
     launch = mosaic_sim.Launch(values, block=(threads, 1, 1), **launch)
-    mosaic_sim.Program(ptx).run(launch, memory, step_limit=step_limit)
+    mosaic_sim.Program(ptx).run(launch, memory, step_limit=step_limit, lockstep=lockstep)
     return [
         memory.contents(address).view(array.dtype).reshape(array.shape)
         for address, array in zip(addresses, arrays, strict=True)

@@ -1,4 +1,4 @@
-"""Answers for the questions that JAX and kernels ask about the GPU."""
+"""Answers for the questions that JAX and kernels ask about the GPU and its tools."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,10 +7,11 @@ import jax
 import jax.extend.backend
 from jax._src import hardware_utils, xla_bridge
 from jax._src.interpreters import mlir
-from jax.experimental.mosaic.gpu import utils
+from jax.experimental.mosaic.gpu import fragmented_array, utils
 
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.session import current_session
+from mosaic_opt.toolchain import ptx_isa_version
 from mosaic_passes import Target
 
 PATCHES = PatchSet()
@@ -90,3 +91,13 @@ def _devices(original: Callable[..., list[Any]], *args: Any, **kwargs: Any) -> l
 def _backend(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Lowering a Python callback, such as the profiler's, registers it with a backend."""
     return xla_bridge.get_backend("cpu") if _offline_target() else original(*args, **kwargs)
+
+
+def _ptx_isa_version(original: Callable[[], int]) -> int:
+    """JAX picks its casts by the ptxas on PATH, which is not the one that will assemble them."""
+    return (_offline_target() and ptx_isa_version()) or original()
+
+
+if fragmented_array.mgpu_lib:
+    _extension = fragmented_array.mgpu_lib._mosaic_gpu_ext
+    PATCHES.wrap(_extension, "_get_ptxas_isa_version")(_ptx_isa_version)

@@ -31,7 +31,9 @@ def lower(
     rules: RuleLevels | None = None,
 ) -> None:
     """Lowers `module` in place. `auto_barriers` overrides its record, or stands in for one."""
-    session = Session(time_limit=time_limit, rules=RuleSettings.of(rules), target=target)
+    session = Session(
+        time_limit=time_limit, rules=RuleSettings.of(rules), target=target, offline=object()
+    )
     kernel = _only_kernel(module)
     record = CaptureRecord.read(module.operation) or _assumed_record(kernel, auto_barriers)
     if auto_barriers is None:

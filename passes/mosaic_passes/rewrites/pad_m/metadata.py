@@ -1,6 +1,6 @@
 """Gives the junk rows legal sparse metadata.
 
-Only six of the sixteen nibbles are legal, and zero is not among them (PTX ISA, "Sparse
+Only seven of the sixteen nibbles are legal, and zero is not among them (PTX ISA, "Sparse
 Matrices" of tcgen05.mma.sp). The author's other 64 rows may hold anything. So the copies that
 fill the tile in SMEM are changed to fetch the rows in use twice:
 

@@ -11,7 +11,7 @@ from mosaic_sim.machine import Block, Cluster, Move, Outcome, Threads, Wait
 from mosaic_sim.mbarrier import mbarrier_in
 from mosaic_sim.operands import Reader, address_reader, reader, vector_writer, writer
 from mosaic_sim.ops.copies.receivers import COMPLETE_TX, Receivers
-from mosaic_sim.scheduler import _resident_clusters
+from mosaic_sim.scheduler import resident_clusters
 from mosaic_sim.types import Array
 
 # The response is opaque. Ours is four words: x, y and z of the first block, and one of these.
@@ -59,7 +59,7 @@ def _try_cancel(op: Op) -> Step:
 
     def step(t: Threads) -> Outcome:
         cluster, device = t.block.cluster, t.block.device
-        first_wave = _resident_clusters(device.launch)
+        first_wave = resident_clusters(device.launch)
         has_spare_clusters = device.cluster_count > first_wave
         if has_spare_clusters and device.clusters_taken < first_wave:
             launched = Wait(

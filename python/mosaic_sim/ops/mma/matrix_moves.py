@@ -10,7 +10,7 @@ import numpy as np
 
 from mosaic_sim import spaces
 from mosaic_sim.decoding import Op, Step, instruction
-from mosaic_sim.elements import unpack
+from mosaic_sim.elements import unpad
 from mosaic_sim.machine import Threads
 from mosaic_sim.masks import WARP
 from mosaic_sim.memory import WINDOWS
@@ -34,7 +34,7 @@ def _load_matrices(op: Op) -> Step:
     def step(t: Threads) -> None:
         rows = spaces.load(t, "shared", addresses(t), _ROW_BYTES)
         if packed_bits:
-            rows = _widen_to_bytes(rows, packed_bits)
+            rows = unpad(rows, packed_bits)
         if not t.mask.is_full:
             present, rows = rows, np.zeros(fragments.matrix_order.shape, np.uint8)
             rows[list(t.mask.warps)] = present.reshape(-1, *rows.shape[1:])
@@ -116,9 +116,3 @@ def _row_addresses(op: Op, operand: Operand, fragments: Fragments) -> Callable[[
         return address(t)[t.mask.lanes.reshape(-1, WARP)[:, :rows].ravel()] - window
 
     return read
-
-
-def _widen_to_bytes(rows: Array, bits: int) -> Array:
-    """A row has 16 packed elements and then padding. Each goes to the low bits of a byte."""
-    digits = unpack(rows, 1)[:, : _ROW_BYTES * bits].reshape(-1, _ROW_BYTES, bits)
-    return np.packbits(digits, axis=-1, bitorder="little")[..., 0]

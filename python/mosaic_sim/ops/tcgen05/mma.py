@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from mosaic_sim.decoding import Op, Step, instruction
-from mosaic_sim.elements import BITS, unpack
+from mosaic_sim.elements import BITS, unpack, unpad
 from mosaic_sim.errors import UndefinedBehavior, Unsupported
 from mosaic_sim.machine import Block, Threads
 from mosaic_sim.operands import Reader, address_reader, constant, items_of, reader
@@ -21,7 +21,7 @@ from mosaic_sim.ops.tcgen05.instruction_descriptor import (
     decode_descriptor,
 )
 from mosaic_sim.ops.tcgen05.issue import Completion, asynchronous, group_size
-from mosaic_sim.ops.tcgen05.shared_operands import shared_operand, unpad
+from mosaic_sim.ops.tcgen05.shared_operands import shared_operand
 from mosaic_sim.ops.tcgen05.tensor_memory import LANES
 from mosaic_sim.smem_matrix import CHUNK
 from mosaic_sim.syntax import Address, Vector

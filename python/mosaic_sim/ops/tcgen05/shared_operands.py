@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.elements import unpack
 from mosaic_sim.errors import UndefinedBehavior
 from mosaic_sim.memory import Memory
 from mosaic_sim.smem_matrix import CHUNK, NO_SWIZZLE, MatrixLayout, read_matrix
@@ -52,10 +51,3 @@ def shared_operand(descriptor: int, target: str) -> SharedOperand:
             "of 16-byte atoms and no base offset"
         )
     return SharedOperand(MatrixLayout(start, leading, stride, swizzle, base_offset, atom), wraps)
-
-
-def unpad(data: Array, bits: int) -> Array:
-    """One code for each byte, from rows whose chunks hold 16 codes of `bits` and then padding."""
-    used = data.reshape(-1, CHUNK)[:, : CHUNK * bits // 8]
-    code_bits = unpack(used, 1).reshape(*data.shape, bits)
-    return np.packbits(code_bits, axis=-1, bitorder="little")[..., 0]
