@@ -1,10 +1,12 @@
 """Finds JAX's CUDA plugin and the ptxas wheel that goes with it."""
 
+import contextlib
 import functools
 import importlib.metadata
 import pathlib
 import re
 import subprocess
+from typing import NamedTuple
 
 from mosaic_opt.errors import ToolchainError
 
@@ -15,20 +17,34 @@ _EXTRAS = {
 }
 
 
+class Toolchain(NamedTuple):
+    ptxas: pathlib.Path
+    # The PJRT plugin, and the library that a kernel's host code is linked with.
+    plugin: pathlib.Path
+    runtime: pathlib.Path
+
+
 def find_ptxas() -> pathlib.Path:
+    return find_toolchain().ptxas
+
+
+def find_toolchain() -> Toolchain:
     for plugin, compiler in _EXTRAS.values():
-        try:
-            importlib.metadata.distribution(plugin)
-            files = importlib.metadata.distribution(compiler).files or []
-        except importlib.metadata.PackageNotFoundError:
-            continue
-        for file in files:
-            if file.name == "ptxas":
-                return pathlib.Path(str(file.locate())).resolve()
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError, StopIteration):
+            return Toolchain(
+                _file_of(compiler, "ptxas"),
+                _file_of(plugin.replace("plugin", "pjrt"), "xla_cuda_plugin.so"),
+                _file_of(plugin, "libmosaic_gpu_runtime.so"),
+            )
     raise ToolchainError(
         "making PTX needs JAX's CUDA plugin and NVIDIA's ptxas, though no GPU; in a checkout of "
         'mosaic-opt, run: pip install ".[cuda13]" (or ".[cuda12]")'
     )
+
+
+def _file_of(distribution: str, name: str) -> pathlib.Path:
+    files = importlib.metadata.distribution(distribution).files or []
+    return next(pathlib.Path(str(file.locate())).resolve() for file in files if file.name == name)
 
 
 @functools.cache

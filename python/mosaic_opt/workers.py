@@ -8,6 +8,7 @@ import atexit
 import dataclasses
 import multiprocessing
 import os
+import pathlib
 import re
 import shutil
 import signal
@@ -18,11 +19,13 @@ import threading
 from typing import IO
 
 from mosaic_opt.errors import ToolchainError
-from mosaic_opt.toolchain import find_ptxas
+from mosaic_opt.toolchain import find_toolchain
+from mosaic_passes import TARGETS
 
 # The plugin never frees a kernel that it has compiled.
 _JOBS_PER_PROCESS = 200
 _INHERITED_SETTINGS = ("MOSAIC_GPU_", "JAX_", "XLA_")
+_SCRIPT = str(pathlib.Path(__file__).parent / "jax_internals" / "native.py")
 _HOST_CODE = re.compile(r"^(?=; ModuleID = )", re.MULTILINE)
 
 
@@ -43,7 +46,7 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        """Lets the process import JAX while the caller does something else."""
+        """Lets the process load the plugin while the caller does something else."""
         if self._lock.acquire(blocking=False):
             try:
                 self._ensure_running()
@@ -77,11 +80,13 @@ class Worker:
         if self._process and self._process.poll() is None:
             return self._process
         self.stop()
-        ptxas = find_ptxas()
+        ptxas, plugin, runtime = find_toolchain()
         self._folder = tempfile.mkdtemp(prefix="mosaic-opt-")
         environment = {k: v for k, v in os.environ.items() if not k.startswith(_INHERITED_SETTINGS)}
         environment |= {
-            "JAX_PLATFORMS": "cpu",
+            "TF_CPP_MIN_LOG_LEVEL": "1",
+            "MOSAIC_GPU_RUNTIME_LIB_PATH": str(runtime),
+            "MOSAIC_GPU_CUDA_ROOT": str(ptxas.parents[1]),
             "MOSAIC_GPU_DUMP_PTX": "1",
             "MOSAIC_GPU_DUMP_HOST_LLVM": "1",
             # Unless both point at the wheel, a system CUDA wins.
@@ -93,10 +98,10 @@ class Worker:
         self._connection, theirs = multiprocessing.Pipe()
         self._stdout, self._stderr = (tempfile.TemporaryFile(buffering=0) for _ in range(2))  # noqa: SIM115
         self._jobs = 0
-        module = "mosaic_opt.jax_internals.native"
+        arguments = [plugin, *TARGETS[self._arch].capability, theirs.fileno()]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, self._arch, str(theirs.fileno())],
+                [sys.executable, "-P", _SCRIPT, *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
                 stdout=self._stdout,
                 stderr=self._stderr,

@@ -36,6 +36,10 @@ class Case:
         """Returns the diagnostics, such as the remarks of rewrites."""
         (inputs, expected), diagnostics = self.example(np.random.default_rng(seed)), []
         actual = self.simulate(*inputs, on_diagnostic=diagnostics.append, **options)
+        self.assert_equal(actual, expected)
+        return diagnostics
+
+    def assert_equal(self, actual, expected):
         for got, wanted in zip(*map(jax.tree.leaves, (actual, expected)), strict=True):
             wanted = np.asarray(wanted)
             if self.tolerance:
@@ -44,7 +48,6 @@ class Case:
                 np.testing.assert_array_equal(_patterns(got), _patterns(wanted))
             else:
                 np.testing.assert_array_equal(_wide(got), _wide(wanted.astype(got.dtype)))
-        return diagnostics
 
     def capture(self):
         [text] = mosaic_opt.capture(self.fn, *self.args, arch=self.arch)

@@ -5,19 +5,23 @@ Every time includes tracing and compiling. Each side runs in a fresh process, on
 
 import argparse
 import concurrent.futures
-import contextlib
-import io
 import itertools
 import math
 import multiprocessing
+import os
+import sys
 import time
 from collections.abc import Callable
+from statistics import median
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
 from jax._src.pallas.mosaic_gpu.interpret import params
 
+from mosaic_opt.jax_internals.devices import StandIn
+from mosaic_passes import TARGETS
 from support import dense, numerics, shipped
 
 _FAMILIES = ("tcgen05", "wgmma")
@@ -25,7 +29,14 @@ _MATMUL_SIZE = 512
 _BLOCK_COUNTS = (16, 64, 256, 1024)
 
 
-def _cases(count: int) -> list[Any]:
+_Run = Callable[[Any, list[Any]], Any]
+
+
+def _production_kernels(count: int) -> list[Any]:
+    return list(shipped.SMALL.values())
+
+
+def _single_tiles(count: int) -> list[Any]:
     drawn = [numerics.VALID[family](seed)[0] for seed in range(count) for family in _FAMILIES]
     return [dense.matmul(), *drawn]
 
@@ -34,25 +45,41 @@ def _simulate(case: Any, inputs: list[Any]) -> Any:
     return case.simulate(*inputs)
 
 
+def _compile_only(case: Any, inputs: list[Any]) -> None:
+    assert case.check().ok
+
+
 def _interpret(case: Any, inputs: list[Any]) -> Any:
-    with params.force_gpu_interpret_mode(), contextlib.redirect_stderr(io.StringIO()):
-        return np.asarray(jax.jit(case.fn)(*inputs))
+    # Some kernels ask how many SMs the GPU has.
+    gpu = StandIn(jax.devices()[0], TARGETS[case.arch])
+    with params.force_gpu_interpret_mode():
+        with (
+            mock.patch("jax.extend.backend.get_default_device", return_value=gpu),
+            mock.patch("jax.devices", return_value=[gpu]),
+            mock.patch("jax.local_devices", return_value=[gpu]),
+        ):
+            traced = jax.jit(case.fn).trace(*inputs)
+        return jax.tree.map(np.asarray, traced.lower().compile()(*inputs))
 
 
-def _timed(run: Callable[[Any, list[Any]], Any], case: Any) -> float | None:
-    """The seconds that `run` takes, or None if it gives no result or a wrong one."""
+def _timed(run: _Run, case: Any) -> float | None:
+    """The seconds that `run` takes, or None if it fails or its result is wrong."""
     inputs, expected = case.example(np.random.default_rng(0))
     start = time.perf_counter()
     try:
         result = run(case, inputs)
+        seconds = time.perf_counter() - start
+        if run is not _compile_only:
+            case.assert_equal(result, expected)
     except Exception:
         return None
-    seconds = time.perf_counter() - start
-    return seconds if np.array_equal(result, expected.astype(result.dtype)) else None
+    return seconds
 
 
-def _time_all(run: Callable[[Any, list[Any]], Any], count: int) -> list[float | None]:
-    return [_timed(run, case) for case in _cases(count)]
+def _time_all(run: _Run, cases: Callable[[int], list[Any]], count: int) -> list[float | None]:
+    # The interpreter logs a traceback for each kernel that it cannot run.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+    return [_timed(run, case) for case in cases(count)]
 
 
 def _in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
@@ -61,21 +88,17 @@ def _in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
         return pool.submit(function, *args).result()
 
 
-def compare_with_interpreter(count: int) -> None:
-    ours, theirs = (_in_fresh_process(_time_all, run, count) for run in (_simulate, _interpret))
-    simulated, interpreted = (sum(map(bool, times)) for times in (ours, theirs))
-    print(f"Right, of {len(ours)} kernels: {simulated} simulated, {interpreted} interpreted")
-    both = [(a, b) for a, b in zip(ours, theirs, strict=True) if a and b]
-    later = sorted(both[1:], key=lambda times: times[0] / times[1])
-    rows = {
-        "all together": (sum(a for a, _ in both), sum(b for _, b in both)),
-        "the first of a process": both[0],
-        "the median later one": later[len(later) // 2],
-        "the worst later one": later[-1],
-    }
-    print(f"Simulator / interpreter, on the {len(both)} that both run:")
-    for name, (a, b) in rows.items():
-        print(f"  {name:24} {a / b:5.2f}  ({a:.2f} s / {b:.2f} s)")
+def compare(title: str, cases: Callable[[int], list[Any]], count: int) -> None:
+    runs = _simulate, _compile_only, _interpret
+    times = [_in_fresh_process(_time_all, run, cases, count) for run in runs]
+    simulated, _, interpreted = (sum(map(bool, seconds)) for seconds in times)
+    both = [kernel for kernel in zip(*times, strict=True) if all(kernel)]
+    ours, compiling, theirs = map(sum, zip(*both, strict=True))
+    ratios = sorted(a / b for a, _, b in both)
+    print(f"{title}: of {len(times[0])}, {simulated} simulated and {interpreted} interpreted right")
+    print(f"  simulate / interpreter        {ours / theirs:.2f}  ({ours:.1f} s / {theirs:.1f} s)")
+    print(f"  compiling alone / interpreter {compiling / theirs:.2f}")
+    print(f"  by kernel: best {ratios[0]:.2f}, median {median(ratios):.2f}, worst {ratios[-1]:.2f}")
 
 
 def measure_scaling() -> None:
@@ -94,7 +117,9 @@ def measure_scaling() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=30, help="random kernels of each family")
-    compare_with_interpreter(max(parser.parse_args().count, 2))
+    count = parser.parse_args().count
+    compare("Production kernels", _production_kernels, count)
+    compare("Single tiles", _single_tiles, count)
     measure_scaling()
 
 

@@ -1,8 +1,9 @@
 """The worker process: JAX's native pipeline, for a compile-only device.
 
-    python -m mosaic_opt.jax_internals.native ARCH SOCKET
+    python native.py PLUGIN MAJOR MINOR SOCKET
 
-It receives serialized modules, and answers None or an error. The plugin prints the PTX.
+It receives serialized modules, and answers None or an error. The plugin prints the PTX. This is a
+script on jaxlib alone, because importing JAX would take as long as compiling ten kernels.
 """
 
 import ctypes
@@ -12,58 +13,68 @@ import sys
 from multiprocessing.connection import Connection
 from typing import Any
 
-import jax
-import numpy as np
-from jax.experimental import topologies
-from jax.experimental.mosaic import gpu  # noqa: F401  Tells the plugin where its run time is.
-
-from mosaic_passes import TARGETS, Target
+from jaxlib import _jax
+from jaxlib.mlir import ir
+from jaxlib.mlir._mlir_libs import _jax_mlir_ext
+from jaxlib.mlir.dialects import stablehlo
 
 _KERNEL_HASH_BYTES = 32
+# Only the compute capability reaches the kernel; XLA needs the rest for the call around it.
+_DEVICE = """
+    platform_name: "CUDA"
+    device_description_str: "compile-only"
+    gpu_device_info {{
+      cuda_compute_capability {{ major: {} minor: {} feature_extension: ACCELERATED_FEATURES }}
+      core_count: 1
+      threads_per_warp: 32
+      threads_per_block_limit: 1024
+      device_memory_size: 68719476736
+    }}"""
+# The kernel's module names its own arguments, so any operand will do.
+_CALL = """
+    func.func public @main(%operand: tensor<1xi32>) -> tensor<1xi32> {{
+      %result = stablehlo.custom_call @mosaic_gpu_v2(%operand) {{
+        api_version = 4 : i32,
+        backend_config = {{
+          module = "{module}", kernel_hash = "{hash}",
+          skip_device_barrier = false, uses_xla_collective_metadata = false
+        }}
+      }} : (tensor<1xi32>) -> tensor<1xi32>
+      return %result : tensor<1xi32>
+    }}"""
 
 
-def _compile_only_device(target: Target) -> Any:
-    major, minor = target.capability
-    description = f"""
-        platform_name: "CUDA"
-        device_description_str: "{target.device_kind}"
-        gpu_device_info {{
-          cuda_compute_capability {{
-            major: {major} minor: {minor} feature_extension: ACCELERATED_FEATURES
-          }}
-          core_count: {target.sm_count}
-          shared_memory_per_block_optin: {target.smem_bytes}
-          threads_per_warp: 32
-          threads_per_block_limit: 1024
-          device_memory_size: {2**36}
-        }}"""
-    topology = topologies.get_topology_desc(
-        platform="cuda", target_config=description, topology="1x1x1"
-    )
-    return topology.devices[0]
+def _compile_only_device(plugin: str, major: int, minor: int) -> Any:
+    api = _jax.load_pjrt_plugin("cuda", plugin, c_api=None)
+    options = {"target_config": _DEVICE.format(major, minor), "topology": "1x1x1"}
+    return _jax.get_c_api_topology(api, "", options)._make_compile_only_devices()[0]
+
+
+def _context() -> ir.Context:
+    dialects, context = ir.DialectRegistry(), ir.Context()
+    _jax_mlir_ext.register_dialects(dialects)
+    context.append_dialect_registry(dialects)
+    stablehlo.register_dialect(context)
+    return context
+
+
+def _escaped(data: bytes) -> str:
+    return "\\" + data.hex("\\")
 
 
 def _compile(bytecode: bytes, device: Any) -> None:
-    # The module names its own arguments, so any operand will do.
-    sharding = jax.sharding.NamedSharding(jax.sharding.Mesh([device], ("device",)), jax.P())
-    dummy = jax.ShapeDtypeStruct((1,), np.int32, sharding=sharding)
-
-    def launch(operand: Any) -> Any:
-        return jax.ffi.ffi_call("mosaic_gpu_v2", jax.ShapeDtypeStruct((1,), np.int32))(
-            operand,
-            module=bytecode,
-            # The plugin prints nothing for a hash that it has seen.
-            kernel_hash=os.urandom(_KERNEL_HASH_BYTES),
-            skip_device_barrier=False,
-            uses_xla_collective_metadata=False,
-        )
-
-    jax.jit(launch).lower(dummy).compile()
+    # The plugin prints nothing for a hash that it has seen.
+    text = _CALL.format(module=_escaped(bytecode), hash=_escaped(os.urandom(_KERNEL_HASH_BYTES)))
+    device.client.compile(
+        ir.Module.parse(text, _context()),
+        executable_devices=_jax.DeviceList((device,)),
+        compile_options=_jax.CompileOptions(),
+    )
 
 
-def serve(target: Target, connection: Connection) -> None:
+def serve(plugin: str, major: int, minor: int, connection: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    device = _compile_only_device(target)
+    device = _compile_only_device(plugin, major, minor)
     connection.send(None)
     while True:
         try:
@@ -80,4 +91,4 @@ def serve(target: Target, connection: Connection) -> None:
 
 
 if __name__ == "__main__":
-    serve(TARGETS[sys.argv[1]], Connection(int(sys.argv[2])))
+    serve(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), Connection(int(sys.argv[4])))
