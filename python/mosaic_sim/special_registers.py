@@ -1,5 +1,6 @@
 """`%tid.x` and its kind."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -31,8 +32,8 @@ def _sm(t: Threads) -> int:
 
 
 def _time(t: Threads) -> int:
-    """Time is not modelled, but it does pass."""
-    return t.block.device.steps
+    """Time is not modelled, but it passes between any two readings, as profilers expect."""
+    return t.block.device.steps + next(t.block.unit(itertools.count))
 
 
 _VECTORS: dict[str, Callable[[Threads], Sequence[_Value]]] = {
