@@ -60,7 +60,7 @@ def test_a_failing_kernel_that_check_passes_is_a_miss(monkeypatch):
 
 
 def test_a_kernel_that_outlasts_the_limit_is_undecided():
-    outcome = compare(Tcgen05(64, 128, 64, a_in_tmem=True), time_limit=0.05)
+    outcome = compare(Tcgen05(64, 128, 64, a_in_tmem=True), time_limit=0.001)
     assert report.complaints(outcome) == ["UNDECIDED"]
     assert not outcome.named
 
