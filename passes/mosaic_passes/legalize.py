@@ -6,29 +6,29 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.ops import position
 from mosaic_passes.diagnostics import Diagnostic
-from mosaic_passes.rewrites import pad_m, pad_transfers, reswizzle
+from mosaic_passes.rewrites import fit_mma, pad_m, pad_transfers, reswizzle
 from mosaic_passes.rewrites.rewrite import Declined, Rewrite
 from mosaic_passes.rules import Violation, find_violations
 from mosaic_passes.state import Declines, PassState
 from mosaic_passes.verify import verify
 
-# Padding M frees the swizzle from the limits of M=64, and an exact transfer fixes its
-# destination's swizzle for good: hence this order.
-REWRITES = {
-    rewrite.name: rewrite for rewrite in (pad_m.REWRITE, reswizzle.REWRITE, pad_transfers.REWRITE)
-}
+# An op goes to the first rewrite that takes it. The narrower ones come first, since they change
+# less. Padding M frees the swizzle from the limits of M=64, and an exact transfer fixes its
+# destination's swizzle for good.
+IN_ORDER = (pad_m.REWRITE, reswizzle.REWRITE, *fit_mma.REWRITES, pad_transfers.REWRITE)
+REWRITES = {rewrite.name: rewrite for rewrite in reversed(IN_ORDER)}
 
 
 def legalize(module: ir.Operation, state: PassState) -> None:
     """The `mosaic-legalize` pass."""
-    declined = _rewrite_until_done(module, state, list(REWRITES.values()))
+    declined = _rewrite_until_done(module, state, IN_ORDER)
     declines: Declines = {(v.rule.name, v.op): reason for v, reason in declined}
     verify(module, state, declines)
 
 
 def run_rewrite(name: str, module: ir.Operation, state: PassState) -> None:
     """The pass that runs one rewrite alone."""
-    for v, reason in _rewrite_until_done(module, state, [REWRITES[name]]):
+    for v, reason in _rewrite_until_done(module, state, [r for r in IN_ORDER if r.name == name]):
         state.diagnostics += state.rules.apply([v.rule.diagnose(v.finding, position(v.op), reason)])
 
 
@@ -37,25 +37,36 @@ def _rewrite_until_done(
 ) -> list[tuple[Violation, str]]:
     """Returns the violations that are left, each with the reason."""
     rewrites = [rewrite for rewrite in rewrites if rewrite.rule.name not in state.rules.off]
-    by_rule = {rewrite.rule.name: rewrite for rewrite in rewrites}
+    rules = list(dict.fromkeys(rewrite.rule for rewrite in rewrites))
     while True:
         declined, changed = [], False
-        for violation in find_violations(module, [rewrite.rule for rewrite in rewrites]):
+        for violation in find_violations(module, rules):
             try:
-                changed |= _rewrite(by_rule[violation.rule.name], violation, state)
+                used = _rewrite([r for r in rewrites if r.rule is violation.rule], violation, state)
             except Declined as reason:
                 declined.append((violation, str(reason)))
+                continue
+            changed |= used is not None
+            if used and used.name == fit_mma.NAME:
+                break  # It replaces other MMAs too, so their violations are gone with them.
         if not changed:
             return declined
 
 
-def _rewrite(rewrite: Rewrite, violation: Violation, state: PassState) -> bool:
-    op, kernel = violation.op, violation.kernel
-    if not rewrite.rule.check(op, kernel):
-        return False  # Fixed along with an earlier op.
+def _rewrite(rewrites: Sequence[Rewrite], violation: Violation, state: PassState) -> Rewrite | None:
+    """Applies the first of `rewrites` that does not decline, and returns it."""
+    op, kernel, reasons = violation.op, violation.kernel, []
+    if not violation.rule.check(op, kernel):
+        return None  # Fixed along with an earlier op.
     where = position(op)
-    with op.location:
-        outcome = rewrite.apply(op, kernel, state)
-    kernel.refresh()
-    state.diagnostics.append(Diagnostic(rewrite.rule.name, "remark", str(outcome), *where))
-    return True
+    for rewrite in rewrites:
+        try:
+            with op.location:
+                outcome = rewrite.apply(op, kernel, state)
+        except Declined as reason:
+            reasons.append(reason)
+            continue
+        kernel.refresh()
+        state.diagnostics.append(Diagnostic(rewrite.rule.name, "remark", str(outcome), *where))
+        return rewrite
+    raise reasons[-1]

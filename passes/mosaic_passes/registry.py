@@ -40,6 +40,7 @@ PASSES = {
         Pass("mosaic-verify", "Report every violation, and change nothing", verify),
         _rewrite("mosaic-pad-m", "Pad sparse tcgen05 MMAs from M=64 to M=128"),
         _rewrite("mosaic-reswizzle", "Give MMA operands the narrowest usable swizzle"),
+        _rewrite("mosaic-fit-mma", "Pad and split MMAs of any shape into legal ones"),
         _rewrite("mosaic-pad-transfers", "Pad an async_store_smem, or store its exact bytes"),
         Pass("mosaic-legalize", "Run the rewrites until nothing is left, then verify", _legalize),
     )

@@ -4,7 +4,7 @@ import re
 import sys
 
 from mosaic_passes.catalog import BUILT_IN, CATALOG, can_be_turned_off, description, summary
-from mosaic_passes.legalize import REWRITES
+from mosaic_passes.legalize import IN_ORDER
 from mosaic_passes.rules.rule import Rule
 from mosaic_tools import files
 
@@ -40,7 +40,7 @@ def page() -> str:
 
 
 def _facts(rule: Rule) -> dict[str, str]:
-    passes = [f"`--{name}`" for name, rewrite in REWRITES.items() if rewrite.rule.name == rule.name]
+    passes = dict.fromkeys(f"`--{r.name}`" for r in IN_ORDER if r.rule.name == rule.name)
     facts = {
         "Severity": rule.severity + ("" if can_be_turned_off(rule) else "; cannot be turned off"),
         "Note": rule.note,

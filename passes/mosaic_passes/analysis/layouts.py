@@ -103,18 +103,68 @@ class TiledLayout:
         dims = (*self.warp_dims, *self.lane_dims)
         return math.prod(dim.times for dim in dims if isinstance(dim, Replicated))
 
+    def tiles_shape(self, shape: Sequence[int]) -> bool:
+        tile = self.tiles[0]
+        sizes = zip(reversed(shape), reversed(tile), strict=False)
+        return len(shape) >= len(tile) and all(size % step == 0 for size, step in sizes)
+
+    def tiled_dims(self, shape: Sequence[int]) -> list[tuple[int, int, int]]:
+        """For each dimension of the tiled shape: the dimension it is cut from, stride and size."""
+        dims = [(dim, 1, size) for dim, size in enumerate(shape)]
+        for tile in self.tiles:
+            cut = list(zip(dims[-len(tile) :], tile, strict=True))
+            outer = [(dim, step, size // step) for (dim, _, size), step in cut]
+            dims[-len(tile) :] = [*outer, *((dim, 1, step) for (dim, _, _), step in cut)]
+        return dims
+
     @property
     def vector_length(self) -> int:
-        shape = list(self.tiles[0])
-        for tile in self.tiles[1:]:
-            counts = [size // t for size, t in zip(shape[-len(tile) :], tile, strict=True)]
-            shape[-len(tile) :] = [*counts, *tile]
-        return shape[self.vector_dim]
+        return self.tiled_dims(self.tiles[0])[self.vector_dim][2]
 
 
 # A warp holds 16 (wgmma) or 32 (tcgen05) rows, and a thread two adjacent columns of every 8.
 WGMMA_LAYOUT = TiledLayout(((64, 8), (16, 8), (8, 8), (2,)), (-7,), (-3, -2))
 TCGEN05_LAYOUT = TiledLayout(((128, 8), (32, 8), (8, 8), (2,)), (-7,), (-3, -2))
+WGMMA_8_BIT_LAYOUT = TiledLayout(((64, 16), (16, 16), (8, 16), (4,)), (-7,), (-3, -2))
+# For shapes with too few rows to share out: every warp holds all of them.
+EVERY_WARP_LAYOUT = TiledLayout(((8, 8), (2,)), (Replicated(4),), (-3, -2))
+
+
+def mma_layouts(bits: int, m: int, n: int) -> tuple[TiledLayout, TiledLayout, TiledLayout]:
+    """Those of `mma`'s accumulator, LHS and RHS. As many warps as can share out M, the rest N."""
+    down = next(warps for warps in (4, 2, 1) if m % (16 * warps) == 0 and n % (32 // warps) == 0)
+    across, run = 4 // down, max(32 // bits, 1)
+    accumulator = TiledLayout(
+        ((16 * down, 8 * across), (16, 8), (8, 8), (2,)),
+        (-7,) * (down > 1) + (-6,) * (across > 1),
+        (-3, -2),
+    )
+    lhs = TiledLayout(
+        ((16 * down, 8 * run), (16, 4 * run), (8, 4 * run), (run,)),
+        (-7,) * (down > 1) + (Replicated(across),),
+        (-3, -2),
+    )
+    rhs = TiledLayout(
+        ((8 * run, 8 * across), (4 * run, 8), (run, 1)),
+        (Replicated(down),) + (-5,) * (across > 1),
+        (-3, -4),
+        vector_dim=-2,
+    )
+    return accumulator, lhs, rhs
+
+
+def paired_halves_layout(columns: int) -> TiledLayout:
+    """For the 64 rows of a collective accumulator: two warps hold each half of the columns."""
+    return TiledLayout(((64, columns), (32, columns // 2), (8, 8), (2,)), (-6, -7), (-3, -2))
+
+
+def tmem_layout(rows: int, columns: int, packing: int, collective: bool) -> TiledLayout:
+    """The one that `tcgen05_mma` needs. With 64 rows, the halves of the columns share them."""
+    if rows == TMEM_LANES:
+        return row_per_lane_layout(packing)
+    if collective:
+        return TiledLayout(((rows, columns), (32, columns // 2), (packing,)), (-4, -5), (-3,))
+    return TiledLayout(((rows, columns), (16, columns // 2), (packing,)), (-5,), (-4, -3))
 
 
 def row_per_lane_layout(packing: int) -> TiledLayout:

@@ -93,7 +93,7 @@ class Allocator:
         self._kernel = kernel
         self._tmem: dict[ir.Value, _Arena] = {}
         self._new_scratch: list[Scratch] = []
-        ids = (attribute_value(op, "alias_id") or 0 for op in kernel.ops(SLICE_SMEM))
+        ids = (attribute_value(op, "alias_id") or 0 for op in kernel.ops(SLICE_SMEM, SLICE_TMEM))
         self._last_alias_id = max([0, *(i for i in ids if i < MAX_SCOPED_ALIAS_ID)])
 
     def new_alias_id(self) -> int:

@@ -41,44 +41,66 @@ def copy_axes(access: Access) -> dict[int, CopyAxis]:
     return dict(zip(access.view.dims, axes, strict=False))
 
 
+def require_plain(access: Access) -> None:
+    op, view = access.op, access.view
+    if op.name == ASYNC_LOAD and not operand_group(op, BARRIER_GROUP):
+        raise Declined("a cp.async copy would have to be split")
+    if list(view.dims) != sorted(view.dims):
+        raise Declined("a transposing copy would have to be split")
+    if any(isinstance(operand.type, ir.VectorType) for operand in op.operands):
+        raise Declined("a gather or scatter would have to be split")
+
+
+def require_splittable(
+    access: Access, piece: Mapping[int, int], may_be_ragged: bool = False
+) -> None:
+    if piece:
+        require_plain(access)
+    axes = copy_axes(access)
+    for dim, size in piece.items():
+        is_ragged = axes[dim].length % size and not may_be_ragged
+        if axes[dim].length != access.view.extents[dim].size or is_ragged:
+            raise Declined("a copy would have to be split along a partitioned or ragged axis")
+
+
+def clone(op: ir.Operation, operands: Mapping[int, ir.Value], lengths: list[int]) -> ir.Operation:
+    piece = op.clone().operation
+    for number, value in operands.items():
+        piece.operands[number] = value
+    piece.attributes["slice_lengths"] = ir.DenseI64ArrayAttr.get(lengths)
+    return piece
+
+
+def replace(op: ir.Operation, pieces: list[ir.Operation]) -> None:
+    if op.name == ASYNC_STORE:
+        # `wait_smem_to_gmem` counts groups, so the pieces must stay one.
+        for piece in pieces[:-1]:
+            piece.attributes["commit_group"] = ir.BoolAttr.get(False)
+    op.erase()
+
+
 class CopySplit:
     """Replaces a copy by several that move the same bytes, so its barrier's count still holds."""
 
     def __init__(self, access: Access, piece: Mapping[int, int]) -> None:
         """`piece` limits the size of a piece, by dimension of the buffer. Only plans."""
-        view, op = access.view, access.op
         self._access, self._axes = access, copy_axes(access)
-        self._piece = {dim: n for dim, n in piece.items() if n < view.extents[dim].size}
-        if not self._piece:
-            return
-        if op.name == ASYNC_LOAD and not operand_group(op, BARRIER_GROUP):
-            raise Declined("a cp.async copy would have to be split")
-        if list(view.dims) != sorted(view.dims):
-            raise Declined("a transposing copy would have to be split")
-        if any(isinstance(operand.type, ir.VectorType) for operand in op.operands):
-            raise Declined("a gather or scatter would have to be split")
-        for dim, size in self._piece.items():
-            if self._axes[dim].length != view.extents[dim].size or self._axes[dim].length % size:
-                raise Declined("a copy would have to be split along a partitioned or ragged axis")
+        self._piece = {dim: n for dim, n in piece.items() if n < access.view.extents[dim].size}
+        require_splittable(access, self._piece)
 
-    def apply(self, repeat: Mapping[int, int] | None = None) -> None:
-        """Along the dimensions in `repeat`, every piece is read from that one GMEM offset."""
+    def apply(self, repeat: Mapping[int, int] | None = None, period: int = 1) -> None:
+        """Along the dimensions in `repeat`, the `period` pieces at that GMEM offset repeat."""
         if not self._piece:
             return
         op, extents = self._access.op, self._access.view.extents
         starts = [range(0, extents[dim].size, size) for dim, size in self._piece.items()]
         with ir.InsertionPoint(op), op.location:
-            pieces = [
-                self._emit(dict(zip(self._piece, corner, strict=True)), repeat or {})
-                for corner in itertools.product(*starts)
-            ]
-        if op.name == ASYNC_STORE:
-            # `wait_smem_to_gmem` counts groups, so the pieces must stay one.
-            for piece in pieces[:-1]:
-                piece.attributes["commit_group"] = ir.BoolAttr.get(False)
-        op.erase()
+            corners = (dict(zip(self._piece, c, strict=True)) for c in itertools.product(*starts))
+            replace(op, [self._emit(corner, repeat or {}, period) for corner in corners])
 
-    def _emit(self, corner: Mapping[int, int], repeat: Mapping[int, int]) -> ir.Operation:
+    def _emit(
+        self, corner: Mapping[int, int], repeat: Mapping[int, int], period: int
+    ) -> ir.Operation:
         access, op = self._access, self._access.op
         view = access.view
         starts = [corner.get(dim, 0) for dim in view.dims]
@@ -88,11 +110,11 @@ class CopySplit:
         for dim, start in corner.items():
             axis = self._axes[dim]
             lengths[axis.gmem_dim] = self._piece[dim]
-            if shift := repeat.get(dim, start):
+            if (
+                shift := repeat[dim] + start % (period * self._piece[dim])
+                if dim in repeat
+                else start
+            ):
                 index = op.operands[axis.index_operand]
                 operands[axis.index_operand] = arith.addi(index, arith.constant(index.type, shift))
-        piece = op.clone().operation
-        for number, value in operands.items():
-            piece.operands[number] = value
-        piece.attributes["slice_lengths"] = ir.DenseI64ArrayAttr.get(lengths)
-        return piece
+        return clone(op, operands, lengths)

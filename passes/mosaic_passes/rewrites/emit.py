@@ -1,12 +1,15 @@
 """Builders for the ops that several rewrites insert."""
 
-from collections.abc import Collection, Sequence
+import contextlib
+import dataclasses
+from collections.abc import Collection, Iterator, Sequence
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import arith, gpu, llvm, memref
+from jaxlib.mlir.dialects import arith, gpu, llvm, memref, scf
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis.layouts import TiledLayout, Transforms
+from mosaic_passes.analysis.ops import is_smem
 from mosaic_passes.targets import WARPGROUP_THREADS
 
 _PTX_REGISTER_CLASSES = {1: "b", 16: "h", 32: "r", 64: "l"}
@@ -18,6 +21,40 @@ def integer(bits: int) -> ir.Type:
 
 def i32(value: int) -> ir.Value:
     return arith.constant(integer(32), value)
+
+
+def splat(type_: ir.Type, value: float) -> ir.Value:
+    """A constant scalar, or a vector of one."""
+    element = type_.element_type if isinstance(type_, ir.VectorType) else type_
+    is_float = isinstance(element, ir.FloatType)
+    scalar = ir.FloatAttr.get(element, value) if is_float else ir.IntegerAttr.get(element, value)
+    attribute = scalar if element == type_ else ir.DenseElementsAttr.get_splat(type_, scalar)
+    return arith.constant(type_, attribute)
+
+
+@dataclasses.dataclass(frozen=True)
+class Index:
+    """An unsigned integer in the IR, or a vector of them, with Python's operators."""
+
+    value: ir.Value
+
+    def __add__(self, other: "Index | int") -> "Index":
+        return Index(arith.addi(self.value, self._operand(other)))
+
+    def __mul__(self, other: "Index | int") -> "Index":
+        return Index(arith.muli(self.value, self._operand(other)))
+
+    def __floordiv__(self, other: "Index | int") -> "Index":
+        return Index(arith.divui(self.value, self._operand(other)))
+
+    def __mod__(self, other: "Index | int") -> "Index":
+        return Index(arith.remui(self.value, self._operand(other)))
+
+    def is_below(self, limit: int) -> ir.Value:
+        return arith.cmpi(arith.CmpIPredicate.ult, self.value, self._operand(limit))
+
+    def _operand(self, other: "Index | int") -> ir.Value:
+        return other.value if isinstance(other, Index) else splat(self.value.type, other)
 
 
 def to_i32(index: ir.Value) -> ir.Value:
@@ -102,3 +139,40 @@ def with_transforms(view: ir.Value, transforms: Transforms) -> ir.Value:
 
 def layout_cast(vector: ir.Value, layout: TiledLayout) -> ir.Value:
     return mosaic_gpu.layout_cast(vector, layout.to_attribute())
+
+
+@contextlib.contextmanager
+def when(condition: ir.Value | None) -> Iterator[None]:
+    """Emits under `condition`, or without one."""
+    if condition is None:
+        yield
+        return
+    with ir.InsertionPoint(scf.IfOp(condition).then_block):
+        yield
+        scf.yield_([])
+
+
+@contextlib.contextmanager
+def custom_primitive(
+    operands: Sequence[ir.Value],
+    transforms: Sequence[Transforms],
+    layouts: Sequence[TiledLayout] = (),
+    results: Sequence[tuple[ir.Type, TiledLayout]] = (),
+) -> Iterator[tuple[list[ir.Value], list[ir.Value]]]:
+    """Emits into a body that JAX inlines as it is. `transforms` and `layouts` are the operands'.
+
+    Gives the body's arguments, and a list for its results that afterwards holds the op's.
+    """
+    in_smem = [operand.type for operand in operands if is_smem(operand.type)]
+    op = mosaic_gpu.CustomPrimitiveOp(
+        [type_ for type_, _ in results],
+        operands,
+        [layout.to_attribute() for layout in layouts],
+        [given.to_attribute(view) for given, view in zip(transforms, in_smem, strict=True)],
+        [layout.to_attribute() for _, layout in results],
+    )
+    body, values = op.body.blocks.append(*(operand.type for operand in operands)), []
+    with ir.InsertionPoint(body):
+        yield list(body.arguments), values
+        mosaic_gpu.return_(values)
+    values[:] = op.results

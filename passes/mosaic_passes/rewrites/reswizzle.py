@@ -101,6 +101,22 @@ def _plan(kernel: Kernel, buffers: list[Buffer], swizzle: int) -> SwizzlePlan:
     return SwizzlePlan(swizzle, changes)
 
 
+def is_inferred(kernel: Kernel, buffer: Buffer, swizzle: int) -> bool:
+    """Whether layout inference has no reason to give `buffer` a narrower swizzle than this."""
+    for partner in _partners(kernel, buffer):
+        if partner.pins or not partner.is_traced:
+            return False
+        try:
+            _require_tileable(partner, Transforms.for_mma(swizzle, partner.bits))
+        except Declined:
+            return False
+        for access in partner.accesses:
+            mma = Mma.of(access.op)
+            if mma and swizzles.likely_swizzle(mma.product, access.operand) != swizzle:
+                return False
+    return True
+
+
 def plan_swizzle(kernel: Kernel, buffer: Buffer) -> SwizzlePlan:
     """The swizzle that changes the fewest buffers, and of those the narrowest."""
     buffers = _partners(kernel, buffer)

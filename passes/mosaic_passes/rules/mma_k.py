@@ -30,6 +30,7 @@ RULE = Rule(
     candidates=products.mmas,
     check=products.on_ops(check, _sized_by_k),
     help="pad both operands with zeros to the next legal K",
+    fix="pad it",
     doc=__doc__,
     follows=("op-not-on-target",),
 )

@@ -23,6 +23,7 @@ RULE = Rule(
     candidates=products.mmas,
     check=products.on_ops(check, products.operands(ACCUMULATOR, LHS)),
     help="pad the rows to the next legal M, or split them over several MMAs",
+    fix="pad or split it",
     doc=__doc__,
     follows=("op-not-on-target",),
     checked_natively=True,

@@ -24,6 +24,7 @@ RULE = Rule(
     candidates=products.mmas,
     check=products.on_ops(check, products.operands(ACCUMULATOR, RHS)),
     help="pad the columns to the next legal N, or split them over several MMAs",
+    fix="pad or split it",
     doc=__doc__,
     follows=("op-not-on-target",),
 )

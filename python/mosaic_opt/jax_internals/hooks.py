@@ -21,7 +21,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
 from mosaic_opt.errors import KernelError
-from mosaic_opt.jax_internals import devices, failures, inference, locations, recording
+from mosaic_opt.jax_internals import any_shape, devices, failures, inference, locations, recording
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.recording import CallOptions
 from mosaic_opt.jax_internals.session import Findings, Session, current_session
@@ -47,6 +47,7 @@ class _Captured(Exception):
 def installed() -> Iterator[None]:
     with (
         _PATCHES.installed(),
+        any_shape.PATCHES.installed(),
         devices.PATCHES.installed(),
         inference.PATCHES.installed(),
         locations.PATCHES.installed(),

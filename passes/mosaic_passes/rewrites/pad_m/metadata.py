@@ -2,33 +2,42 @@
 
 Only seven of the sixteen nibbles are legal, and zero is not among them (PTX ISA, "Sparse
 Matrices" of tcgen05.mma.sp). The author's other 64 rows may hold anything. So the copies that
-fill the tile in SMEM are changed to fetch the rows in use twice:
+fill the tile in SMEM are changed to fetch the rows in use repeatedly:
 
     GMEM rows in use --+--> tile rows  0-63
                        +--> tile rows 64-127
 """
+
+import math
 
 from mosaic_passes.analysis.buffers import ASYNC_LOAD, COPY_METADATA, Access, Buffer
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import TCGEN05_MMA, Mma
 from mosaic_passes.analysis.ops import is_tmem
 from mosaic_passes.rewrites.copies import CopySplit
-from mosaic_passes.rewrites.pad_m.group import FULL, HALF, MetadataFamily
+from mosaic_passes.rewrites.pad_m.group import FULL, MetadataFamily
 from mosaic_passes.rewrites.pad_m.tmem import make_full_height
 from mosaic_passes.rewrites.rewrite import Declined, require_sole_owner
 
+# For 16-bit operands, a tile mixes the metadata of this many rows.
+_ROW_GROUP = 16
+
 
 class MetadataPadding:
-    def __init__(self, kernel: Kernel, family: MetadataFamily) -> None:
+    def __init__(self, kernel: Kernel, family: MetadataFamily, may_grow: bool = False) -> None:
+        """With `may_grow`, the caller makes room for buffers that have only the rows in use."""
         self._tmem = [buffer for buffer in family.buffers if is_tmem(buffer.type)]
         for buffer in self._tmem:
-            _require_whole_tile(kernel, buffer)
+            _require_whole_tile(kernel, buffer, may_grow)
         readers = [a for buffer in self._tmem for a in buffer.accesses if a.op.name == TCGEN05_MMA]
-        short = [access for access in readers if _height(access) == HALF]
-        halves = {access.view.extents[0].start for access in short}
-        if len(halves) > 1:
+        short = [access for access in readers if _height(access) < FULL]
+        parts = {(access.view.extents[0].start, _height(access)) for access in short}
+        if len(parts) > 1:
             raise Declined("MMAs use both halves of one metadata tile; give each a tile of its own")
-        [self._half] = halves
+        [(self._half, self._rows)] = parts
+        self._piece = math.gcd(self._rows, FULL)
+        if self._piece % _ROW_GROUP or self._half % _ROW_GROUP:
+            raise Declined(f"sparse metadata can only be repeated in groups of {_ROW_GROUP} rows")
 
         self._splits: list[tuple[CopySplit, int]] = []
         if len(short) < len(readers):
@@ -43,7 +52,7 @@ class MetadataPadding:
     def _plan_copies(self, kernel: Kernel, buffer: Buffer) -> None:
         require_sole_owner(kernel, buffer)
         row_dim = buffer.type.rank - 2
-        piece = {**dict.fromkeys(range(row_dim), 1), row_dim: HALF}
+        piece = {**dict.fromkeys(range(row_dim), 1), row_dim: self._piece}
         for access in buffer.accesses:
             if access.op.name not in (ASYNC_LOAD, COPY_METADATA):
                 raise Declined(
@@ -59,23 +68,23 @@ class MetadataPadding:
         for buffer in self._tmem:
             make_full_height(buffer)
         for split, row_dim in self._splits:
-            split.apply(repeat={row_dim: self._half})
+            split.apply(repeat={row_dim: self._half}, period=self._rows // self._piece)
 
 
 def _height(reader: Access) -> int:
     return Mma(reader.op).shapes.accumulator[0]
 
 
-def _require_whole_tile(kernel: Kernel, buffer: Buffer) -> None:
+def _require_whole_tile(kernel: Kernel, buffer: Buffer, may_grow: bool) -> None:
     require_sole_owner(kernel, buffer)
-    if buffer.type.shape[0] != FULL:
+    height = buffer.type.shape[0]
+    if height > FULL or (height < FULL and not may_grow):
         raise Declined(f"the metadata is {buffer}, not part of a {FULL}-row tile")
     for view in buffer.views.values():
-        rows = view.extents[0]
-        if rows.dynamic or (rows.start, rows.size) not in ((0, FULL), (0, HALF), (HALF, HALF)):
+        if view.extents[0].dynamic:
             raise Declined("the metadata is not a fixed half of its tile")
     for access in buffer.accesses:
-        fills_tile = access.op.name == COPY_METADATA and access.view.extents[0].size == FULL
+        fills_tile = access.op.name == COPY_METADATA and access.view.extents[0].size == height
         if not fills_tile and access.op.name != TCGEN05_MMA:
             raise Declined(f"the metadata in {buffer} does not come from SMEM in whole tiles")
 

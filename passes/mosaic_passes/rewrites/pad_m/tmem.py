@@ -39,7 +39,7 @@ class TmemPadding:
         if any(view.value.type.shape[0] != HALF for view in buffer.views.values()):
             raise Declined(f"JAX cannot slice {buffer} by rows")
         self._buffer = buffer
-        self._layout = layouts.row_per_lane_layout(_packing(buffer))
+        self._layout = layouts.row_per_lane_layout(packing_of(buffer))
         root = producer(buffer.roots[0])
         # A tmem_alloc of its own already spans all lanes, and a column for each of N.
         if not (root and root.name == TMEM_ALLOC):
@@ -70,7 +70,7 @@ def make_full_height(buffer: Buffer) -> None:
                 op.attributes[name] = ir.DenseI64ArrayAttr.get([row, op.attributes[name][1]])
 
 
-def _packing(buffer: Buffer) -> int:
+def packing_of(buffer: Buffer) -> int:
     if buffer.tmem_layout:
         return buffer.tmem_layout.vector_length
     is_lhs = any(a.op.name == TCGEN05_MMA and a.operand == LHS for a in buffer.accesses)

@@ -9,11 +9,11 @@ import math
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, builtin, gpu, llvm, scf
-from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.analysis.mma import Mma
 from mosaic_passes.rewrites import emit
+from mosaic_passes.rewrites.addressing import Addressing, smem_pointer
 from mosaic_passes.rewrites.allocator import Allocator
 from mosaic_passes.rewrites.emit import i32
 from mosaic_passes.rewrites.pad_transfers.small_values import drop_optimized
@@ -41,18 +41,11 @@ class ExactTransfer:
                 drop_optimized(access.op)
         staged = self._staging.view(Transforms())
         self._staging.write(transfer.value, staged)
-        barrier = builtin.unrealized_conversion_cast([_smem_pointer()], [transfer.barrier])
+        barrier = builtin.unrealized_conversion_cast([smem_pointer()], [transfer.barrier])
         operands = [staged, transfer.destination, barrier, transfer.peer]
         # Naming the destination's transforms here holds layout inference to them.
-        transforms = [
-            ir.ArrayAttr.get([]),
-            self._transforms.to_attribute(transfer.destination.type),
-        ]
-        primitive = mosaic_gpu.CustomPrimitiveOp([], operands, [], transforms, [])
-        body = primitive.body.blocks.append(*(operand.type for operand in operands))
-        with ir.InsertionPoint(body):
-            self._emit_body(*body.arguments)
-            mosaic_gpu.return_([])
+        with emit.custom_primitive(operands, [Transforms(), self._transforms]) as (arguments, _):
+            self._emit_body(*arguments)
         return f"stored exactly the {transfer.size} bytes of the transfer, element by element"
 
     def _emit_body(
@@ -61,16 +54,15 @@ class ExactTransfer:
         transfer = self._transfer
         rank = _peer_rank(transfer, peer)
         peer_barrier = _in_peer(_address(barrier), rank)
-        source = _Addressing(staged, Transforms(), transfer.bits)
-        target = _Addressing(destination, self._transforms, transfer.bits)
+        source = Addressing(staged, Transforms(), transfer.bits)
+        target = Addressing(destination, self._transforms, transfer.bits)
         is_async = transfer.bits >= 32
         if is_async:
             _arrive(transfer, peer_barrier, transfer.size)
         loop = scf.ForOp(emit.thread_in_warpgroup(), i32(transfer.count), i32(WARPGROUP_THREADS))
         with ir.InsertionPoint(loop.body):
             index = _unravel(loop.induction_variable, transfer.type.shape)
-            pointer = llvm.inttoptr(_smem_pointer(), source.address(index))
-            element = llvm.load(emit.integer(transfer.bits), pointer)
+            element = llvm.load(emit.integer(transfer.bits), source.pointer(index))
             _send(transfer, _in_peer(target.address(index), rank), element, peer_barrier)
             scf.yield_([])
         if not is_async:
@@ -91,48 +83,6 @@ def _destination_transforms(transfer: Transfer) -> Transforms:
     if len(transforms.tiling) > transfer.type.rank:
         raise Declined(f"the destination is less than one tile of {buffer}")
     return transforms
-
-
-class _Addressing:
-    """Finds an element of a view, by the strides that JAX's lowering gives the tiled memref."""
-
-    def __init__(self, view: ir.Value, transforms: Transforms, bits: int) -> None:
-        tiles = [t for t in transforms.to_attribute(view.type) if hasattr(t, "tiling")]
-        self._tiling = list(tiles[0].tiling) if tiles else []
-        self._swizzle, self._bytes = transforms.swizzle, i32(bits // 8)
-        rank, i64 = view.type.rank + len(self._tiling), emit.integer(64)
-        array = llvm.ArrayType.get(i64, rank)
-        layout = llvm.StructType.get_literal([_smem_pointer(), _smem_pointer(), i64, array, array])
-        descriptor = builtin.unrealized_conversion_cast([layout], [view])
-
-        def field(*path: int) -> ir.Value:
-            return arith.trunci(emit.integer(32), llvm.extractvalue(i64, descriptor, path))
-
-        base = _address(llvm.extractvalue(_smem_pointer(), descriptor, [1]))
-        self._base = arith.addi(base, arith.muli(field(2), self._bytes))
-        self._strides = [field(4, dim) for dim in range(rank)]
-
-    def address(self, index: list[ir.Value]) -> ir.Value:
-        untiled = len(index) - len(self._tiling)
-        tiled = list(zip(index[untiled:], map(i32, self._tiling), strict=True))
-        index = [
-            *index[:untiled],
-            *(arith.divui(i, size) for i, size in tiled),
-            *(arith.remui(i, size) for i, size in tiled),
-        ]
-        offset = i32(0)
-        for i, stride in zip(index, self._strides, strict=True):
-            offset = arith.addi(offset, arith.muli(i, stride))
-        offset = arith.muli(offset, self._bytes)
-        if self._swizzle:
-            # The number of the 128-byte line is XORed into that of the 16-byte chunk.
-            line = arith.andi(arith.shrui(offset, i32(7)), i32(self._swizzle // 16 - 1))
-            offset = arith.xori(offset, arith.shli(line, i32(4)))
-        return arith.addi(self._base, offset)
-
-
-def _smem_pointer() -> ir.Type:
-    return llvm.PointerType.get(3)
 
 
 def _address(pointer: ir.Value) -> ir.Value:

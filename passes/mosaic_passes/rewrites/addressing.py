@@ -1,0 +1,66 @@
+"""Computes the addresses of elements, inside the body of a `custom_primitive`."""
+
+from collections.abc import Sequence
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith, builtin, llvm
+
+from mosaic_passes.analysis.layouts import Transforms
+from mosaic_passes.analysis.ops import is_smem
+from mosaic_passes.rewrites import emit
+
+_SMEM_SPACE = 3
+
+
+def smem_pointer() -> ir.Type:
+    return llvm.PointerType.get(_SMEM_SPACE)
+
+
+class Addressing:
+    """Finds an element of a view, by the strides that JAX's lowering gives the tiled memref."""
+
+    def __init__(self, view: ir.Value, transforms: Transforms, bits: int) -> None:
+        in_smem, i64 = is_smem(view.type), emit.integer(64)
+        self._pointer = smem_pointer() if in_smem else llvm.PointerType.get()
+        self._type = emit.integer(32) if in_smem else i64
+        tiles = [t for t in transforms.to_attribute(view.type) if hasattr(t, "tiling")]
+        self._tiling = list(tiles[0].tiling) if tiles else []
+        self._swizzle, self._bytes = transforms.swizzle, self._constant(bits // 8)
+        rank = view.type.rank + len(self._tiling)
+        array = llvm.ArrayType.get(i64, rank)
+        layout = llvm.StructType.get_literal([self._pointer, self._pointer, i64, array, array])
+        descriptor = builtin.unrealized_conversion_cast([layout], [view])
+
+        def field(*path: int) -> ir.Value:
+            value = llvm.extractvalue(i64, descriptor, path)
+            return arith.trunci(self._type, value) if in_smem else value
+
+        base = llvm.ptrtoint(self._type, llvm.extractvalue(self._pointer, descriptor, [1]))
+        self._base = arith.addi(base, arith.muli(field(2), self._bytes))
+        self._strides = [field(4, dim) for dim in range(rank)]
+
+    def address(self, index: Sequence[ir.Value]) -> ir.Value:
+        """`index` is of i32. The address is too in SMEM, and of i64 in GMEM."""
+        untiled = len(index) - len(self._tiling)
+        tiled = list(zip(index[untiled:], map(emit.i32, self._tiling), strict=True))
+        index = [
+            *index[:untiled],
+            *(arith.divui(i, size) for i, size in tiled),
+            *(arith.remui(i, size) for i, size in tiled),
+        ]
+        offset = self._constant(0)
+        for i, stride in zip(index, self._strides, strict=True):
+            wide = i if i.type == self._type else arith.extui(self._type, i)
+            offset = arith.addi(offset, arith.muli(wide, stride))
+        offset = arith.muli(offset, self._bytes)
+        if self._swizzle:
+            # The number of the 128-byte line is XORed into that of the 16-byte chunk.
+            line = arith.andi(arith.shrui(offset, emit.i32(7)), emit.i32(self._swizzle // 16 - 1))
+            offset = arith.xori(offset, arith.shli(line, emit.i32(4)))
+        return arith.addi(self._base, offset)
+
+    def pointer(self, index: Sequence[ir.Value]) -> ir.Value:
+        return llvm.inttoptr(self._pointer, self.address(index))
+
+    def _constant(self, value: int) -> ir.Value:
+        return arith.constant(self._type, value)

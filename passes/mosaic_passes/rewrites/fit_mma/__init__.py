@@ -1,0 +1,115 @@
+"""The `mosaic-fit-mma` pass: pads and splits an MMA of any shape into legal ones.
+
+Padding a dimension pads its whole axis: every value and operand buffer that shares it.
+
+    GMEM --copy--> SMEM operand --MMA--> accumulator --arithmetic--> masked store --> GMEM, SMEM
+                   [------------------ all of these grow ------------------]
+
+Along M and N the padding is junk, since no element of a product depends on another row or column.
+Along K it is zero in both operands. It is dropped where values leave the registers, and replaced
+by a neutral element where they are reduced.
+"""
+
+import dataclasses
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis import swizzles
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.mma import Mma
+from mosaic_passes.rewrites import reswizzle
+from mosaic_passes.rewrites.fit_mma import search
+from mosaic_passes.rewrites.fit_mma.axes import Partition
+from mosaic_passes.rewrites.fit_mma.plan import Plan
+from mosaic_passes.rewrites.fit_mma.ties import Ties
+from mosaic_passes.rewrites.rewrite import Declined, Outcome, Rewrite
+from mosaic_passes.rules import (
+    mma_k,
+    mma_m,
+    mma_memory_space,
+    mma_n,
+    mma_operand_order,
+    mma_operand_swizzle,
+    mma_types,
+    op_not_on_target,
+    products,
+    sparse_mma_m,
+)
+from mosaic_passes.rules.rule import Finding
+from mosaic_passes.state import PassState
+
+NAME = "mosaic-fit-mma"
+# No shape mends these.
+_OTHER_FAULTS = (
+    op_not_on_target.RULE,
+    mma_types.RULE,
+    mma_memory_space.RULE,
+    mma_operand_order.RULE,
+)
+
+
+def _is_sound(mma: Mma, kernel: Kernel) -> bool:
+    return bool(products.product_of(mma, kernel)) and not any(
+        mma.op in rule.candidates(kernel) and rule.check(mma.op, kernel) for rule in _OTHER_FAULTS
+    )
+
+
+def _group_of(first: Mma, mmas: list[Mma], ties: Ties, kernel: Kernel) -> list[Mma]:
+    """`first`, and every MMA that shares an axis or a buffer with it."""
+    sharing: Partition[object] = Partition()
+    for mma in mmas:
+        buffers = [kernel.buffer(mma.operand(number)) for number in mma.smem_operands]
+        axes = [ties.buffer_axis(b, dim) for b in buffers for dim in range(b.type.rank)]
+        metadata = [] if mma.metadata is None else [kernel.buffer(mma.metadata)]
+        sharing.join(mma, *search.axes_of(mma, ties), *buffers, *axes, *metadata)
+    return [first, *(m for m in mmas if m != first and sharing.find(m) == sharing.find(first))]
+
+
+def _fit(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
+    first = Mma(op)
+    mmas = [m for op in products.mmas(kernel) if (m := Mma.of(op)) and _is_sound(m, kernel)]
+    if first not in mmas:
+        raise Declined("the MMA has another fault, which no shape mends")
+    ties = Ties(kernel, mmas)
+    group = _group_of(first, mmas, ties, kernel)
+    choice = search.choose(group, ties, kernel)
+    description = _described(first, group, choice, kernel)
+    return Outcome(description, Plan(kernel, state, ties, group, choice).apply())
+
+
+def _described(first: Mma, group: list[Mma], choice: search.Choice, kernel: Kernel) -> str:
+    product, fit = first.product, choice.fits[0]
+    sizes = zip("MNK", (product.m, product.n, product.k), fit.shape, strict=True)
+    changes = [f"{name}={old} to {name}={new}" for name, old, new in sizes if old != new]
+    parts = [f"padded the {product} from {' and '.join(changes)}"] if changes else []
+    if fit.count > 1:
+        parts.append(f"split {'it' if parts else f'the {product}'} into {fit.count}")
+    if not parts:
+        buffers = dict.fromkeys(kernel.buffer(first.operand(n)) for n in first.smem_operands)
+        parts = [f"gave {b} the {choice.arrangements[b].swizzle}-byte swizzle" for b in buffers]
+    others = f", with {len(group) - 1} more that share its data" if len(group) > 1 else ""
+    return " and ".join(parts) + others
+
+
+def _inferred_too_wide(op: ir.Operation, kernel: Kernel) -> Finding | None:
+    """Foresees the swizzle that layout inference will choose, where nothing can sway it."""
+    mma = Mma.of(op)
+    if not mma or not (product := products.product_of(mma, kernel)):
+        return None
+    if any(rule.check(op, kernel) for rule in _RULES):
+        return None
+    for number in mma.smem_operands:
+        swizzle = swizzles.likely_swizzle(product, number)
+        finding = swizzle and mma_operand_swizzle.check_choice(product, {number: swizzle})
+        if (
+            swizzle
+            and finding
+            and reswizzle.is_inferred(kernel, kernel.buffer(mma.operand(number)), swizzle)
+        ):
+            return finding
+    return None
+
+
+_RULES = (mma_m.RULE, sparse_mma_m.RULE, mma_n.RULE, mma_k.RULE, mma_operand_swizzle.RULE)
+_FORESEEN = dataclasses.replace(mma_operand_swizzle.RULE, check=_inferred_too_wide)
+REWRITES = tuple(Rewrite(NAME, rule, _fit) for rule in (*_RULES, _FORESEEN))

@@ -1,0 +1,61 @@
+"""How a padded MMA operand lies in SMEM, and which copies fill it.
+
+JAX tiles a copy by reshaping GMEM, so the array must consist of whole tiles. Where it does not,
+each column of tiles is copied untiled, with the same swizzle. That is one copy if the column is
+contiguous, as a panel; the MMA is then split at the panels' edges.
+
+    tiled    | 0 | 1 |        panels    | 0 | 3 |
+             | 2 | 3 |                  | 1 | 4 |       each cell: 8 rows x the swizzle
+             | 4 | 5 |                  | 2 | 5 |
+"""
+
+import dataclasses
+import math
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis.buffers import Access, Buffer
+from mosaic_passes.analysis.divisibility import is_multiple
+from mosaic_passes.analysis.layouts import Transforms
+from mosaic_passes.analysis.ops import round_up
+from mosaic_passes.rewrites import copies
+from mosaic_passes.targets import SWIZZLE_ROWS
+
+
+@dataclasses.dataclass(frozen=True)
+class Arrangement:
+    swizzle: int
+    in_panels: bool
+
+    def transforms(self, buffer: Buffer) -> Transforms:
+        return Transforms.for_mma(self.swizzle, buffer.bits)
+
+    def width(self, buffer: Buffer) -> int:
+        """The elements in a row of one tile."""
+        return 8 * self.swizzle // buffer.bits
+
+    def copies_whole_tiles(self, buffer: Buffer, copy: Access) -> bool:
+        """Whether JAX can tile the copy."""
+        tile = {buffer.type.rank - 2: SWIZZLE_ROWS, buffer.type.rank - 1: self.width(buffer)}
+        axes = copies.copy_axes(copy)
+        for dim, size in tile.items():
+            if dim not in axes or not copy.view.extents[dim].is_aligned(size):
+                return False
+            index = copy.op.operands[axes[dim].index_operand]
+            is_gather = isinstance(index.type, ir.VectorType)
+            if not is_gather and (axes[dim].gmem_size % size or not is_multiple(index, size)):
+                return False
+        return True
+
+    def copy_count(self, buffer: Buffer, copy: Access, has_more_columns: bool) -> int:
+        """How many copies take the place of `copy`, for each stage."""
+        rows, columns = (extent.size for extent in copy.view.extents[-2:])
+        bands, panels = math.ceil(rows / SWIZZLE_ROWS), math.ceil(columns / self.width(buffer))
+        if self.in_panels:
+            return panels
+        if self.copies_whole_tiles(buffer, copy):
+            return bands if has_more_columns else 1
+        return bands * panels
+
+    def rounded(self, buffer: Buffer, rows: int, columns: int) -> tuple[int, int]:
+        return round_up(rows, SWIZZLE_ROWS), round_up(columns, self.width(buffer))

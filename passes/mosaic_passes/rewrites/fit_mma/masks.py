@@ -1,0 +1,59 @@
+"""Keeps the padding of values from reaching a result."""
+
+import math
+from collections.abc import Sequence
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith
+from jaxlib.mosaic.python import mosaic_gpu
+
+from mosaic_passes.rewrites import emit
+from mosaic_passes.rewrites.emit import Index
+from mosaic_passes.rewrites.fit_mma.axes import Padding
+from mosaic_passes.rewrites.rewrite import Declined
+
+# LLVM may assume that these never divide by zero.
+DIVISIONS = {
+    f"arith.{name}"
+    for name in ("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi", "ceildivui")
+}
+
+
+def neutral_element(reduction: ir.Operation) -> int | float:
+    kind = str(reduction.attributes["kind"]).partition("<")[2].rstrip(">")
+    element = reduction.operands[0].type.element_type
+    if isinstance(element, ir.FloatType) and element.width < 16:
+        raise Declined(f"padded values are reduced, and {element} has no neutral element")
+    half = 1 << element.width - 1
+    return {
+        **dict.fromkeys(("add", "or", "xor", "maxui"), 0),
+        **dict.fromkeys(("and", "minui"), -1),
+        **dict.fromkeys(("maximumf", "maxnumf"), -math.inf),
+        **dict.fromkeys(("minimumf", "minnumf"), math.inf),
+        **{"mul": 1, "maxsi": -half, "minsi": half - 1},
+    }[kind]
+
+
+def filled(value: ir.Value, paddings: dict[int, Padding], filler: int | float) -> ir.Value:
+    """Emits `value` with `filler` in the padding of these dimensions."""
+    for dim, padding in paddings.items():
+        holds = padding.rank(_positions(value.type.shape, dim)).is_below(padding.limit)
+        value = arith.select(holds, value, emit.splat(value.type, filler))
+    return value
+
+
+def renumber(iota: ir.Operation, padding: Padding) -> None:
+    """Along an interleaved axis, an element's position is not its index."""
+    type_ = iota.result.type
+    with ir.InsertionPoint(iota), iota.location:
+        index = padding.index(_positions(type_.shape, iota.attributes["dimension"].value)).value
+        if isinstance(type_.element_type, ir.FloatType):
+            index = arith.sitofp(type_, index)
+        elif type_.element_type.width != 32:
+            index = (arith.trunci if type_.element_type.width < 32 else arith.extui)(type_, index)
+    iota.result.replace_all_uses_with(index)
+    iota.erase()
+
+
+def _positions(shape: Sequence[int], dim: int) -> Index:
+    return Index(mosaic_gpu.broadcasted_iota(ir.VectorType.get(shape, emit.integer(32)), dim))

@@ -1,0 +1,151 @@
+"""The TMA copies of a padded operand. They move the author's rows, and no others.
+
+A swizzled copy is exactly one swizzle wide. Where the author's columns end inside one, the copy
+reads on, and its barrier expects that many more bytes. Beyond the array's edge it gets zeros.
+"""
+
+import itertools
+import math
+from collections.abc import Mapping
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith
+
+from mosaic_passes.analysis.buffers import ASYNC_LOAD, Access
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.ops import (
+    constant_value,
+    operand_group,
+    round_up,
+    size_in_bytes,
+    uses,
+    walk,
+)
+from mosaic_passes.analysis.tma import BARRIER_GROUP
+from mosaic_passes.rewrites import copies, emit
+from mosaic_passes.rewrites.fit_mma.smem import PaddedSmem
+from mosaic_passes.rewrites.fit_mma.storage import start_of
+from mosaic_passes.rewrites.rewrite import Declined
+from mosaic_passes.targets import SWIZZLE_ROWS
+
+_EXPECT = "mosaic_gpu.arrive_expect_tx"
+_FILL_WITH_ZEROS = 2
+
+
+class OperandCopy:
+    """Creating it only plans."""
+
+    def __init__(self, kernel: Kernel, storage: PaddedSmem, access: Access) -> None:
+        self.storage, self._access, self._axes = storage, access, copies.copy_axes(access)
+        buffer, extents = storage.buffer, access.view.extents
+        self._rows, self._columns = row_dim, column_dim = len(extents) - 2, len(extents) - 1
+        self._is_tiled = storage.arrangement.copies_whole_tiles(buffer, access)
+        self._expectation: ir.Operation | None = None
+        # Whether the padding columns get the array's next elements.
+        self.reads_neighbours = False
+        is_wider = storage.columns != buffer.type.shape[-1]
+        is_contiguous = not (is_wider or storage.arrangement.in_panels or not self._is_tiled)
+        self._piece = {}
+        if not is_contiguous or storage.rows != buffer.type.shape[-2]:
+            self._piece = dict.fromkeys(range(row_dim), 1)
+        if not is_contiguous:
+            self._piece[row_dim] = storage.band
+        if storage.arrangement.in_panels or not self._is_tiled:
+            self._piece[column_dim] = storage.width
+        self._piece = {
+            d: n for d, n in self._piece.items() if d in self._axes and n < extents[d].size
+        }
+        copies.require_splittable(access, self._piece, may_be_ragged=True)
+        if not self._is_tiled:
+            self._plan_untiled(kernel)
+
+    def _plan_untiled(self, kernel: Kernel) -> None:
+        op, buffer = self._access.op, self.storage.buffer
+        rows, columns = self._access.view.extents[-2:]
+        copies.require_plain(self._access)
+        if op.name == ASYNC_LOAD and len(op.attributes["collective"]) and not _is_partitioned(op):
+            # Each block of the cluster fetches its share of the rows for all.
+            blocks = math.prod(kernel.cluster or (1,))
+            if min(rows.size, self.storage.band) % (SWIZZLE_ROWS * blocks):
+                raise Declined(f"a multicast copy into {buffer} is not of whole tiles")
+        if columns.size % self.storage.width == 0:
+            return
+        axis = self._axes[self._columns]
+        if op.name != ASYNC_LOAD or axis.length != columns.size:
+            raise Declined(f"a store or a partitioned copy of {buffer} ends inside a tile")
+        self._expectation = _expectation_of(op)
+        start = constant_value(op.operands[axis.index_operand])
+        self.reads_neighbours = start is None or start + axis.length < axis.gmem_size
+
+    def apply(self) -> None:
+        op, extents = self._access.op, self._access.view.extents
+        if self._expectation:
+            columns = extents[-1].size
+            expected = constant_value(self._expectation.operands[1]) or 0
+            with ir.InsertionPoint(self._expectation), op.location:
+                widened = expected // columns * round_up(columns, self.storage.width)
+                self._expectation.operands[1] = emit.i32(widened)
+            op.attributes["oob_fill_mode"] = ir.IntegerAttr.get(emit.integer(32), _FILL_WITH_ZEROS)
+        starts = [range(0, extents[dim].size, size) for dim, size in self._piece.items()]
+        with ir.InsertionPoint(op), op.location:
+            corners = (dict(zip(self._piece, c, strict=True)) for c in itertools.product(*starts))
+            copies.replace(op, [self._emit(corner) for corner in corners])
+
+    def _emit(self, corner: Mapping[int, int]) -> ir.Operation:
+        access, storage, op = self._access, self.storage, self._access.op
+        view = access.view
+        offsets = {dim: corner.get(dim, 0) for dim in range(len(view.extents))}
+        sizes = {
+            dim: min(self._piece.get(dim, extent.size), extent.size - offsets[dim])
+            for dim, extent in enumerate(view.extents)
+        }
+        lengths = list(op.attributes["slice_lengths"])
+        for dim in corner:
+            lengths[self._axes[dim].gmem_dim] = sizes[dim]
+        if self._is_tiled:
+            part = storage.part(
+                view.value, *([by[d] for d in view.dims] for by in (offsets, sizes))
+            )
+        else:
+            part = self._untiled_part(offsets, sizes[self._rows])
+            for dim in set(self._axes) - {self._rows, self._columns}:
+                lengths[self._axes[dim].gmem_dim] = -1
+            if self._expectation:
+                lengths[self._axes[self._columns].gmem_dim] = storage.width
+        operands = {access.operand: part}
+        for dim, offset in corner.items():
+            index = op.operands[number := self._axes[dim].index_operand]
+            operands[number] = arith.addi(index, arith.constant(index.type, offset))
+        return copies.clone(op, operands, lengths)
+
+    def _untiled_part(self, offsets: Mapping[int, int], rows: int) -> ir.Value:
+        storage, extents = self.storage, self._access.view.extents
+        stages = [start_of(extents[dim], offsets[dim]) for dim in range(self._rows)]
+        row = extents[self._rows], offsets[self._rows]
+        panel = start_of(extents[self._columns], offsets[self._columns], storage.width)
+        if storage.arrangement.in_panels:
+            return storage.untiled([*stages, 0, panel, start_of(*row)], rows)
+        return storage.untiled([*stages, start_of(*row, SWIZZLE_ROWS), panel, 0], rows)
+
+
+def _is_partitioned(op: ir.Operation) -> bool:
+    return "leader_tracked" in op.attributes and hasattr(op.attributes["leader_tracked"], "axis")
+
+
+def _expectation_of(copy: ir.Operation) -> ir.Operation:
+    """Pallas announces the bytes of a copy right before it, perhaps under a condition."""
+    barrier = copy.operands[operand_group(copy, BARRIER_GROUP)[0]]
+    announced = {user for user, _ in uses(barrier) if user.name == _EXPECT}
+    earlier = itertools.takewhile(lambda op: op.operation != copy, copy.block.operations)
+    for previous in reversed(list(earlier)):
+        found = [op for op in walk(previous.operation) if op in announced]
+        if previous.operation.name == ASYNC_LOAD or len(found) > 1:
+            break
+        if found:
+            size = size_in_bytes(
+                copy.operands[1].type
+            )  # A pair's leader counts both blocks' bytes.
+            if constant_value(found[0].operands[1]) in (size, 2 * size):
+                return found[0]
+            break
+    raise Declined("a copy has to be widened, but its barrier's byte count is not stated beside it")

@@ -1,0 +1,141 @@
+"""What padded buffers in SMEM and TMEM have in common: new roots, and views built from them."""
+
+import abc
+import itertools
+from collections.abc import Iterator, Sequence
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith, vector
+from jaxlib.mosaic.python import mosaic_gpu
+
+from mosaic_passes.analysis.buffers import WARP_MAP, Access, Buffer, root_of
+from mosaic_passes.analysis.ops import ancestors, enclosing, producer, uses
+from mosaic_passes.analysis.views import Extent, View
+from mosaic_passes.rewrites.fit_mma.ties import LOADS, transferred
+from mosaic_passes.rewrites.rewrite import Declined
+
+Start = int | ir.Value
+
+
+class Storage(abc.ABC):
+    """A buffer that is replaced by a larger one. Creating it only plans."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer = buffer
+        # By the old value: the new root, or the new argument of a `warp_map`.
+        self._wholes: dict[ir.Value, ir.Value] = {}
+        for access in buffer.accesses:
+            _require_indices_in_reach(access)
+
+    @abc.abstractmethod
+    def _new_root(self, old: ir.Operation) -> ir.Value:
+        """Emits the replacement for a slice of SMEM or TMEM."""
+
+    @abc.abstractmethod
+    def _part(
+        self, whole: ir.Value, view: View, offsets: Sequence[int], sizes: Sequence[int]
+    ) -> ir.Value:
+        """Emits a view of `sizes` elements at `offsets`, which count from the start of `view`."""
+
+    @abc.abstractmethod
+    def _cuts(self, view: View, shape: Sequence[int]) -> tuple[int, int]:
+        """The dimension of a view along which its parts lie apart, and the size of a part."""
+
+    def install(self) -> None:
+        for op in self.buffer.slices:
+            with ir.InsertionPoint.after(op), op.location:
+                self._wholes[op.result] = self._new_root(op)
+        for value in self.buffer.views:
+            for op, number in uses(value):
+                if op.name == WARP_MAP:
+                    whole, argument = (
+                        self._wholes[root_of(value)],
+                        op.regions[0].blocks[0].arguments[number],
+                    )
+                    op.operands[number] = whole
+                    argument.set_type(whole.type)
+                    self._wholes[argument] = argument
+
+    def part(self, value: ir.Value, offsets: Sequence[int], sizes: Sequence[int]) -> ir.Value:
+        """Emits the padded counterpart of the old view `value`, or a part of that."""
+        whole = value
+        while whole not in self._wholes:
+            whole = whole.owner.operands[0]
+        return self._part(self._wholes[whole], self.buffer.views[value], offsets, sizes)
+
+    def rewrite_transfer(self, op: ir.Operation) -> None:
+        """A load or a store, whose vector has its padded type, part by part."""
+        value, memref = transferred(op)
+        shape, number = value.type.shape, int(op.name not in LOADS)
+        dim, size = self._cuts(self.buffer.views[memref], shape)
+        parts = []
+        with ir.InsertionPoint(op), op.location:
+            for start in range(0, shape[dim], size):
+                offsets = [start if d == dim else 0 for d in range(len(shape))]
+                sizes = [size if d == dim else n for d, n in enumerate(shape)]
+                view = self.part(memref, offsets, sizes)
+                stored = vector_part(value, offsets, sizes) if number else None
+                piece = op.clone().operation
+                piece.operands[number] = view
+                if stored is not None:
+                    piece.operands[0] = stored
+                else:
+                    piece.results[0].set_type(ir.VectorType.get(sizes, value.type.element_type))
+                    parts.append(piece.results[0])
+            if parts:
+                value.replace_all_uses_with(joined(parts, dim))
+        op.erase()
+
+    def erase_old_views(self) -> None:
+        for value in self.buffer.roots + [v for v in self._wholes if producer(v) is None]:
+            for op in _old_users(value, self.buffer):
+                op.erase()
+        for op in self.buffer.slices:
+            op.erase()
+
+
+def _old_users(value: ir.Value, buffer: Buffer) -> Iterator[ir.Operation]:
+    """The old views of `value` and the ops on them that have no effect, innermost first."""
+    for op, _ in uses(value):
+        if op.results and op.results[0] in buffer.views:
+            yield from _old_users(op.results[0], buffer)
+            yield op
+        elif producer(value) is not None:
+            yield op
+
+
+def vector_part(value: ir.Value, offsets: Sequence[int], sizes: Sequence[int]) -> ir.Value:
+    if list(sizes) == value.type.shape:
+        return value
+    part = ir.VectorType.get(sizes, value.type.element_type)
+    return vector.extract_strided_slice(part, value, offsets, sizes, [1] * len(sizes))
+
+
+def joined(parts: Sequence[ir.Value], dim: int) -> ir.Value:
+    return mosaic_gpu.vector_concat(parts, dim) if len(parts) > 1 else parts[0]
+
+
+def starts_of(sizes: Sequence[int]) -> list[tuple[int, int]]:
+    """Each piece's start and size."""
+    return list(zip(itertools.accumulate(sizes, initial=0), sizes, strict=False))
+
+
+def start_of(extent: Extent, offset: int = 0, unit: int = 1) -> Start:
+    """Emits `(the extent's start + offset) / unit`, which must be whole."""
+    if not extent.dynamic:
+        return (extent.start + offset) // unit
+    start, *terms = extent.dynamic
+    if extent.start + offset:
+        terms.append(arith.constant(start.type, extent.start + offset))
+    for term in terms:
+        start = arith.addi(start, term)
+    return arith.divui(start, arith.constant(start.type, unit)) if unit > 1 else start
+
+
+def _require_indices_in_reach(access: Access) -> None:
+    """A `warp_map` body can use only the values that are defined in it."""
+    region = enclosing(access.op, WARP_MAP)
+    for index in (value for extent in access.view.extents for value in extent.dynamic):
+        owner = index.owner.owner if isinstance(index.owner, ir.Block) else index.owner
+        if region and region not in ancestors(owner.operation):
+            raise Declined("an operand is sliced outside the warp_map that uses it")

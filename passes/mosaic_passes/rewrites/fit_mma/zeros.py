@@ -1,0 +1,91 @@
+"""Zeros for the padding of K in SMEM."""
+
+import math
+from collections.abc import Callable
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith, gpu, llvm, scf
+from jaxlib.mosaic.python import mosaic_gpu
+
+from mosaic_passes.analysis.buffers import WARP_MAP
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.layouts import Transforms
+from mosaic_passes.analysis.ops import enclosing, is_transposed
+from mosaic_passes.rewrites import emit
+from mosaic_passes.rewrites.addressing import Addressing
+from mosaic_passes.rewrites.emit import Index, i32
+from mosaic_passes.rewrites.fit_mma.smem import PaddedSmem
+from mosaic_passes.targets import WARPGROUP_THREADS
+
+_CHUNK_BYTES, _WARP_THREADS = 16, 32
+_PROXY_FENCE = "fence.proxy.async.shared::cta;"
+
+
+def clear_at_start(kernel: Kernel, storages: list[tuple[PaddedSmem, int]]) -> None:
+    """Zeroes whole buffers before the kernel begins. Each comes with an alias id to use.
+
+    A buffer that has grown shares its memory with no other, so its padding then stays zero.
+    """
+    with ir.InsertionPoint.at_block_begin(kernel.root.regions[0].blocks[0]):
+        for storage, alias_id in storages:
+            type_ = emit.smem_type([storage.size], emit.integer(8))
+            raw = mosaic_gpu.slice_smem(type_, storage.buffer.offset, alias_id=alias_id)
+            with emit.custom_primitive([raw], [Transforms()]) as ([view], _):
+                thread, threads = (
+                    emit.to_i32(gpu.thread_id(gpu.Dimension.x)),
+                    math.prod(kernel.block or ()),
+                )
+                addressing = Addressing(view, Transforms(), 8)
+                _clear(
+                    addressing,
+                    thread,
+                    threads,
+                    storage.size // _CHUNK_BYTES,
+                    lambda i: [i * _CHUNK_BYTES],
+                )
+        emit.ptx(_PROXY_FENCE)
+        if math.prod(kernel.cluster or ()) > 1:
+            # Other blocks copy into the buffers, after a cluster barrier that releases nothing.
+            emit.ptx("fence.acq_rel.cluster;")
+        emit.ptx("bar.sync 0;", convergent=True)
+
+
+def clear_last_columns(
+    mma: ir.Operation, storage: PaddedSmem, operand: ir.Value, first: int
+) -> None:
+    """Zeroes what a copy has fetched beyond K, from column `first` to the end of its tile."""
+    is_rhs, bits = is_transposed(operand.type), storage.buffer.bits
+    per_chunk = 8 * _CHUNK_BYTES // bits
+    chunks = -first % storage.width // per_chunk
+    transforms = storage.arrangement.transforms(storage.buffer)
+    in_warp = enclosing(mma, WARP_MAP) is not None
+    threads = _WARP_THREADS if in_warp else WARPGROUP_THREADS
+
+    def position(i: Index) -> list[Index]:
+        row, column = i // chunks, i % chunks * per_chunk + first
+        return [column, row] if is_rhs else [row, column]
+
+    with emit.custom_primitive([operand], [transforms]) as ([view], _):
+        thread = arith.remui(emit.to_i32(gpu.thread_id(gpu.Dimension.x)), i32(threads))
+        rows = operand.type.shape[is_rhs]
+        _clear(Addressing(view, transforms, bits), thread, threads, rows * chunks, position)
+        emit.ptx(_PROXY_FENCE)
+        if in_warp:
+            emit.ptx("bar.warp.sync -1;", convergent=True)
+        else:
+            emit.warpgroup_barrier()
+
+
+def _clear(
+    addressing: Addressing,
+    thread: ir.Value,
+    threads: int,
+    chunks: int,
+    position: Callable[[Index], list[Index]],
+) -> None:
+    loop = scf.ForOp(thread, i32(chunks), i32(threads))
+    with ir.InsertionPoint(loop.body):
+        zeros = emit.splat(ir.VectorType.get([_CHUNK_BYTES // 4], emit.integer(32)), 0)
+        index = [part.value for part in position(Index(loop.induction_variable))]
+        llvm.store(zeros, addressing.pointer(index), alignment=_CHUNK_BYTES)
+        scf.yield_([])

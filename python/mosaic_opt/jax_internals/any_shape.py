@@ -1,0 +1,46 @@
+"""Lets TMEM buffers of any shape through Pallas, for the passes to pad or split.
+
+Every wrapper is inert in a thread that does not legalize.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax._src.pallas.mosaic_gpu import core as pallas_core
+from jax.experimental.mosaic.gpu import tcgen05
+
+from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.session import current_session
+from mosaic_passes.targets import TMEM_LANES
+
+PATCHES = PatchSet()
+
+
+def _is_legalizing() -> bool:
+    session = current_session()
+    return bool(session and session.legalize)
+
+
+@PATCHES.wrap(pallas_core, "infer_tmem_layout")
+def _layout(original: Callable[..., Any], shape: Sequence[int], *args: Any, **kwargs: Any) -> Any:
+    """The layout of 128 rows stands in, and tells the passes how the elements are packed."""
+    try:
+        return original(shape, *args, **kwargs)
+    except ValueError:
+        if not _is_legalizing() or len(shape) != 2:
+            raise
+    return original((TMEM_LANES, TMEM_LANES), *args, **kwargs)
+
+
+@PATCHES.wrap(tcgen05.TMEMLayout, "cols_in_shape")
+def _columns(original: Callable[..., int], layout: Any, shape: Sequence[int], bitwidth: int) -> int:
+    """As many as `Buffer.footprint` counts."""
+    try:
+        return original(layout, shape, bitwidth)
+    except ValueError:
+        if not _is_legalizing() or len(shape) != 2:
+            raise
+    original(layout, layout.base_tile_shape, bitwidth)  # Raises if the type is at fault.
+    cells = math.prod(shape) * layout.replication_factor // layout.vector_length
+    return max(-(-cells // TMEM_LANES), 1)
