@@ -3,6 +3,7 @@
 import numpy as np
 
 from mosaic_sim import ops  # noqa: F401  Registers the instructions.
+from mosaic_sim.counting import InstructionCounts, counted
 from mosaic_sim.decoding import Step, decode
 from mosaic_sim.machine import Device, Launch, Outcome, Threads
 from mosaic_sim.memory import GlobalMemory
@@ -18,10 +19,17 @@ class Program:
     def __init__(self, ptx: str) -> None:
         self._module = parse(ptx)
         self._steps: list[Step] = [self._decode_and_run] * len(self._module.instructions)
+        self._counts: InstructionCounts | None = None
 
     @property
     def parameter_sizes(self) -> list[int]:
         return [parameter.size for parameter in self._module.kernel.parameters]
+
+    def count_instructions(self) -> InstructionCounts:
+        """New counts, to which every later run adds. Those runs are slower."""
+        self._counts = InstructionCounts()
+        self._steps = [self._decode_and_run] * len(self._steps)
+        return self._counts
 
     def run(
         self,
@@ -45,5 +53,9 @@ class Program:
         return device.steps
 
     def _decode_and_run(self, t: Threads) -> Outcome:
-        step = self._steps[t.pc] = decode(self._module.instructions[t.pc], self._module)
+        instruction = self._module.instructions[t.pc]
+        step = decode(instruction, self._module)
+        if self._counts is not None:
+            step = counted(step, instruction, self._counts)
+        self._steps[t.pc] = step
         return step(t)
