@@ -6,7 +6,9 @@ python3 tools/dev.py lint               run ruff, mypy and the check of the impo
 python3 tools/dev.py docs               generate docs/rules.md from the rules
 python3 tools/dev.py differential ARGS  hold the rules against the real toolchain
 python3 tools/dev.py numerics ARGS      hold simulated kernels against NumPy
-python3 tools/dev.py benchmark          time the simulator beside Pallas's interpreter
+python3 tools/dev.py benchmark          the same as `benchmark simulator`
+    benchmark simulator ARGS            time the simulator beside Pallas's interpreter
+    benchmark rewrites ARGS             count what each rewrite costs beside padding by hand
 python3 tools/dev.py setup              do nothing else
 """
 
@@ -37,8 +39,10 @@ TASKS = {
     "docs": [["python", "-m", "mosaic_tools.reference", "docs/rules.md"]],
     "differential": [["python", "-m", "support.differential"]],
     "numerics": [["python", "-m", "support.numerics"]],
-    "benchmark": [["python", "tools/benchmarks/simulator.py"]],
+    "benchmark": [["python"]],
 }
+# Scripts in tools/benchmarks. The first is the default.
+BENCHMARKS = ("simulator", "rewrites")
 # These use the kernels of the test suite, and take arguments.
 ON_TEST_KERNELS = ("differential", "numerics", "benchmark")
 
@@ -90,6 +94,12 @@ def set_up() -> None:
     STAMP.write_text(wanted)
 
 
+def with_benchmark_script(arguments: list[str]) -> list[str]:
+    is_named = bool(arguments) and arguments[0] in BENCHMARKS
+    name, *rest = arguments if is_named else [BENCHMARKS[0], *arguments]
+    return [f"tools/benchmarks/{name}.py", *rest]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -104,6 +114,8 @@ def main() -> None:
         paths = [str(ROOT / "test"), os.environ.get("PYTHONPATH")]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         os.environ["JAX_PLATFORMS"] = "cpu"
+    if options.task == "benchmark":
+        options.arguments = with_benchmark_script(options.arguments)
     for command in TASKS[options.task]:
         run(*command, *options.arguments)
 

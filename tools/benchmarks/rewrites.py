@@ -1,0 +1,153 @@
+"""Sets each rewrite beside a twin that was made legal by hand, and prints a table of counts.
+
+Instructions are PTX instructions in the simulator, counted once for each warp. None of this is time
+on a GPU. Exits with 1 if a row misses a target and is no known exception.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from mosaic_opt.results import Resources
+from mosaic_sim import Program
+from mosaic_sim.counting import InstructionCounts
+from support import twins
+
+MAX_LOOP_RATIO = 1.1
+# What the longer run executes beyond the shorter one is the main loop alone.
+_FEWER_STEPS, _STEPS = 8, 16
+_TENSOR_CORE_OPCODES = ("tcgen05.mma", "wgmma.mma_async", "mma.")
+_COLUMNS = (
+    "Rewrite",
+    "M, N, K",
+    "MMAs",
+    "Loop instructions per step",
+    "Ratio",
+    "SMEM bytes",
+    "TMEM columns",
+    "Registers",
+    "Spill bytes",
+    "Targets",
+)
+# Why a row may miss a target, by the names of both.
+KNOWN_EXCEPTIONS: dict[tuple[str, str], str] = {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Cost:
+    mmas: int
+    instructions_per_step: float
+    resources: Resources
+
+    @property
+    def spill_bytes(self) -> int:
+        return self.resources.spill_store_bytes + self.resources.spill_load_bytes
+
+    @property
+    def memory(self) -> tuple[int, int, int, int]:
+        used = self.resources
+        return used.smem_bytes, used.tmem_columns, used.registers, self.spill_bytes
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    rewritten: Cost
+    twin: Cost
+
+    @property
+    def loop_ratio(self) -> float:
+        return self.rewritten.instructions_per_step / self.twin.instructions_per_step
+
+    @property
+    def missed_targets(self) -> list[str]:
+        is_met = {
+            "MMAs": self.rewritten.mmas == self.twin.mmas,
+            "loop": self.loop_ratio <= MAX_LOOP_RATIO,
+            "spills": self.rewritten.spill_bytes <= self.twin.spill_bytes,
+        }
+        return [target for target, met in is_met.items() if not met]
+
+
+@contextlib.contextmanager
+def _counting() -> Iterator[list[InstructionCounts]]:
+    """The counts of each kernel that is simulated meanwhile."""
+    runs, run = [], Program.run
+
+    def counted_run(self: Program, *args: Any, **options: Any) -> int:
+        runs.append(self.count_instructions())
+        return run(self, *args, **options)
+
+    Program.run = counted_run  # type: ignore[method-assign]
+    try:
+        yield runs
+    finally:
+        Program.run = run  # type: ignore[method-assign]
+
+
+def _measure(case_with: Callable[[int], Any], legalize: bool) -> Cost:
+    with _counting() as runs:
+        for steps in (_FEWER_STEPS, _STEPS):
+            remarks = case_with(steps).assert_simulates_right(legalize=legalize)
+            assert remarks or not legalize, "the kernel needed no rewrite"
+    shorter, longer = runs
+    return Cost(
+        sum(n for opcode, n in longer.executed.items() if opcode.startswith(_TENSOR_CORE_OPCODES)),
+        (longer.issued.total() - shorter.issued.total()) / (_STEPS - _FEWER_STEPS),
+        case_with(_STEPS).compile(legalize=legalize).resources,
+    )
+
+
+def compare(name: str) -> Comparison:
+    """Raises unless both sides equal NumPy."""
+    pair = twins.ALL[name]
+    return Comparison(_measure(pair.as_written, legalize=True), _measure(pair.twin, legalize=False))
+
+
+def _print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def _report(name: str) -> list[str]:
+    """Prints a row, and returns the targets that it misses."""
+    shape = ", ".join(map(str, twins.ALL[name].shape))
+    try:
+        both = compare(name)
+    except Exception as error:
+        print(f"{name}: {type(error).__name__}: {error}", file=sys.stderr)
+        _print_row(name, shape, *[""] * (len(_COLUMNS) - 3), "failed")
+        return ["result"]
+    ours, theirs, missed = both.rewritten, both.twin, both.missed_targets
+    verdicts = [f"misses {t}{' (known)' * ((name, t) in KNOWN_EXCEPTIONS)}" for t in missed]
+    _print_row(
+        name,
+        shape,
+        f"{ours.mmas} / {theirs.mmas}",
+        f"{ours.instructions_per_step:.0f} / {theirs.instructions_per_step:.0f}",
+        f"{both.loop_ratio:.2f}",
+        *(f"{a} / {b}" for a, b in zip(ours.memory, theirs.memory, strict=True)),
+        ", ".join(verdicts) or "met",
+    )
+    return missed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="only the rows whose names contain one of these")
+    words = parser.parse_args().words or [""]
+    names = [name for name in twins.ALL if any(word in name for word in words)]
+    if not names:
+        parser.error(f"no such row; there are: {', '.join(twins.ALL)}")
+    print(f"Each cell is rewritten / by hand. MMAs are those of {_STEPS} steps.\n")
+    _print_row(*_COLUMNS)
+    _print_row(*["---"] * len(_COLUMNS))
+    misses = [(name, target) for name in names for target in _report(name)]
+    for name, target in filter(KNOWN_EXCEPTIONS.__contains__, misses):
+        print(f"\n{name} misses the target for {target}: {KNOWN_EXCEPTIONS[name, target]}")
+    sys.exit(any(miss not in KNOWN_EXCEPTIONS for miss in misses))
+
+
+if __name__ == "__main__":
+    main()
