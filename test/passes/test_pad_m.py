@@ -137,7 +137,7 @@ def test_staging_has_the_same_barriers_without_automatic_ones():
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        (sparse.single(spare_smem=145 * 1024), "bytes of SMEM, 5120 more than the 232448"),
+        (sparse.single(spare_smem=145 * 1024), "bytes of SMEM, 20 more than the 232448"),
         (sparse.single(spare_tmem=400), "TMEM columns, 24 more than the 512"),
     ],
     ids=["smem", "tmem"],

@@ -1,5 +1,7 @@
 """Kernels that never become dialect IR get the same rules as those that do."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -7,7 +9,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 
 import mosaic_opt
 from support import dense, plain, sparse, transfers
-from support.case import HOPPER, Case, line_of
+from support.case import HOPPER, Case, array, line_of
 from support.transfers import REPLICATED, Swap
 
 TCGEN05 = line_of(dense.matmul, "plgpu.tcgen05_mma")
@@ -17,7 +19,7 @@ STORE = line_of(transfers.Swap.case, "plgpu.async_store_smem")
 SHAPE, SWIZZLE, TARGET = "mma-shape-mismatch", "mma-operand-swizzle", "op-not-on-target"
 BOTH_WAYS = "give the accumulator 128 rows, or the LHS 64 rows"
 
-UNFIXABLE = {
+FAULTS = {
     "tcgen05_m": (dense.matmul(acc_shape=(64, 64)), SHAPE, TCGEN05, BOTH_WAYS),
     "tcgen05_n": (dense.matmul(acc_shape=(128, 32)), SHAPE, TCGEN05, "or the RHS 32 columns"),
     "wgmma_m": (dense.matmul("wgmma", acc_shape=(64, 64)), SHAPE, WGMMA, BOTH_WAYS),
@@ -68,12 +70,63 @@ UNFIXABLE = {
         "compile for sm_90a",
     ),
 }
+FIXABLE = ["sparse_lane", "short_metadata", "tcgen05_lane", "wgmma_lane", "narrow", "store_lane"]
 
 
-@pytest.mark.parametrize("name", UNFIXABLE)
-@pytest.mark.parametrize("legalize", [False, True])
+@pytest.mark.parametrize("name", FIXABLE)
+def test_what_pallas_refuses_is_let_through_to_the_rewrites(name):
+    case, rule, place, _ = FAULTS[name]
+    [error] = case.check().diagnostics
+    assert "or let --mosaic-legalize" in error.help
+    first, *_ = case.assert_simulates_right(legalize=True, lockstep=False)
+    assert (first.severity, first.rule, (first.file, first.line)) == ("remark", rule, place)
+    assert ("under Warpgroup semantics" in first.message) == name.endswith("lane")
+
+
+def test_a_lane_kernel_that_no_rewrite_mends_keeps_its_error_and_learns_why():
+    [error] = sparse.single(swizzle=128, lane=True, spare_tmem=400).check(legalize=True).diagnostics
+    assert (error.rule, error.help) == ("sparse-mma-m", "use a 128-row tile")
+    assert "under Warpgroup semantics" in error.notes[-1].message
+    assert "24 more than the 512" in error.notes[-1].message
+
+
+def test_a_valid_lane_kernel_stays_one():
+    case = dense.matmul(swizzles=(128, 128), lane=True)
+    assert case.compile(legalize=True).diagnostics == ()
+
+
+def test_pallas_refuses_an_odd_tmem_buffer_unless_it_is_legalized_or_captured(opt):
+    def fn(*args):
+        return dense.matmul(m=32).fn(*args)
+
+    case = Case(fn, (array((32, 64), "float16"), array((64, 64), "float16")))
+    assert case.check(legalize=True).ok
+    assert [error.rule for error in case.check().diagnostics] == ["tmem-shape"]
+    with pytest.raises(ValueError, match="Unsupported shape"):
+        plgpu.TMEM((32, 64), jnp.float32)
+    text = case.capture()
+    assert re.findall(r"\[([a-z-]+)\]\n", opt(text, "--mosaic-verify").err) == ["mma-m"]
+    assert "tcgen05.mma" in opt(text, "--mosaic-legalize", "--emit=ptx").out
+
+
+def test_an_odd_tmem_buffer_without_an_mma_is_still_an_error():
+    def fn(x):
+        def body(x, out, parked):
+            plgpu.async_store_tmem(parked, x[...])
+            out[...] = plgpu.async_load_tmem(parked)
+
+        return plgpu.kernel(body, out_type=x, scratch_types=[plgpu.TMEM(x.shape, x.dtype)])(x)
+
+    [error] = mosaic_opt.check(fn, array((32, 64), "float32"), legalize=True).diagnostics
+    assert (error.rule, error.help) == ("tmem-shape", "make it 64x64")
+
+
+@pytest.mark.parametrize(
+    ("name", "legalize"),
+    [(name, False) for name in FAULTS] + [(name, True) for name in FAULTS if name not in FIXABLE],
+)
 def test_the_rule_the_line_and_the_help(name, legalize):
-    case, rule, place, help_ = UNFIXABLE[name]
+    case, rule, place, help_ = FAULTS[name]
     report = case.check(legalize=legalize)
     [error] = report.diagnostics
     assert not report.ok

@@ -6,6 +6,9 @@
 - `mma` takes multiples of 16.
 """
 
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis.mma import Mma
 from mosaic_passes.analysis.product import ACCUMULATOR, LHS, Product
 from mosaic_passes.rules import products
 from mosaic_passes.rules.rule import Finding, Rule
@@ -18,10 +21,14 @@ def check(product: Product, target: Target | None) -> Finding | None:
     return products.check_size(product, "m")
 
 
+def _sized_by_m(mma: Mma) -> list[ir.Value]:
+    return [mma.operand(ACCUMULATOR), mma.operand(LHS), *mma.scales[:1]]
+
+
 RULE = Rule(
     "mma-m",
     candidates=products.mmas,
-    check=products.on_ops(check, products.operands(ACCUMULATOR, LHS)),
+    check=products.on_ops(check, _sized_by_m),
     help="pad the rows to the next legal M, or split them over several MMAs",
     fix="pad or split it",
     doc=__doc__,

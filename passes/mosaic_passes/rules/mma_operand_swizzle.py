@@ -83,7 +83,7 @@ def check_shape(product: Product, target: Target | None = None) -> Finding | Non
         ways_out += [f"use {' or '.join(sizes)}"] * bool(sizes)
         return Finding(
             f"{product.instruction} needs swizzled operands, but the {name} {fault}",
-            help=": ".join(ways_out) or "give N and K multiples of 128 bytes",
+            hint=": ".join(ways_out) or "give N and K multiples of 128 bytes",
         )
     return None
 
@@ -99,7 +99,7 @@ def check_choice(product: Product, chosen: dict[int, int]) -> Finding | None:
         return Finding(
             f"{product.instruction} needs a swizzle that fits, but the {name} has the "
             f"{swizzle}-byte swizzle, and {obstacle}",
-            help=products.transforms_that_fit(product, [number]),
+            hint=products.transforms_that_fit(product, [number]),
             limit=JAX_LIMIT,
         )
     return None

@@ -126,6 +126,6 @@ def check_size(product: Product, dimension: str) -> Finding | None:
     is_jaxs = actual in limit.hardware
     return Finding(
         f"{subject} needs {name} to be {limit.jax}{per_block}, but {name} is {actual}",
-        help=_ways_out(product, dimension, limit.jax),
+        hint=_ways_out(product, dimension, limit.jax),
         limit=f"{JAX_LIMIT}; the hardware allows {name}={actual}" if is_jaxs else HARDWARE_LIMIT,
     )

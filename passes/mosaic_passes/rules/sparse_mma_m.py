@@ -10,7 +10,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import TCGEN05_MMA, Mma
-from mosaic_passes.analysis.ops import format_shape
+from mosaic_passes.analysis.ops import format_shape, is_tmem
 from mosaic_passes.rules import mma_shape_mismatch
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
 from mosaic_passes.targets import SPARSE_MMA_M
@@ -26,7 +26,7 @@ def check_accumulator(shape: Sequence[int], *, collective: bool) -> Finding | No
     )
     if shape[0] == SPARSE_MMA_M // 2:
         return Finding(message)
-    return Finding(message, help=RULE.help, limit=HARDWARE_LIMIT)
+    return Finding(message, limit=HARDWARE_LIMIT)
 
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
@@ -34,7 +34,9 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     if not mma or mma.metadata is None or mma_shape_mismatch.check_shapes(shapes := mma.shapes):
         return None
     finding = check_accumulator(shapes.accumulator, collective=shapes.collective)
-    return finding and dataclasses.replace(finding, buffers=(kernel.buffer(op.operands[0]),))
+    accumulator, *others = map(kernel.buffer, (op.operands[0], op.operands[1], mma.metadata))
+    short = [b for b in others if is_tmem(b.type) and b.type.shape[0] < SPARSE_MMA_M]
+    return finding and dataclasses.replace(finding, buffers=(accumulator, *short))
 
 
 RULE = Rule(

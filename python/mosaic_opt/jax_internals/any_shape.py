@@ -1,6 +1,6 @@
 """Lets TMEM buffers of any shape through Pallas, for the passes to pad or split.
 
-Every wrapper is inert in a thread that does not legalize.
+Every wrapper is inert in a thread that neither legalizes nor captures.
 """
 
 import math
@@ -17,9 +17,9 @@ from mosaic_passes.targets import TMEM_LANES
 PATCHES = PatchSet()
 
 
-def _is_legalizing() -> bool:
+def _is_lenient() -> bool:
     session = current_session()
-    return bool(session and session.legalize)
+    return bool(session and (session.legalize or session.capture))
 
 
 @PATCHES.wrap(pallas_core, "infer_tmem_layout")
@@ -28,7 +28,7 @@ def _layout(original: Callable[..., Any], shape: Sequence[int], *args: Any, **kw
     try:
         return original(shape, *args, **kwargs)
     except ValueError:
-        if not _is_legalizing() or len(shape) != 2:
+        if not _is_lenient() or len(shape) != 2:
             raise
     return original((TMEM_LANES, TMEM_LANES), *args, **kwargs)
 
@@ -39,7 +39,7 @@ def _columns(original: Callable[..., int], layout: Any, shape: Sequence[int], bi
     try:
         return original(layout, shape, bitwidth)
     except ValueError:
-        if not _is_legalizing() or len(shape) != 2:
+        if not _is_lenient() or len(shape) != 2:
             raise
     original(layout, layout.base_tile_shape, bitwidth)  # Raises if the type is at fault.
     cells = math.prod(shape) * layout.replication_factor // layout.vector_length

@@ -21,11 +21,19 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
 from mosaic_opt.errors import KernelError
-from mosaic_opt.jax_internals import any_shape, devices, failures, inference, locations, recording
+from mosaic_opt.jax_internals import (
+    any_shape,
+    devices,
+    failures,
+    inference,
+    lane_fallback,
+    locations,
+    recording,
+)
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.recording import CallOptions
 from mosaic_opt.jax_internals.session import Findings, Session, current_session
-from mosaic_passes import run_pipeline
+from mosaic_passes import Diagnostic, run_pipeline
 from mosaic_passes.capture_record import SIGNED
 from mosaic_passes.diagnostics import has_errors
 from mosaic_passes.rules import op_not_on_target
@@ -83,26 +91,31 @@ def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **p
     if not current_session():
         return original(ctx, *args, **params)
     options = params["compiler_params"] or pallas_core.CompilerParams()
-    call = CallOptions(
-        auto_barriers=not options.unsafe_no_auto_barriers,
-        num_inputs=len(ctx.avals_in),
-        num_outputs=len(ctx.avals_out),
-        aliases=dict(params["input_output_aliases"]),
-    )
-    token, found = _call.set(call), findings.get()
+
+    def lower(options: Any, remarks: tuple[Diagnostic, ...] = ()) -> Any:
+        call = CallOptions(
+            auto_barriers=not options.unsafe_no_auto_barriers,
+            num_inputs=len(ctx.avals_in),
+            num_outputs=len(ctx.avals_out),
+            aliases=dict(params["input_output_aliases"]),
+            remarks=remarks,
+        )
+        token = _call.set(call)
+        try:
+            with _explaining(params["jaxprs"][0], lane_fallback.is_lane(options)):
+                return original(ctx, *args, **params | {"compiler_params": options})
+        finally:
+            _call.reset(token)
+
     try:
-        is_lane = options.lowering_semantics == core.LoweringSemantics.Lane
-        with _explaining(params["jaxprs"][0], is_lane):
-            return original(ctx, *args, **params)
+        return lane_fallback.lower_with_retry(lower, options)
     except _Captured:
         pass
     except KernelError as error:
-        if not found:
+        if not (found := findings.get()):
             raise
         found.diagnostics += error.diagnostics
         found.cause = found.cause or error.__cause__
-    finally:
-        _call.reset(token)
     # Nothing will run, and the function's other kernels still have to be seen.
     return [mlir.full_like_aval(ctx, 0, aval) for aval in ctx.avals_out]
 
@@ -144,6 +157,7 @@ def _on_kernel(session: Session, launch_context: Any, warpgroup_semantics: bool)
     )
     if has_errors(diagnostics):
         raise KernelError(diagnostics)
+    diagnostics = [*(call.remarks if call else ()), *diagnostics]
     for diagnostic in diagnostics:
         session.report(diagnostic)
     if found:

@@ -34,6 +34,8 @@ class CallOptions:
     num_inputs: int
     num_outputs: int
     aliases: Mapping[int, int]
+    # What was done to the kernel before it became IR.
+    remarks: tuple[Diagnostic, ...] = ()
 
 
 def capture_text(context: Any, warpgroup_semantics: bool, call: CallOptions | None) -> str:

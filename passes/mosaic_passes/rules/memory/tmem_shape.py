@@ -5,8 +5,14 @@ layout, and a packed buffer needs a multiple of the elements that one 32-bit cel
 explicit layout, such as that of scales or sparse metadata, the shape must be whole tiles of it.
 """
 
+import dataclasses
 from collections.abc import Sequence
 
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis.buffers import SLICE_TMEM
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.layouts import row_per_lane_layout
 from mosaic_passes.analysis.ops import format_shape, round_up
 from mosaic_passes.rules.memory.limits import (
     TMEM_CELL_BITS,
@@ -44,7 +50,7 @@ def check_shape(shape: Sequence[int], packing: int) -> Finding | None:
     if rows > full:
         return Finding(
             f"a TMEM buffer needs {half} or {full} rows, but it is {actual}",
-            help=f"split it into {-(-rows // full)} buffers of {legal}, with one MMA for each",
+            hint=f"split it into {-(-rows // full)} buffers of {legal}, with one MMA for each",
             limit=f"TMEM has {full} lanes, and JAX 0.12.1 does not fold further rows into columns",
         )
     if rows != legal_rows:
@@ -54,7 +60,7 @@ def check_shape(shape: Sequence[int], packing: int) -> Finding | None:
         needs = f"a {kind} TMEM buffer needs a multiple of {step} columns"
     else:
         return None
-    return Finding(f"{needs}, but it is {actual}", help=f"make it {legal}")
+    return Finding(f"{needs}, but it is {actual}", hint=f"make it {legal}")
 
 
 def check_layout(shape: Sequence[int], tile: Sequence[int]) -> Finding | None:
@@ -79,4 +85,29 @@ def missing_packing(element: str, bits: int) -> Finding:
     )
 
 
-RULE = Rule("tmem-shape", help="give the buffer 64 or 128 rows", note=JAX_LIMIT, doc=__doc__)
+def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
+    """Pallas refuses such a buffer itself, unless the kernel is being captured or legalized."""
+    buffer = kernel.buffer(op.result)
+    layout, shape = buffer.tmem_layout, buffer.type.shape
+    if not layout or len(shape) != 2 or layout.tiles_shape(shape):
+        return None
+    is_default = layout == row_per_lane_layout(layout.vector_length)
+    finding = (is_default and check_shape(shape, layout.vector_length)) or check_layout(
+        shape, layout.tiles[0]
+    )
+    # Only an MMA's operands are rewritten.
+    return finding and dataclasses.replace(
+        finding, help=finding.help or finding.hint, buffers=(buffer,)
+    )
+
+
+RULE = Rule(
+    "tmem-shape",
+    candidates=lambda kernel: kernel.ops(SLICE_TMEM),
+    check=_check,
+    help="give the buffer 64 or 128 rows",
+    note=JAX_LIMIT,
+    fix="fit it to its MMA",
+    doc=__doc__,
+    follows=("op-not-on-target", "mma-m", "sparse-mma-m", "mma-n", "mma-k"),
+)

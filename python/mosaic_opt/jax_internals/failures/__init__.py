@@ -7,13 +7,12 @@ facts are read from the exception's frames and from the jaxpr, and go through th
 import dataclasses
 import re
 import traceback
-from types import FrameType
 from typing import Any
 
 from jax._src import core as jax_core
 from jax._src import dtypes
 from jax._src.pallas.mosaic_gpu import primitives
-from jax.experimental.mosaic.gpu import core, tcgen05
+from jax.experimental.mosaic.gpu import core
 
 from mosaic_opt.errors import LOWERING_FAILED
 from mosaic_opt.jax_internals import user_lines
@@ -23,7 +22,7 @@ from mosaic_opt.jax_internals.session import current_session
 from mosaic_passes import Diagnostic, Note, Target
 from mosaic_passes.analysis.ops import format_shape
 from mosaic_passes.diagnostics import Position, describe_exception
-from mosaic_passes.rules import async_store_size, sparse_mma_m
+from mosaic_passes.rules import async_store_size
 from mosaic_passes.rules.rule import Finding, Rule
 
 # Importing `buffers` and `copies` registers their explanations.
@@ -33,12 +32,6 @@ _TRANSFER_SIZE = re.compile(r"^Transfer (of \d+ bytes )?is not (a multiple of|di
 _TRANSFER_FAULT = re.compile(r"Replicated dim|register bitwidth|tiled and swizzled|FragLayout\(")
 # The modules of JAX that lay out and lower the operands of MMAs.
 _MMA_MODULES = re.compile(r"mosaic\.gpu\.(tcgen05|wgmma|mma|mma_utils)$")
-
-_LANE = "the rewrites need dialect IR, which only LoweringSemantics.Warpgroup makes"
-_SHORT_METADATA = (
-    "Pallas refuses a metadata buffer of 64 rows before the rewrites can run; allocate 128 rows, "
-    "and pass the whole buffer or its first 64 rows"
-)
 
 
 def explain(
@@ -72,8 +65,8 @@ def _by_rules(failure: Failure, lane_semantics: bool, unexplained: Diagnostic) -
     if _is_caused_by(mma_errors, failure):
         return mma_errors
     if explained := mma.explain(failure, target) or _transfer_fault(failure):
-        why = _LANE if lane_semantics else None
-        return [*mma_errors, _out_of_reach(*explained, failure.where, why)]
+        rule, finding = explained
+        return [*mma_errors, rule.diagnose(finding, failure.where)]
     others = raisers.explain(failure) or layouts.explain(failure)
     return mma_errors + (others or [unexplained])
 
@@ -90,27 +83,17 @@ def _faulty_mmas(failure: Failure, target: Target | None, lane_semantics: bool) 
     is_verified = any(f.f_code.co_name == core.lower_mgpu_module.__name__ for f in failure.frames)
     if failure.jaxpr is None or is_verified:
         return []
-    why = (
-        _LANE if lane_semantics else _SHORT_METADATA if _is_short_metadata(failure.frames) else None
-    )
     session = current_session()
-    # Once the other fault is mended, the rewrite will take care of this one.
-    skipped = sparse_mma_m.RULE if session and session.legalize and not why else None
+    # Once the other fault is mended, the rewrites will take care of theirs.
+    will_rewrite = session and session.legalize and not lane_semantics
     found = []
     for equation in user_lines.equations_of(failure.jaxpr):
         product = products.from_equation(equation)
         for rule, finding in mma.check_product(product, target) if product else ():
             where = user_lines.equation_position(equation) or failure.where
-            if rule is not skipped or finding.help:
-                found.append(_out_of_reach(rule, finding, where, why))
+            if not (will_rewrite and rule.fix and not finding.help):
+                found.append(rule.diagnose(finding, where))
     return list(dict.fromkeys(found))
-
-
-def _out_of_reach(rule: Rule, finding: Finding, where: Position, why: str | None) -> Diagnostic:
-    diagnostic = rule.diagnose(finding, where)
-    if why and rule.fix and not finding.help:
-        return dataclasses.replace(diagnostic, notes=(*diagnostic.notes, Note(why)))
-    return diagnostic
 
 
 def _transfer_fault(failure: Failure) -> tuple[Rule, Finding] | None:
@@ -126,12 +109,3 @@ def _transfer_fault(failure: Failure) -> tuple[Rule, Finding] | None:
     if not failure.is_the_users and _TRANSFER_SIZE.search(text):
         return async_store_size.RULE, Finding(text)
     return None
-
-
-def _is_short_metadata(frames: list[FrameType]) -> bool:
-    names = frames[0].f_locals
-    return (
-        frames[0].f_code is tcgen05.TMEMLayout.check_type.__code__
-        and names["self"] == tcgen05.sparse_meta_layout()
-        and names["shape"][0] < tcgen05.TMEM_ROWS
-    )
