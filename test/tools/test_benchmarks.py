@@ -19,7 +19,7 @@ def test_rewrites_cost_no_more_than_padding_by_hand():
     assert run.returncode == 0, run.stdout + run.stderr
     rows = [line.strip("| ").split(" | ") for line in run.stdout.splitlines()[4:]]
     assert [(row[0], row[2], row[-1]) for row in rows] == [
-        (name, f"{16 * count} / {16 * count}", "met") for name, count in mmas.items()
+        (name, f"{32 * count} / {32 * count}", "met") for name, count in mmas.items()
     ]
 
 

@@ -17,8 +17,9 @@ from mosaic_sim.counting import InstructionCounts
 from support import twins
 
 MAX_LOOP_RATIO = 1.1
-# What the longer run executes beyond the shorter one is the main loop alone.
-_FEWER_STEPS, _STEPS = 8, 16
+# What the longer run executes beyond the shorter one is the main loop alone. A loop of 8 steps
+# would compile to other code.
+_FEWER_STEPS, _STEPS = 16, 32
 _TENSOR_CORE_OPCODES = ("tcgen05.mma", "wgmma.mma_async", "mma.")
 _COLUMNS = (
     "Rewrite",
