@@ -51,15 +51,12 @@ def require_plain(access: Access) -> None:
         raise Declined("a gather or scatter would have to be split")
 
 
-def require_splittable(
-    access: Access, piece: Mapping[int, int], may_be_ragged: bool = False
-) -> None:
+def require_splittable(access: Access, piece: Mapping[int, int]) -> None:
     if piece:
         require_plain(access)
     axes = copy_axes(access)
     for dim, size in piece.items():
-        is_ragged = axes[dim].length % size and not may_be_ragged
-        if axes[dim].length != access.view.extents[dim].size or is_ragged:
+        if axes[dim].length != access.view.extents[dim].size or axes[dim].length % size:
             raise Declined("a copy would have to be split along a partitioned or ragged axis")
 
 

@@ -11,6 +11,7 @@ by a neutral element where they are reduced.
 """
 
 import dataclasses
+import itertools
 
 from jaxlib.mlir import ir
 
@@ -39,6 +40,7 @@ from mosaic_passes.rules.rule import Finding
 from mosaic_passes.state import PassState
 
 NAME = "mosaic-fit-mma"
+_MAX_PLANS = 48
 # No shape mends these.
 _OTHER_FAULTS = (
     op_not_on_target.RULE,
@@ -72,9 +74,25 @@ def _fit(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
         raise Declined("the MMA has another fault, which no shape mends")
     ties = Ties(kernel, mmas)
     group = _group_of(first, mmas, ties, kernel)
-    choice = search.choose(group, ties, kernel)
+    choice, plan = _cheapest_plan(group, ties, kernel, state)
     description = _described(first, group, choice, kernel)
-    return Outcome(description, Plan(kernel, state, ties, group, choice).apply())
+    return Outcome(description, plan.apply())
+
+
+def _cheapest_plan(
+    group: list[Mma], ties: Ties, kernel: Kernel, state: PassState
+) -> tuple[search.Choice, Plan]:
+    """A dearer shape may fit in memory, or suit the copies, where the cheapest does not."""
+    reasons = []
+    try:
+        for choice in itertools.islice(search.choices(group, ties, kernel), _MAX_PLANS):
+            try:
+                return choice, Plan(kernel, state, ties, group, choice)
+            except Declined as reason:
+                reasons.append(reason)
+    except Declined as reason:
+        reasons.append(reason)
+    raise reasons[0]
 
 
 def _described(first: Mma, group: list[Mma], choice: search.Choice, kernel: Kernel) -> str:

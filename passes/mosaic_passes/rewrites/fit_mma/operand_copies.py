@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import arith
+from jaxlib.mlir.dialects import arith, gpu
 
 from mosaic_passes.analysis.buffers import ASYNC_LOAD, Access
 from mosaic_passes.analysis.kernel import Kernel
@@ -30,6 +30,7 @@ from mosaic_passes.targets import SWIZZLE_ROWS
 
 _EXPECT = "mosaic_gpu.arrive_expect_tx"
 _FILL_WITH_ZEROS = 2
+_TMA_ALIGNMENT = 128
 
 
 class OperandCopy:
@@ -40,6 +41,7 @@ class OperandCopy:
         buffer, extents = storage.buffer, access.view.extents
         self._rows, self._columns = row_dim, column_dim = len(extents) - 2, len(extents) - 1
         self._is_tiled = storage.arrangement.copies_whole_tiles(buffer, access)
+        self._is_widened = False
         self._expectation: ir.Operation | None = None
         # Whether the padding columns get the array's next elements.
         self.reads_neighbours = False
@@ -55,27 +57,45 @@ class OperandCopy:
         self._piece = {
             d: n for d, n in self._piece.items() if d in self._axes and n < extents[d].size
         }
-        copies.require_splittable(access, self._piece, may_be_ragged=True)
-        if not self._is_tiled:
-            self._plan_untiled(kernel)
+        if self._piece or not self._is_tiled:
+            copies.require_plain(access)
+            self._require_shareable(kernel)
+            is_staged = any(self._is_partitioned(dim) for dim in self._axes if dim < row_dim)
+            if self._is_partitioned() and (is_staged or len(_collective_dims(access.op)) > 1):
+                raise Declined(f"a copy into {buffer} is partitioned by stages or several axes")
+        if not self._is_tiled and extents[-1].size % storage.width:
+            self._plan_widening()
 
-    def _plan_untiled(self, kernel: Kernel) -> None:
-        op, buffer = self._access.op, self.storage.buffer
-        rows, columns = self._access.view.extents[-2:]
-        copies.require_plain(self._access)
-        if op.name == ASYNC_LOAD and len(op.attributes["collective"]) and not _is_partitioned(op):
-            # Each block of the cluster fetches its share of the rows for all.
-            blocks = math.prod(kernel.cluster or (1,))
-            if min(rows.size, self.storage.band) % (SWIZZLE_ROWS * blocks):
-                raise Declined(f"a multicast copy into {buffer} is not of whole tiles")
-        if columns.size % self.storage.width == 0:
+    def _require_shareable(self, kernel: Kernel) -> None:
+        """In a multicast, each block of the cluster fetches its share of the rows for all."""
+        op, storage = self._access.op, self.storage
+        if op.name != ASYNC_LOAD or self._is_partitioned():
             return
-        axis = self._axes[self._columns]
-        if op.name != ASYNC_LOAD or axis.length != columns.size:
-            raise Declined(f"a store or a partitioned copy of {buffer} ends inside a tile")
-        self._expectation = _expectation_of(op)
+        blocks = math.prod((kernel.cluster or (1, 1, 1))[dim] for dim in _collective_dims(op))
+        rows = self._access.view.extents[-2].size
+        height = self._piece.get(self._rows, rows)
+        unit = blocks * max(1, _TMA_ALIGNMENT // storage.arrangement.swizzle)
+        if blocks > 1 and (rows % unit or height % unit):
+            raise Declined(
+                f"{blocks} blocks cannot share the rows of a multicast copy into {storage.buffer}"
+            )
+
+    def _is_partitioned(self, *dims: int) -> bool:
+        """Whether each block of a pair gets its half of the slice, along one of `dims` if given."""
+        extents = self._access.view.extents
+        return any(self._axes[dim].length != extents[dim].size for dim in dims or self._axes)
+
+    def _plan_widening(self) -> None:
+        op, axis = self._access.op, self._axes[self._columns]
         start = constant_value(op.operands[axis.index_operand])
-        self.reads_neighbours = start is None or start + axis.length < axis.gmem_size
+        self._is_widened = True
+        # An unknown start is taken to be the earliest, zero.
+        ends_early = (start or 0) + axis.length < axis.gmem_size
+        if op.name == ASYNC_LOAD:
+            self._expectation = _expectation_of(op)
+            self.reads_neighbours = ends_early or self._is_partitioned(self._columns)
+        elif ends_early:
+            raise Declined(f"a copy from {self.storage.buffer} to GMEM ends inside a tile")
 
     def apply(self) -> None:
         op, extents = self._access.op, self._access.view.extents
@@ -99,23 +119,27 @@ class OperandCopy:
             dim: min(self._piece.get(dim, extent.size), extent.size - offsets[dim])
             for dim, extent in enumerate(view.extents)
         }
-        lengths = list(op.attributes["slice_lengths"])
-        for dim in corner:
-            lengths[self._axes[dim].gmem_dim] = sizes[dim]
+        # A widened copy takes a whole tile's columns.
+        taken = sizes | ({self._columns: storage.width} if self._is_widened else {})
         if self._is_tiled:
             part = storage.part(
                 view.value, *([by[d] for d in view.dims] for by in (offsets, sizes))
             )
         else:
             part = self._untiled_part(offsets, sizes[self._rows])
-            for dim in set(self._axes) - {self._rows, self._columns}:
-                lengths[self._axes[dim].gmem_dim] = -1
-            if self._expectation:
-                lengths[self._axes[self._columns].gmem_dim] = storage.width
-        operands = {access.operand: part}
-        for dim, offset in corner.items():
-            index = op.operands[number := self._axes[dim].index_operand]
-            operands[number] = arith.addi(index, arith.constant(index.type, offset))
+        lengths, operands = list(op.attributes["slice_lengths"]), {access.operand: part}
+        for dim, axis in self._axes.items():
+            is_halved, index = self._is_partitioned(dim), op.operands[axis.index_operand]
+            is_dropped = dim < self._rows and not self._is_tiled
+            lengths[axis.gmem_dim] = -1 if is_dropped else taken[dim] * (1 + is_halved)
+            if offsets[dim]:
+                index = arith.addi(index, arith.constant(index.type, offsets[dim]))
+            if is_halved and (gap := view.extents[dim].size - taken[dim]):
+                # JAX moves the second block on by the piece's size, and not by the whole copy's.
+                [pair] = _collective_dims(op)
+                block = arith.index_cast(index.type, gpu.cluster_block_id(gpu.Dimension(pair)))
+                index = arith.addi(index, arith.muli(block, arith.constant(index.type, gap)))
+            operands[axis.index_operand] = index
         return copies.clone(op, operands, lengths)
 
     def _untiled_part(self, offsets: Mapping[int, int], rows: int) -> ir.Value:
@@ -128,8 +152,8 @@ class OperandCopy:
         return storage.untiled([*stages, start_of(*row, SWIZZLE_ROWS), panel, 0], rows)
 
 
-def _is_partitioned(op: ir.Operation) -> bool:
-    return "leader_tracked" in op.attributes and hasattr(op.attributes["leader_tracked"], "axis")
+def _collective_dims(op: ir.Operation) -> list[int]:
+    return [ir.IntegerAttr(dim).value for dim in op.attributes["collective"]]
 
 
 def _expectation_of(copy: ir.Operation) -> ir.Operation:
@@ -142,9 +166,8 @@ def _expectation_of(copy: ir.Operation) -> ir.Operation:
         if previous.operation.name == ASYNC_LOAD or len(found) > 1:
             break
         if found:
-            size = size_in_bytes(
-                copy.operands[1].type
-            )  # A pair's leader counts both blocks' bytes.
+            size = size_in_bytes(copy.operands[1].type)
+            # A pair's leader counts both blocks' bytes.
             if constant_value(found[0].operands[1]) in (size, 2 * size):
                 return found[0]
             break

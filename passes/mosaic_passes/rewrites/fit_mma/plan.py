@@ -162,6 +162,8 @@ class Plan:
                 raise Declined(
                     f"a copy would put its neighbours into the padding of {buffer} in both blocks"
                 )
+            if padding.size * buffer.bits % 8:
+                raise Declined(f"the rows of {buffer} end inside a byte")
             self._dirty[operand] = padding.size
 
     def apply(self) -> Cost:

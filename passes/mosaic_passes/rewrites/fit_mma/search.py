@@ -23,6 +23,8 @@ from mosaic_passes.targets import SWIZZLE_ROWS, SWIZZLES, TMEM_LANES
 _GRANULES = (1, 4, 8, 16, 32, 64, 128, 256)
 # What issuing an instruction, or a copy, is taken to cost: as much as this many columns of N.
 _INSTRUCTION_COLUMNS, _COPY_COLUMNS = 16, 8
+# So many copies of an operand hide behind the MMA, and only break ties.
+_FREE_COPIES = 8
 _MAX_TRIES = 2000
 
 
@@ -65,8 +67,8 @@ def axes_of(mma: Mma, ties: Ties) -> tuple[Axis, Axis, Axis, Axis]:
     )
 
 
-def choose(mmas: list[Mma], ties: Ties, kernel: Kernel) -> Choice:
-    """Takes each MMA's cheapest option that leaves one for the MMAs after it."""
+def choices(mmas: list[Mma], ties: Ties, kernel: Kernel) -> Iterator[Choice]:
+    """The choices that suit every MMA, cheapest for the earliest first. Ends by declining."""
     options = [_Options(mma, ties, kernel) for mma in mmas]
     pending = [options[0].given(Choice())]
     for _ in range(_MAX_TRIES + len(mmas)):
@@ -75,7 +77,7 @@ def choose(mmas: list[Mma], ties: Ties, kernel: Kernel) -> Choice:
         if (choice := next(pending[-1], None)) is None:
             pending.pop()
         elif len(pending) == len(mmas):
-            return choice
+            yield choice
         else:
             pending.append(options[len(pending)].given(choice))
     for option in options:
@@ -229,7 +231,7 @@ class _Options:
 
     def _cost(self, fit: Fit, arranged: dict[int, Arrangement]) -> tuple[int, ...]:
         product, (m, n, k) = self._product, fit.shape
-        copy_count, changes = 0, 0
+        copy_counts, changes = [], 0
         for number, arrangement in arranged.items():
             buffer, piece = self._buffers[number], _resized(product, m, n, k).operand(number)
             wider = piece.row_bytes > product.operand(number).row_bytes
@@ -239,11 +241,13 @@ class _Options:
                     for a in buffer.accesses
                     if copies.is_copy(a)
                 )
-                copy_count += max(counts, default=0)
+                copy_counts.append(max(counts, default=0))
             changes += buffer.transforms not in (None, arrangement.transforms(buffer))
-        work = m * k * (n + _INSTRUCTION_COLUMNS * len(fit.n) + _COPY_COLUMNS * copy_count)
+        excess = sum(max(0, count - _FREE_COPIES) for count in copy_counts)
+        work = m * k * (n + _INSTRUCTION_COLUMNS * len(fit.n) + _COPY_COLUMNS * excess)
         panels = sum(arrangement.in_panels for arrangement in arranged.values())
-        return work, fit.count, changes, panels, -sum(a.swizzle for a in arranged.values())
+        swizzle = sum(arrangement.swizzle for arrangement in arranged.values())
+        return work, sum(copy_counts), fit.count, changes, panels, -swizzle
 
 
 def _suits(buffer: Buffer, view: View, arrangement: Arrangement) -> bool:

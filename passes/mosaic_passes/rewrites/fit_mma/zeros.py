@@ -55,7 +55,8 @@ def clear_last_columns(
 ) -> None:
     """Zeroes what a copy has fetched beyond K, from column `first` to the end of its tile."""
     is_rhs, bits = is_transposed(operand.type), storage.buffer.bits
-    per_chunk = 8 * _CHUNK_BYTES // bits
+    chunk_bytes = math.gcd(_CHUNK_BYTES, first * bits // 8)
+    per_chunk = 8 * chunk_bytes // bits
     chunks = -first % storage.width // per_chunk
     transforms = storage.arrangement.transforms(storage.buffer)
     in_warp = enclosing(mma, WARP_MAP) is not None
@@ -68,7 +69,8 @@ def clear_last_columns(
     with emit.custom_primitive([operand], [transforms]) as ([view], _):
         thread = arith.remui(emit.to_i32(gpu.thread_id(gpu.Dimension.x)), i32(threads))
         rows = operand.type.shape[is_rhs]
-        _clear(Addressing(view, transforms, bits), thread, threads, rows * chunks, position)
+        addressing = Addressing(view, transforms, bits)
+        _clear(addressing, thread, threads, rows * chunks, position, chunk_bytes)
         emit.ptx(_PROXY_FENCE)
         if in_warp:
             emit.ptx("bar.warp.sync -1;", convergent=True)
@@ -82,10 +84,12 @@ def _clear(
     threads: int,
     chunks: int,
     position: Callable[[Index], list[Index]],
+    chunk_bytes: int = _CHUNK_BYTES,
 ) -> None:
     loop = scf.ForOp(thread, i32(chunks), i32(threads))
     with ir.InsertionPoint(loop.body):
-        zeros = emit.splat(ir.VectorType.get([_CHUNK_BYTES // 4], emit.integer(32)), 0)
+        word = min(chunk_bytes, 4)
+        zeros = emit.splat(ir.VectorType.get([chunk_bytes // word], emit.integer(8 * word)), 0)
         index = [part.value for part in position(Index(loop.induction_variable))]
-        llvm.store(zeros, addressing.pointer(index), alignment=_CHUNK_BYTES)
+        llvm.store(zeros, addressing.pointer(index), alignment=chunk_bytes)
         scf.yield_([])
