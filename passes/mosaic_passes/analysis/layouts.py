@@ -121,6 +121,23 @@ class TiledLayout:
     def vector_length(self) -> int:
         return self.tiled_dims(self.tiles[0])[self.vector_dim][2]
 
+    def along(self, kept: int) -> "TiledLayout":
+        """Of a matrix's layout: what is left once its other dimension is reduced."""
+        dims = self.tiled_dims(self.tiles[0])
+        sizes = [tile[kept - 2] for tile in self.tiles if len(tile) >= 2 - kept]
+        sizes += [1] * (dims[self.vector_dim][0] != kept)
+        tiles = tuple((size,) for size in dict.fromkeys(sizes))
+        left = [dim[1:] for dim in TiledLayout(tiles, (), ()).tiled_dims(tiles[0])][1:]
+
+        def moved(dim: int | Replicated) -> int | Replicated:
+            if isinstance(dim, Replicated):
+                return dim
+            origin, stride, size = dims[dim]
+            return left.index((stride, size)) - len(left) if origin == kept else Replicated(size)
+
+        warps, lanes = (tuple(map(moved, each)) for each in (self.warp_dims, self.lane_dims))
+        return TiledLayout(tiles, warps, lanes)
+
 
 # A warp holds 16 (wgmma) or 32 (tcgen05) rows, and a thread two adjacent columns of every 8.
 WGMMA_LAYOUT = TiledLayout(((64, 8), (16, 8), (8, 8), (2,)), (-7,), (-3, -2))

@@ -53,6 +53,13 @@ class Index:
     def is_below(self, limit: int) -> ir.Value:
         return arith.cmpi(arith.CmpIPredicate.ult, self.value, self._operand(limit))
 
+    def select(self, options: Sequence[int]) -> "Index":
+        """The option of this number."""
+        chosen = self._operand(options[-1])
+        for number in reversed(range(len(options) - 1)):
+            chosen = arith.select(self.is_below(number + 1), self._operand(options[number]), chosen)
+        return Index(chosen)
+
     def _operand(self, other: "Index | int") -> ir.Value:
         return other.value if isinstance(other, Index) else splat(self.value.type, other)
 
@@ -75,6 +82,20 @@ def ptx(
     llvm.inline_asm(
         void, operands, instruction, constraints, has_side_effects=True, convergent=convergent
     )
+
+
+def load_matrices(address: ir.Value, count: int) -> list[ir.Value]:
+    """`ldmatrix`: each lane gives the address of a row, and gets a word of each matrix."""
+    word, outputs = integer(32), ", ".join(f"${number}" for number in range(count))
+    loaded = llvm.inline_asm(
+        llvm.StructType.get_literal([word] * count) if count > 1 else word,
+        [address],
+        f"ldmatrix.sync.aligned.m8n8.x{count}.shared.b16 {{{outputs}}}, [${count}];",
+        "=r," * count + "r,~{memory}",
+        has_side_effects=True,
+        convergent=True,
+    )
+    return [llvm.extractvalue(word, loaded, [i]) for i in range(count)] if count > 1 else [loaded]
 
 
 def warpgroup_index() -> ir.Value:

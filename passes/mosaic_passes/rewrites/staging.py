@@ -55,6 +55,10 @@ class Staging:
         source = emit.subview(view, [0] * len(shape), shape)
         return emit.layout_cast(mosaic_gpu.vector_load(source, optimized=optimized), layout)
 
+    def convert(self, vector: ir.Value, layout: TiledLayout) -> ir.Value:
+        self.write(vector, tile := self.view(Transforms()))
+        return self.read(tile, vector.type.shape, layout)
+
 
 def fence_store(store: ir.Operation, state: PassState) -> None:
     """Puts warpgroup barriers around a `vector_store`, unless JAX is going to."""

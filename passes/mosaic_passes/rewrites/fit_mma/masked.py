@@ -1,28 +1,46 @@
 """Loads and stores between a padded value and memory that has only the author's elements."""
 
-import collections
-import itertools
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, builtin, llvm, scf, vector
+from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis.buffers import Buffer
-from mosaic_passes.analysis.layouts import Replicated, TiledLayout, Transforms
-from mosaic_passes.analysis.ops import element_bits, strides_of
+from mosaic_passes.analysis.layouts import TiledLayout, Transforms
+from mosaic_passes.analysis.ops import element_bits, is_smem, strides_of
 from mosaic_passes.rewrites import emit
 from mosaic_passes.rewrites.addressing import Addressing
 from mosaic_passes.rewrites.emit import Index, i32
 from mosaic_passes.rewrites.fit_mma.axes import Padding
+from mosaic_passes.rewrites.fit_mma.placement import Placement, Run
+from mosaic_passes.rewrites.rewrite import Declined
 
 _WIDEST_ACCESS_BITS = 128
-# A register, its first element that the access moves, and that element's position in thread 0.
-_Access = tuple[int, int, tuple[int, ...]]
+# `ldmatrix` loads up to four matrices of eight rows. Four lanes share the 128 bits of a row.
+_MATRICES, _MATRIX_ROWS, _LANES_PER_ROW, _WARP_LANES = 4, 8, 4, 32
+_ATOMICS = {
+    ("add", "f32"): "add.f32",
+    ("add", "i32"): "add.u32",
+    **{("add", type_): f"add.noftz.{type_}" for type_ in ("f16", "bf16")},
+    **{(kind, "i32"): f"{kind}.b32" for kind in ("and", "or", "xor")},
+}
+
+
+def atomic_instruction(store: ir.Operation) -> str | None:
+    """For one element of a `vector_store`, if that is atomic."""
+    if "atomic_type" not in store.attributes:
+        return None
+    kind = str(mosaic_gpu.AtomicOpType(store.attributes["atomic_type"].value))
+    element = str(store.operands[0].type.element_type)
+    if (kind, element) not in _ATOMICS:
+        raise Declined(f"a padded value is stored with an atomic {kind} of {element}")
+    where = "shared::cta.relaxed.cta" if is_smem(store.operands[1].type) else "global.relaxed.gpu"
+    return f"red.{where}.{_ATOMICS[kind, element]} [$0], $1;"
 
 
 class MaskedTransfer:
-    """Each thread moves those of its elements that are no padding. Loads give zero for the rest."""
+    """Each thread moves those of its elements that are no padding."""
 
     def __init__(
         self,
@@ -34,163 +52,148 @@ class MaskedTransfer:
     ) -> None:
         self._memref, self._transforms = memref, transforms
         self._paddings, self._layout = paddings, layout
-        self._shape = [padding.padded for padding in paddings]
         self._bits = element_bits(memref.type)
-        self._type = ir.VectorType.get(self._shape, memref.type.element_type)
-        self._dims = layout.tiled_dims(self._shape)
-        self._run = self._elements_at_once(buffer)
+        self._type = ir.VectorType.get([p.padded for p in paddings], memref.type.element_type)
+        self._placement = Placement(paddings, layout)
+        length = self._placement.vector_length
+        self._run = length if self._moves_at_once(buffer, length) else 1
+        self._matrix_dim = self._rows_of_matrices(buffer)
+
+    @property
+    def zeroed_dims(self) -> list[int]:
+        """Those in whose padding a load gives zeros."""
+        return [dim for dim in range(len(self._paddings)) if dim != self._matrix_dim]
 
     def load(self) -> ir.Value:
         results = [(self._type, self._layout)]
-        with emit.custom_primitive([self._memref], self._in_transforms(), results=results) as (
-            [view],
-            out,
-        ):
-            length = self._layout.vector_length
-            bits = ir.VectorType.get([length], emit.integer(self._bits))
-            registers = [emit.splat(bits, 0)] * self._register_count()
-            addressing, thread = (
-                Addressing(view, self._transforms, self._bits),
-                self._thread_offsets(),
-            )
-            for checks, accesses in self._accesses().items():
-                values = self._loaded(addressing, thread, checks, accesses)
-                for (register, first, _), value in zip(accesses, values, strict=True):
-                    registers[register] = _inserted(value, registers[register], first)
+        primitive = emit.custom_primitive([self._memref], self._in_transforms(), results=results)
+        with primitive as ([view], out):
+            bits = ir.VectorType.get([self._placement.vector_length], emit.integer(self._bits))
+            registers = [emit.splat(bits, 0)] * self._placement.register_count
+            addressing = Addressing(view, self._transforms, self._bits)
+            if self._matrix_dim is None:
+                loaded = self._load_runs(addressing)
+            else:
+                loaded = self._load_matrices(addressing, self._matrix_dim, bits)
+            for run, value in loaded:
+                registers[run.register] = _inserted(value, registers[run.register], run.first)
             typed = [_cast(register, self._type.element_type) for register in registers]
             whole = builtin.UnrealizedConversionCastOp([self._type], typed)
             whole.attributes["layout"] = self._layout.to_attribute()
             out.append(whole.result)
         return out[0]
 
-    def store(self, value: ir.Value) -> None:
+    def store(self, value: ir.Value, atomic: str | None) -> None:
+        placement, length = self._placement, 1 if atomic else self._run
         operands = [value, self._memref]
-        with emit.custom_primitive(operands, self._in_transforms(), [self._layout]) as (
-            [whole, view],
-            _,
-        ):
-            register = ir.VectorType.get([self._layout.vector_length], self._type.element_type)
-            registers = builtin.UnrealizedConversionCastOp(
-                [register] * self._register_count(), [whole]
-            ).results
-            addressing, thread = (
-                Addressing(view, self._transforms, self._bits),
-                self._thread_offsets(),
-            )
-            for checks, accesses in self._accesses().items():
-                with emit.when(self._condition(thread, checks)):
-                    for number, first, position in accesses:
+        primitive = emit.custom_primitive(operands, self._in_transforms(), [self._layout])
+        with primitive as ([whole, view], _):
+            register = ir.VectorType.get([placement.vector_length], self._type.element_type)
+            types = [register] * placement.register_count
+            registers = builtin.UnrealizedConversionCastOp(types, [whole]).results
+            addressing = Addressing(view, self._transforms, self._bits)
+            offsets = placement.offsets(thread := Index(emit.thread_in_warpgroup()))
+            is_writer = placement.is_first_holder(thread) if atomic else None
+            for checks, runs in placement.runs(length).items():
+                with emit.when(placement.condition(offsets, checks)):
+                    for number, first, position in runs:
                         bits = _cast(registers[number], emit.integer(self._bits))
-                        pointer = self._pointer(addressing, thread, position)
-                        llvm.store(
-                            _extracted(bits, first, self._run), pointer, alignment=self._alignment
-                        )
+                        index = self._index(offsets, position)
+                        if atomic:
+                            element = llvm.extractelement(bits, i32(first))
+                            emit.ptx(
+                                atomic, addressing.address(index), element, predicate=is_writer
+                            )
+                        else:
+                            part, pointer = (
+                                _extracted(bits, first, length),
+                                addressing.pointer(index),
+                            )
+                            llvm.store(part, pointer, alignment=self._alignment)
 
-    def _loaded(
-        self,
-        addressing: Addressing,
-        thread: list[Index],
-        checks: tuple[tuple[int, int], ...],
-        accesses: list[_Access],
-    ) -> list[ir.Value]:
+    def _load_runs(self, addressing: Addressing) -> Iterator[tuple[Run, ir.Value]]:
         type_ = ir.VectorType.get([self._run], emit.integer(self._bits))
+        offsets = self._placement.offsets(Index(emit.thread_in_warpgroup()))
 
-        def loads() -> list[ir.Value]:
-            pointers = (self._pointer(addressing, thread, position) for *_, position in accesses)
+        def loads(runs: list[Run]) -> list[ir.Value]:
+            pointers = (addressing.pointer(self._index(offsets, run.position)) for run in runs)
             return [llvm.load(type_, pointer, alignment=self._alignment) for pointer in pointers]
 
-        if (condition := self._condition(thread, checks)) is None:
-            return loads()
-        branch = scf.IfOp(condition, [type_] * len(accesses), has_else=True)
-        with ir.InsertionPoint(branch.then_block):
-            scf.yield_(loads())
-        with ir.InsertionPoint(branch.else_block):
-            scf.yield_([emit.splat(type_, 0)] * len(accesses))
-        return list(branch.results)
+        for checks, runs in self._placement.runs(self._run).items():
+            if (condition := self._placement.condition(offsets, checks)) is None:
+                yield from zip(runs, loads(runs), strict=True)
+                continue
+            branch = scf.IfOp(condition, [type_] * len(runs), has_else=True)
+            with ir.InsertionPoint(branch.then_block):
+                scf.yield_(loads(runs))
+            with ir.InsertionPoint(branch.else_block):
+                scf.yield_([emit.splat(type_, 0)] * len(runs))
+            yield from zip(runs, branch.results, strict=True)
+
+    def _load_matrices(
+        self, addressing: Addressing, dim: int, type_: ir.Type
+    ) -> Iterator[tuple[Run, ir.Value]]:
+        """A warp cannot leave out rows, so it reads the last one in place of the padding."""
+        thread = Index(emit.thread_in_warpgroup())
+        offsets = self._placement.offsets(thread // _WARP_LANES * _WARP_LANES)
+        offsets[dim] += thread % _MATRIX_ROWS
+        runs = sorted(run for each in self._placement.runs(self._run).values() for run in each)
+        while runs:
+            count = next(count for count in (_MATRICES, 2, 1) if count <= len(runs))
+            batch, runs = runs[:count], runs[count:]
+            matrix, index = thread // _MATRIX_ROWS % count, []
+            for d, offset in enumerate(offsets):
+                start = min(run.position[d] for run in batch)
+                steps = [run.position[d] - start for run in batch]
+                index.append((offset + matrix.select(steps) + start).value)
+            if (padding := self._paddings[dim]).changes:
+                index[dim] = arith.minui(index[dim], i32(padding.size - 1))
+            for run, word in zip(
+                batch, emit.load_matrices(addressing.address(index), count), strict=True
+            ):
+                yield run, llvm.bitcast(type_, word)
 
     @property
     def _alignment(self) -> int:
         return self._run * self._bits // 8
 
     def _in_transforms(self) -> list[Transforms]:
-        return [self._transforms] * (self._memref.type.memory_space is not None)
+        return [self._transforms] * is_smem(self._memref.type)
 
-    def _elements_at_once(self, buffer: Buffer) -> int:
-        """A whole register, if that is contiguous, aligned, and all padding or none."""
-        dim, _, run = self._dims[self._layout.vector_dim]
-        view, strides = buffer.views[self._memref], strides_of(buffer.type)
-        is_whole = (
+    def _moves_at_once(self, buffer: Buffer, length: int) -> bool:
+        """Whether so many elements are contiguous, aligned, and all padding or none."""
+        dim, view = self._placement.vector_dim, buffer.views[self._memref]
+        strides = strides_of(buffer.type)
+        return (
             view.is_traced
-            and run * self._bits <= _WIDEST_ACCESS_BITS
+            and length * self._bits <= _WIDEST_ACCESS_BITS
             and strides[view.dims[dim]] == 1
-            and view.extents[view.dims[dim]].is_aligned(run)
-            and self._paddings[dim].limit % run == 0
-            and all(stride % run == 0 for d, stride in enumerate(strides) if d != view.dims[dim])
-            and all(size % run == 0 for size in self._transforms.tiling[-1:])
+            and view.extents[view.dims[dim]].is_aligned(length)
+            and self._paddings[dim].limit % length == 0
+            and all(stride % length == 0 for d, stride in enumerate(strides) if d != view.dims[dim])
+            and all(size % length == 0 for size in self._transforms.tiling[-1:])
         )
-        return run if is_whole else 1
 
-    def _register_dims(self) -> list[tuple[int, int, int]]:
-        layout = self._layout
-        taken = {*layout.warp_dims, *layout.lane_dims, layout.vector_dim}
-        return [dim for i, dim in enumerate(self._dims, -len(self._dims)) if i not in taken]
+    def _rows_of_matrices(self, buffer: Buffer) -> int | None:
+        """The dimension along which the rows lie, if `ldmatrix` can do the load."""
+        placement, row_length = self._placement, _LANES_PER_ROW * self._run
+        if len(self._paddings) != 2 or any(padding.interleave for padding in self._paddings):
+            return None
+        across, down = placement.vector_dim, 1 - placement.vector_dim
+        lanes = [(across, self._run, _LANES_PER_ROW, 1), (down, 1, _MATRIX_ROWS, _LANES_PER_ROW)]
+        is_suited = (
+            is_smem(self._memref.type)
+            and row_length * self._bits == _WIDEST_ACCESS_BITS
+            and self._run == placement.vector_length
+            and placement.thread_dims[:2] == lanes
+            and self._moves_at_once(buffer, row_length)
+            and all(d != across for checks in placement.runs(self._run) for d, _ in checks)
+        )
+        return down if is_suited else None
 
-    def _register_count(self) -> int:
-        return math.prod(size for *_, size in self._register_dims())
-
-    def _thread_dims(self) -> list[tuple[int, int, int, int]]:
-        """The dimension, stride and size that the thread's number indexes, and its divisor."""
-        found, divisor = [], 1
-        for dim in reversed((*self._layout.warp_dims, *self._layout.lane_dims)):
-            if isinstance(dim, Replicated):
-                divisor *= dim.times
-            else:
-                found.append((*self._dims[dim], divisor))
-                divisor *= self._dims[dim][2]
-        return found
-
-    def _thread_offsets(self) -> list[Index]:
-        thread, offsets = Index(emit.thread_in_warpgroup()), [Index(i32(0))] * len(self._shape)
-        for dim, stride, size, divisor in self._thread_dims():
-            offsets[dim] += thread // divisor % size * stride
-        return offsets
-
-    def _accesses(self) -> dict[tuple[tuple[int, int], ...], list[_Access]]:
-        """By the dimensions and positions at which only some threads have an element."""
-        reach = [{0} for _ in self._shape]
-        for dim, stride, size, _ in self._thread_dims():
-            reach[dim] = {offset + i * stride for offset in reach[dim] for i in range(size)}
-        dims, (vector_dim, _, length) = self._register_dims(), self._dims[self._layout.vector_dim]
-        found = collections.defaultdict(list)
-        for register, indices in enumerate(itertools.product(*(range(size) for *_, size in dims))):
-            for first in range(0, length, self._run):
-                position = [first * (dim == vector_dim) for dim in range(len(self._shape))]
-                for index, (dim, stride, _) in zip(indices, dims, strict=True):
-                    position[dim] += index * stride
-                verdicts = [
-                    {padding.rank(start + offset) < padding.limit for offset in offsets}
-                    for padding, start, offsets in zip(self._paddings, position, reach, strict=True)
-                ]
-                if {False} not in verdicts:
-                    checks = tuple((d, position[d]) for d, v in enumerate(verdicts) if False in v)
-                    found[checks].append((register, first, tuple(position)))
-        return found
-
-    def _condition(
-        self, thread: list[Index], checks: tuple[tuple[int, int], ...]
-    ) -> ir.Value | None:
-        condition = None
-        for dim, start in checks:
-            padding = self._paddings[dim]
-            holds = padding.rank(thread[dim] + start).is_below(padding.limit)
-            condition = holds if condition is None else arith.andi(condition, holds)
-        return condition
-
-    def _pointer(
-        self, addressing: Addressing, thread: list[Index], position: tuple[int, ...]
-    ) -> ir.Value:
-        parts = zip(self._paddings, thread, position, strict=True)
-        return addressing.pointer([p.index(offset + start).value for p, offset, start in parts])
+    def _index(self, offsets: list[Index], position: tuple[int, ...]) -> list[ir.Value]:
+        parts = zip(self._paddings, offsets, position, strict=True)
+        return [padding.index(offset + start).value for padding, offset, start in parts]
 
 
 def _cast(register: ir.Value, element: ir.Type) -> ir.Value:

@@ -1,18 +1,48 @@
 """The register layouts of padded values. A masked load or store has to know them in advance."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import layouts
+from mosaic_passes.analysis.buffers import LOAD_TMEM, STORE_TMEM
 from mosaic_passes.analysis.layouts import TiledLayout
 from mosaic_passes.analysis.mma import MMA, WGMMA, Mma
-from mosaic_passes.analysis.ops import element_bits
+from mosaic_passes.analysis.ops import element_bits, format_shape, producer
 from mosaic_passes.analysis.registers import LAYOUT_CAST
 from mosaic_passes.rewrites.fit_mma.search import Fit
-from mosaic_passes.rewrites.fit_mma.ties import Ties, is_splat, is_vector
+from mosaic_passes.rewrites.fit_mma.ties import (
+    BROADCAST_IN_DIM,
+    MULTI_REDUCTION,
+    SHAPE_CAST,
+    SLICE,
+    Ties,
+    is_splat,
+    is_vector,
+)
+from mosaic_passes.rewrites.rewrite import Declined
 
 _ShapeOf = Callable[[ir.Value], list[int]]
+_Edge = tuple[ir.Value, ir.Value]
+_TIED_ACROSS_SHAPES = {MULTI_REDUCTION, SHAPE_CAST, BROADCAST_IN_DIM, "vector.broadcast"}
+
+
+class Demand(NamedTuple):
+    """The layout in which an op takes one of its operands."""
+
+    op: ir.Operation
+    operand: int
+    layout: TiledLayout
+
+
+class _Projection(NamedTuple):
+    """A matrix, and a vector along one of its dimensions: reduced from it, or broadcast to it."""
+
+    op: ir.Operation
+    matrix: ir.Value
+    vector: ir.Value
+    dim: int
 
 
 def default_layout(shape: Sequence[int]) -> TiledLayout | None:
@@ -35,63 +65,174 @@ class RegisterLayouts:
     ) -> None:
         """`has_new_height` are those of `from_tmem` whose buffer has another layout now."""
         self._group = group = ties.layouts.find
+        self._shape_of = shape_of
         self._known: dict[ir.Value, TiledLayout] = {}
-        for mma, fit in fits:
-            for number, layout in _demands(mma, fit).items():
-                if is_vector(value := mma.operand(number)) and not is_splat(value):
-                    self._known.setdefault(group(value), layout)
-            if mma.op.results:
-                self._known.setdefault(group(mma.op.result), _demands(mma, fit)[0])
+        casts = [op for op in ties.ops if op.name == LAYOUT_CAST]
+        self._cast_edges = self._edges(casts)
+        reshape_edges = self._edges([op for op in ties.ops if op.name in _TIED_ACROSS_SHAPES])
+        self._reshaped = _reachable({end for e in reshape_edges for end in e}, self._cast_edges)
 
-        casts = [op for op in ties.ops if op.name == LAYOUT_CAST and op.result.type.rank > 1]
-        edges = [(group(op.operands[0]), group(op.result)) for op in casts]
-        outdated = _reachable({group(value) for value in has_new_height}, edges)
-        for op in casts:
-            pinned = TiledLayout.from_attribute(op.attributes["new_layout"])
-            if (
-                pinned
-                and pinned.tiles_shape(shape_of(op.result))
-                and group(op.result) not in outdated
-            ):
-                self._known.setdefault(group(op.result), pinned)
-        for value, layout in from_tmem.items():
-            requested = (
-                self._known.get(after) for before, after in edges if before == group(value)
-            )
-            is_loaded_as_asked = group(value) not in outdated
-            self._known.setdefault(
-                group(value),
-                next(filter(None, requested), layout) if is_loaded_as_asked else layout,
-            )
-        self._spread(edges)
+        demands = self._follow_mmas(fits)
+        # `mma` shares out its operands by its shape, so the author's casts were for another one.
+        warp_level = [mma.op for mma, _ in fits if mma.op.name == MMA]
+        moved = {*has_new_height, *(v for op in warp_level for v in (*op.operands, op.result))}
+        self._outdated = _reachable(set(map(group, moved)), self._cast_edges)
+        padded = [value for value in ties.vectors if shape_of(value) != value.type.shape]
+        self._affected = _reachable(
+            self._outdated | set(map(group, padded)), self._cast_edges + reshape_edges
+        )
+        self._follow_casts(casts)
+        self._follow_tmem(from_tmem)
+        projections = [p for p in _projections(ties.ops) if self._is_affected(p.matrix)]
+        self._follow_projections(projections, set(padded))
+        self._require_whole_tiles(ties)
 
-        # Reductions and broadcasts tie a value's layout to that of another shape.
-        reshapes = (
-            op for op in ties.ops if op.name in _TIED_ACROSS_SHAPES and is_vector(op.operands[0])
-        )
-        values = (
-            value for op in reshapes for value in (op.operands[0], op.result) if is_vector(value)
-        )
-        self._inferred = _reachable(set(map(group, values)), edges)
+        self.casts = [op for op in casts if self._is_affected(op.result)]
+        # Inference would choose their layouts without regard to those that are derived here.
+        self.tmem_loads = [
+            op for op in ties.ops if op.name == LOAD_TMEM and self._is_affected(op.results[0])
+        ]
+        demands += self._other_demands(ties.ops, from_tmem, projections)
+        self.unmet = [
+            demand
+            for demand in demands
+            if self.known(demand.op.operands[demand.operand]) not in (None, demand.layout)
+        ]
+
+    def known(self, value: ir.Value) -> TiledLayout | None:
+        return None if is_splat(value) else self._known.get(self._group(value))
 
     def of(self, value: ir.Value, shape: Sequence[int]) -> TiledLayout | None:
         """None if only layout inference can tell."""
-        if (known := self._known.get(self._group(value))) and not is_splat(value):
-            return known
-        return None if self._group(value) in self._inferred else default_layout(shape)
+        is_tied = self._group(value) in self._reshaped
+        return self.known(value) or (None if is_tied else default_layout(shape))
 
-    def _spread(self, edges: list[tuple[ir.Value, ir.Value]]) -> None:
+    def is_outdated(self, value: ir.Value) -> bool:
+        """Whether its layout may not be the one that the author had in mind."""
+        return self._group(value) in self._outdated
+
+    def _is_affected(self, value: ir.Value) -> bool:
+        return self._group(value) in self._affected
+
+    def _edges(self, ops: list[ir.Operation]) -> list[_Edge]:
+        """A splat ties nothing, since it converts to any layout."""
+        return [
+            (self._group(op.operands[0]), self._group(op.result))
+            for op in ops
+            if is_vector(op.operands[0]) and not is_splat(op.operands[0])
+        ]
+
+    def _offer(self, value: ir.Value, layout: TiledLayout) -> None:
+        self._known.setdefault(self._group(value), layout)
+
+    def _spread(self) -> None:
+        known, edges = self._known, self._cast_edges
         both_ways = edges + [(after, before) for before, after in edges]
-        while found := {
-            b: self._known[a] for a, b in both_ways if a in self._known and b not in self._known
-        }:
-            self._known |= found
+        while found := {b: known[a] for a, b in both_ways if a in known and b not in known}:
+            known |= found
+
+    def _follow_mmas(self, fits: list[tuple[Mma, Fit]]) -> list[Demand]:
+        demands = [
+            Demand(mma.op, number, layout)
+            for mma, fit in fits
+            for number, layout in _demands(mma, fit).items()
+            if is_vector(mma.operand(number))
+        ]
+        # Results first: an operand can be converted on its way in.
+        for op, number, layout in sorted(demands, key=lambda demand: demand.operand):
+            self._offer(op.operands[number] if number else op.result, layout)
+        return demands
+
+    def _follow_casts(self, casts: list[ir.Operation]) -> None:
+        for op in casts:
+            if op.result.type.rank == 1 or self.is_outdated(op.result):
+                continue
+            pinned = TiledLayout.from_attribute(op.attributes["new_layout"])
+            if pinned and pinned.tiles_shape(self._shape_of(op.result)):
+                self._offer(op.result, pinned)
+
+    def _follow_tmem(self, from_tmem: dict[ir.Value, TiledLayout]) -> None:
+        for value, layout in from_tmem.items():
+            casts = (after for before, after in self._cast_edges if before == self._group(value))
+            asked = next(filter(None, map(self._known.get, casts)), layout)
+            self._offer(value, layout if self.is_outdated(value) else asked)
+        self._spread()
+
+    def _follow_projections(self, projections: list[_Projection], padded: set[ir.Value]) -> None:
+        def follow(projection: _Projection) -> None:
+            if wanted := self._projected(projection):
+                self._offer(projection.vector, wanted)
+                self._spread()
+
+        for projection in sorted(projections, key=lambda p: p.op.name != MULTI_REDUCTION):
+            follow(projection)
+        for projection in projections:
+            _, matrix, vector, dim = projection
+            if matrix in padded and not self.known(matrix):
+                shape, wanted = self._shape_of(matrix), self.known(vector)
+                suiting = (
+                    layout
+                    for layout in self._known.values()
+                    if len(layout.tiles[0]) == 2
+                    and layout.tiles_shape(shape)
+                    and layout.along(dim) == wanted
+                )
+                if layout := next(suiting, default_layout(shape)):
+                    self._offer(matrix, layout)
+                    self._spread()
+            follow(projection)
+
+    def _projected(self, projection: _Projection) -> TiledLayout | None:
+        layout = self.known(projection.matrix)
+        return layout.along(projection.dim) if layout and len(layout.tiles[0]) == 2 else None
+
+    def _other_demands(
+        self,
+        ops: list[ir.Operation],
+        from_tmem: dict[ir.Value, TiledLayout],
+        projections: list[_Projection],
+    ) -> Iterator[Demand]:
+        for op in ops:
+            if op.name == STORE_TMEM and self.is_outdated(op.operands[0]):
+                yield Demand(op, 0, from_tmem[op.operands[0]])
+        for op in self.casts:
+            is_moved = op.result.type.rank == 1 or self.is_outdated(op.result)
+            if is_moved and (layout := self.known(op.result)):
+                yield Demand(op, 0, layout)
+        for projection in projections:
+            if not (layout := self._projected(projection)):
+                continue
+            if projection.op.name == BROADCAST_IN_DIM:
+                yield Demand(projection.op, 0, layout)
+            elif layout != self.known(projection.vector):
+                raise Declined("reductions of padded values with differing layouts are combined")
+
+    def _require_whole_tiles(self, ties: Ties) -> None:
+        for value in filter(self._is_affected, ties.vectors):
+            if not (layout := self.known(value)):
+                continue
+            op, tile = producer(value), format_shape(layout.tiles[0])
+            is_slice = op is not None and op.name == SLICE
+            offsets = [offset.value for offset in op.attributes["offsets"]] if is_slice else None
+            if not all(map(layout.tiles_shape, filter(None, (self._shape_of(value), offsets)))):
+                raise Declined(
+                    f"a {format_shape(value.type.shape)} part of a padded value "
+                    f"would not consist of whole {tile} tiles of its register layout"
+                )
 
 
-_TIED_ACROSS_SHAPES = {
-    *("vector.multi_reduction", "vector.shape_cast"),
-    *("vector.broadcast", "mosaic_gpu.broadcast_in_dim"),
-}
+def _projections(ops: list[ir.Operation]) -> Iterator[_Projection]:
+    for op in ops:
+        if op.name == MULTI_REDUCTION and (op.operands[0].type.rank, op.result.type.rank) == (2, 1):
+            [reduced] = op.attributes["reduction_dims"]
+            yield _Projection(op, op.operands[0], op.result, 1 - reduced)
+        elif op.name == BROADCAST_IN_DIM and op.result.type.rank == 2:
+            # JAX merges the two broadcasts that `keepdims` leads to.
+            inner = producer(op.operands[0])
+            first = inner if inner is not None and inner.name == BROADCAST_IN_DIM else op
+            if first.operands[0].type.rank == 1 and not is_splat(first.operands[0]):
+                [dim] = first.attributes["broadcast_dimensions"]
+                yield _Projection(first, op.result, first.operands[0], dim)
 
 
 def _demands(mma: Mma, fit: Fit) -> dict[int, TiledLayout]:
@@ -107,7 +248,7 @@ def _demands(mma: Mma, fit: Fit) -> dict[int, TiledLayout]:
     return {}
 
 
-def _reachable(start: set[ir.Value], edges: list[tuple[ir.Value, ir.Value]]) -> set[ir.Value]:
+def _reachable(start: set[ir.Value], edges: list[_Edge]) -> set[ir.Value]:
     found = set(start)
     while more := {end for edge in edges if found & set(edge) for end in edge} - found:
         found |= more

@@ -16,6 +16,7 @@ from mosaic_passes.rewrites.fit_mma.axes import Axis, Partition
 
 MULTI_REDUCTION, REDUCTION = "vector.multi_reduction", "vector.reduction"
 SHAPE_CAST, SLICE = "vector.shape_cast", "vector.extract_strided_slice"
+BROADCAST_IN_DIM = "mosaic_gpu.broadcast_in_dim"
 CONCAT, OPTIMIZATION_BARRIER = "mosaic_gpu.vector_concat", "mosaic_gpu.optimization_barrier"
 LOADS = (buffers.VECTOR_LOAD, buffers.LOAD_TMEM)
 STORES = (buffers.VECTOR_STORE, buffers.STORE_TMEM)
@@ -58,6 +59,13 @@ class Ties:
         self.operands = {kernel.buffer(m.operand(n)) for m in mmas for n in m.smem_operands}
         self.ops = [op for op in walk(kernel.root) if not is_dead(op)]
         self.vectors = [v for op in self.ops for v in _defined_by(op) if is_vector(v)]
+        inside = set(self.vectors)
+        used = dict.fromkeys(v for op in self.ops for v in op.operands if is_vector(v))
+        outside = [value for value in used if value not in inside]
+        # The canonicalizer hoists constants out of the kernel.
+        self.hoisted = list(filter(is_splat, outside))
+        self.vectors += self.hoisted
+        self._block(set(outside) - set(self.hoisted), "the values come from outside the kernel")
         for mma in mmas:
             self._tie_mma(mma)
         multiplying = [mma.op for mma in mmas]
@@ -143,15 +151,15 @@ class Ties:
                 self._join(*((value, dim) for value in vectors))
                 continue
             # The parts of a value keep their place if its padding comes last.
-            whole = op.operands[0] if op.name == SLICE else None
             for value in vectors:
-                field = "in_order_because" if value == whole else "blocker"
+                is_whole = op.name == SLICE and value == op.operands[0]
+                field = "in_order_because" if is_whole else "blocker"
                 self._note(value, dim, field, "the values are sliced or joined along it")
 
     def _tie_reshape(self, op: ir.Operation) -> None:
         source, result = op.operands[0], op.result
         if not is_vector(source) or is_flattened_to_reduce(op):
-            return None
+            return
         pairs = _RESHAPES[op.name](op, source.type.shape, result.type.shape)
         if pairs is None:
             self._block((source, result), "the values are reshaped")
@@ -231,7 +239,11 @@ def used_size(buffer: Buffer, dim: int) -> int:
 
 
 def is_flattened_to_reduce(op: ir.Operation) -> bool:
-    return op.name == SHAPE_CAST and [user.name for user, _ in uses(op.result)] == [REDUCTION]
+    return (
+        op.name == SHAPE_CAST
+        and op.operands[0].type.rank == 2
+        and [user.name for user, _ in uses(op.result)] == [REDUCTION]
+    )
 
 
 def _defined_by(op: ir.Operation) -> list[ir.Value]:
@@ -295,7 +307,5 @@ _RESHAPES: dict[str, Callable[[ir.Operation, list[int], list[int]], _Pairs]] = {
     SHAPE_CAST: _after_shape_cast,
     MULTI_REDUCTION: _after_reduction,
     "vector.broadcast": lambda op, a, b: enumerate(range(len(b) - len(a), len(b))),
-    "mosaic_gpu.broadcast_in_dim": lambda op, a, b: enumerate(
-        op.attributes["broadcast_dimensions"]
-    ),
+    BROADCAST_IN_DIM: lambda op, a, b: enumerate(op.attributes["broadcast_dimensions"]),
 }
