@@ -8,7 +8,7 @@ import numpy as np
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from support import examples
+from support import examples, sparse
 from support.case import BLACKWELL, HOPPER, Case, array, bits, compiler_params, swizzled
 
 _ARCHS = {"tcgen05": BLACKWELL, "wgmma": HOPPER, "mma": HOPPER}
@@ -385,3 +385,52 @@ def shared_operand(op, m, k, use):
     second = array((k, k), "float32") if use == "mma" else array((m, k), "float16")
     kernel = _kernel(body, (array((m, m), "float32"), second), scratch)
     return Case(kernel, (array((m, k), "float16"),), _ARCHS[op], example)
+
+
+def sparse_product(m, n, k=128, **options):
+    args = array((m, k // 2), "float16"), array((k, n), "float16")
+    return Case(
+        lambda *arrays: sparse.single(m, n, k, **options).fn(*arrays),
+        (*args, array((1, k // 128, 128, 64), "uint2")),
+        example=examples.sparse_product(*args),
+    )
+
+
+def block_scaled(m, n, k=128, scale_rows=128):
+    """`scale_rows` is the height of A's scales in TMEM."""
+    block, dtype, scale_dtype = 32, jnp.float8_e4m3fn, jnp.float8_e8m0fnu
+    operands = array((m, k), dtype), array((n, k), dtype)
+    args = *operands, *[array((1, k // block // 4, 32, 16), scale_dtype)] * 2
+
+    def body(a, b, a_scale, b_scale, out, staged, scales, acc, loaded, done):
+        for source, destination in zip((a, b, a_scale, b_scale), staged, strict=True):
+            plgpu.copy_gmem_to_smem(source, destination, loaded)
+        plgpu.barrier_wait(loaded)
+        for source, destination in zip(staged[2:], scales, strict=True):
+            plgpu.async_copy_scales_to_tmem(source, destination)
+        given = {"a_scale": scales[0], "b_scale": scales[1]}
+        plgpu.tcgen05_mma(acc, staged[0], staged[1].T, done, accumulate=False, **given)
+        plgpu.barrier_wait(done)
+        plgpu.store(out, plgpu.async_load_tmem(acc), optimized=False)
+
+    def scratch():
+        layout = plgpu.TMEMLayout.SCALES_LAYOUT
+        return [
+            [plgpu.SMEM(arg.shape, arg.dtype) for arg in args],
+            [plgpu.TMEM((r, k // block), scale_dtype, layout=layout) for r in (scale_rows, 128)],
+            plgpu.TMEM((m, n), jnp.float32),
+            plgpu.Barrier(num_arrivals=4),
+            plgpu.Barrier(orders_tensor_core=True),
+        ]
+
+    def example(rng):
+        inputs = examples.like(rng, *operands)
+        scales = 2.0 ** rng.integers(0, 3, (2, 128, k // block))
+        a, b = (
+            examples.wide(x) * np.repeat(s[: len(x)], block, axis=1)
+            for x, s in zip(inputs, scales, strict=True)
+        )
+        tiles = scales.reshape(2, 4, 32, -1, 4).transpose(0, 3, 2, 1, 4).reshape(2, 1, -1, 32, 16)
+        return [*inputs, *tiles.astype(scale_dtype)], a @ b.T
+
+    return Case(_kernel(body, array((m, n), "float32"), scratch), args, example=example)

@@ -5,7 +5,7 @@ from functools import partial
 
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from support import dense, sparse
+from support import any_shape, dense, sparse
 from support.case import BLACKWELL, HOPPER, bits
 from support.transfers import REPLICATED, Swap
 
@@ -97,7 +97,46 @@ def _transfer(rng):
     return partial(Swap, shape, dtype, layout, tile, swizzle, (24, 2 * tile[1]), corner, **options)
 
 
-FAMILIES = {"pad-m": _pad_m, "reswizzle": _reswizzle, "pad-transfers": _transfer}
+def _awkward_shape(rng, dtype):
+    """M, N and K, of which at least one suits no MMA. Rows of N or K can be copied by TMA."""
+    unit = 128 // bits(dtype)
+    m = rng.choice((8, 24, 32, 40, 64, 96, 128, 192, 256))
+    n = rng.choice((8, 12, 20, 24, 40, 64, 72, 128))
+    return m, n, unit * rng.choice((1, 3, 5, 9) if m % 64 == 0 else (1, 2, 3, 4, 5, 8, 9))
+
+
+def _fit(op, rng):
+    dtype = rng.choice(("float16", "float16", "bfloat16", E4M3, "int8"))
+    m, n, k = _awkward_shape(rng, dtype)
+    if m <= 64 and rng.random() < 0.2:
+        n = rng.choice((264, 320))
+    is_half, feed = bits(dtype) == 16, rng.choice(("stages", "pipeline", "scopes", "union"))
+    a_outside_smem = is_half and rng.random() < 0.25
+    return partial(
+        any_shape.k_loop,
+        *(op, m, n, k, rng.choice((1, 3)), dtype, feed),
+        transpose_a=is_half and not a_outside_smem and rng.random() < 0.3,
+        transpose_b=not is_half or n % 8 > 0 or rng.random() < 0.5,
+        a_outside_smem=a_outside_smem,
+        margin=rng.choice((0, 8)),
+        arch="sm_103a" if op == "tcgen05" and dtype != "int8" and rng.random() < 0.2 else None,
+    )
+
+
+def _fit_mma(rng):
+    dtype = rng.choice(("float16", "bfloat16", E4M3, "int8"))
+    m, n, k = rng.randint(1, 100), rng.randint(1, 40), rng.randrange(1, 70, 2)
+    return partial(any_shape.in_registers, m, n, k, dtype)
+
+
+FAMILIES = {
+    "pad-m": _pad_m,
+    "reswizzle": _reswizzle,
+    "pad-transfers": _transfer,
+    "fit-tcgen05": partial(_fit, "tcgen05"),
+    "fit-wgmma": partial(_fit, "wgmma"),
+    "fit-mma": _fit_mma,
+}
 
 
 def draw(family, seed):

@@ -24,6 +24,15 @@ _TMEM_ALIGNMENT = 8
 _REDUCTION_SCRATCH_BYTES = 4 * 8
 
 
+class DoesNotFit(Declined):
+    def __init__(self, needed: int, unit: str, limit: int, target: str) -> None:
+        super().__init__(
+            f"the kernel would need {needed} {unit}, {needed - limit} more than the {limit} "
+            f"of {target}"
+        )
+        self.share = needed / limit
+
+
 @dataclasses.dataclass(eq=False)
 class Block:
     offset: int
@@ -141,10 +150,7 @@ class Allocator:
         """Declines if the plan exceeds the target's memory."""
         target, smem = self._target(), self._smem
         if smem.size > max(target.smem_bytes, smem.initial_size):
-            raise Declined(
-                f"the kernel would need {smem.size} bytes of SMEM, {smem.size - target.smem_bytes} "
-                f"more than the {target.smem_bytes} of {target.name}"
-            )
+            raise DoesNotFit(smem.size, "bytes of SMEM", target.smem_bytes, target.name)
         if not self._tmem:
             return
         needed = [self._tmem_columns(op) for op in self._kernel.ops(TMEM_ALLOC)]
@@ -152,10 +158,7 @@ class Allocator:
         allocated = sum(map(targets.tmem_allocated_columns, needed))
         if allocated > target.tmem_columns:
             columns = sum(needed) if sum(needed) > target.tmem_columns else allocated
-            raise Declined(
-                f"the kernel would need {columns} TMEM columns, {columns - target.tmem_columns} "
-                f"more than the {target.tmem_columns} of {target.name}"
-            )
+            raise DoesNotFit(columns, "TMEM columns", target.tmem_columns, target.name)
 
     def commit(self) -> Cost:
         """Writes the planned offsets and sizes into the IR."""

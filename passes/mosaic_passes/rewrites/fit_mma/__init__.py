@@ -19,6 +19,7 @@ from mosaic_passes.analysis import swizzles
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import Mma
 from mosaic_passes.rewrites import reswizzle
+from mosaic_passes.rewrites.allocator import DoesNotFit
 from mosaic_passes.rewrites.fit_mma import search
 from mosaic_passes.rewrites.fit_mma.axes import Partition
 from mosaic_passes.rewrites.fit_mma.plan import Plan
@@ -92,7 +93,8 @@ def _cheapest_plan(
                 reasons.append(reason)
     except Declined as reason:
         reasons.append(reason)
-    raise reasons[0]
+    too_large = [reason for reason in reasons if isinstance(reason, DoesNotFit)]
+    raise min(too_large, key=lambda reason: reason.share, default=reasons[0])
 
 
 def _described(first: Mma, group: list[Mma], choice: search.Choice, kernel: Kernel) -> str:

@@ -25,12 +25,13 @@ from mosaic_passes.analysis.tma import BARRIER_GROUP
 from mosaic_passes.rewrites import copies, emit
 from mosaic_passes.rewrites.fit_mma.smem import PaddedSmem
 from mosaic_passes.rewrites.fit_mma.storage import start_of
+from mosaic_passes.rewrites.fit_mma.windows import Window, pass_into_warp_map
 from mosaic_passes.rewrites.rewrite import Declined
 from mosaic_passes.targets import SWIZZLE_ROWS
 
 _EXPECT = "mosaic_gpu.arrive_expect_tx"
 _FILL_WITH_ZEROS = 2
-_TMA_ALIGNMENT = 128
+_TMA_ALIGNMENT, _MAX_BOX = 128, 256
 
 
 class OperandCopy:
@@ -42,6 +43,8 @@ class OperandCopy:
         self._rows, self._columns = row_dim, column_dim = len(extents) - 2, len(extents) - 1
         self._is_tiled = storage.arrangement.copies_whole_tiles(buffer, access)
         self._is_widened = False
+        self._window: Window | None = None
+        self._pieces: list[ir.Operation] = []
         self._expectation: ir.Operation | None = None
         # Whether the padding columns get the array's next elements.
         self.reads_neighbours = False
@@ -51,12 +54,14 @@ class OperandCopy:
         if not is_contiguous or storage.rows != buffer.type.shape[-2]:
             self._piece = dict.fromkeys(range(row_dim), 1)
         if not is_contiguous:
-            self._piece[row_dim] = storage.band
+            self._piece[row_dim] = min(storage.band, _MAX_BOX)
         if storage.arrangement.in_panels or not self._is_tiled:
             self._piece[column_dim] = storage.width
         self._piece = {
             d: n for d, n in self._piece.items() if d in self._axes and n < extents[d].size
         }
+        if not self._is_tiled and set(self._axes) & {row_dim, column_dim} != {row_dim, column_dim}:
+            raise Declined(f"a copy moves a single row or column of {buffer}")
         if self._piece or not self._is_tiled:
             copies.require_plain(access)
             self._require_shareable(kernel)
@@ -94,8 +99,15 @@ class OperandCopy:
         if op.name == ASYNC_LOAD:
             self._expectation = _expectation_of(op)
             self.reads_neighbours = ends_early or self._is_partitioned(self._columns)
-        elif ends_early:
+        elif ends_early and not self.leave_out_neighbours():
             raise Declined(f"a copy from {self.storage.buffer} to GMEM ends inside a tile")
+
+    def leave_out_neighbours(self) -> bool:
+        """Has a widened copy treat the author's last column as the array's, if it can."""
+        if not self._is_partitioned(self._columns):
+            self._window = Window.of(self._access, self._axes[self._columns])
+        self.reads_neighbours &= self._window is None
+        return self._window is not None
 
     def apply(self) -> None:
         op, extents = self._access.op, self._access.view.extents
@@ -109,7 +121,14 @@ class OperandCopy:
         starts = [range(0, extents[dim].size, size) for dim, size in self._piece.items()]
         with ir.InsertionPoint(op), op.location:
             corners = (dict(zip(self._piece, c, strict=True)) for c in itertools.product(*starts))
-            copies.replace(op, [self._emit(corner) for corner in corners])
+            self._pieces = [self._emit(corner) for corner in corners]
+            copies.replace(op, self._pieces)
+
+    def finish(self) -> None:
+        """Comes last, since it replaces the `warp_map` around the copy."""
+        if self._window:
+            for piece in self._pieces:
+                pass_into_warp_map(piece, self._window.array_operand)
 
     def _emit(self, corner: Mapping[int, int]) -> ir.Operation:
         access, storage, op = self._access, self.storage, self._access.op
@@ -140,7 +159,8 @@ class OperandCopy:
                 block = arith.index_cast(index.type, gpu.cluster_block_id(gpu.Dimension(pair)))
                 index = arith.addi(index, arith.muli(block, arith.constant(index.type, gap)))
             operands[axis.index_operand] = index
-        return copies.clone(op, operands, lengths)
+        piece = copies.clone(op, operands, lengths)
+        return self._window.redirect(piece, offsets[self._columns]) if self._window else piece
 
     def _untiled_part(self, offsets: Mapping[int, int], rows: int) -> ir.Value:
         storage, extents = self.storage, self._access.view.extents

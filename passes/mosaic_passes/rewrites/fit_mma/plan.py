@@ -156,8 +156,10 @@ class Plan:
             return
         if storage not in self._cleared:
             self._cleared[storage] = self._allocator.new_alias_id()
-        fetches = (copy.reads_neighbours for copy in self._copies if copy.storage is storage)
-        if k_dim == buffer.type.rank - 1 and any(fetches):
+        if k_dim != buffer.type.rank - 1:
+            return
+        greedy = [c for c in self._copies if c.storage is storage and c.reads_neighbours]
+        if not all(copy.leave_out_neighbours() for copy in greedy):
             if mma.product.collective:
                 raise Declined(
                     f"a copy would put its neighbours into the padding of {buffer} in both blocks"
@@ -205,6 +207,8 @@ class Plan:
             zeros.clear_at_start(self._kernel, list(self._cleared.items()))
         for storage in self._storages.values():
             storage.erase_old_views()
+        for copy in self._copies:
+            copy.finish()
         return cost
 
     def _part_of_operand(

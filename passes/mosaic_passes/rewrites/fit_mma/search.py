@@ -247,7 +247,7 @@ class _Options:
         work = m * k * (n + _INSTRUCTION_COLUMNS * len(fit.n) + _COPY_COLUMNS * excess)
         panels = sum(arrangement.in_panels for arrangement in arranged.values())
         swizzle = sum(arrangement.swizzle for arrangement in arranged.values())
-        return work, sum(copy_counts), fit.count, changes, panels, -swizzle
+        return work, m * n * k, sum(copy_counts), fit.count, changes, panels, -swizzle
 
 
 def _suits(buffer: Buffer, view: View, arrangement: Arrangement) -> bool:
