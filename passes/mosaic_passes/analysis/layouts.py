@@ -161,11 +161,13 @@ def mma_layouts(bits: int, m: int, n: int) -> tuple[TiledLayout, TiledLayout, Ti
         (-7,) * (down > 1) + (Replicated(across),),
         (-3, -2),
     )
+    # JAX's canonical form has no tile that begins with a 1.
+    last, shift = ((run, 1), 0) if run > 1 else ((1,), 1)
     rhs = TiledLayout(
-        ((8 * run, 8 * across), (4 * run, 8), (run, 1)),
-        (Replicated(down),) + (-5,) * (across > 1),
-        (-3, -4),
-        vector_dim=-2,
+        ((8 * run, 8 * across), (4 * run, 8), last),
+        (Replicated(down),) + (shift - 5,) * (across > 1),
+        (shift - 3, shift - 4),
+        vector_dim=shift - 2,
     )
     return accumulator, lhs, rhs
 
