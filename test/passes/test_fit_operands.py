@@ -1,7 +1,10 @@
 """`mosaic-fit-mma` on the operands in SMEM and TMEM, and on the copies that fill them."""
 
 import random
+import subprocess
+import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -91,6 +94,18 @@ def test_tiles_that_divide_the_array_need_no_zeroing_in_the_loop(monkeypatch):
 def test_a_refusal_says_why(case, reason):
     with pytest.raises(mosaic_opt.KernelError, match=reason):
         case().compile(legalize=True)
+
+
+def test_captured_text_is_fitted_once_and_then_lowers():
+    def run(text, *flags):
+        command = [Path(sys.executable).with_name("mosaic-opt"), "-", "--mosaic-legalize", *flags]
+        return subprocess.run(command, input=text, capture_output=True, text=True, check=True)
+
+    first = run(any_shape.specialized_tcgen05(128, 64, 40).capture())
+    second = run(first.stdout, "--emit=ptx")
+    assert "from K=40 to K=48" in first.stderr
+    assert not second.stderr
+    assert "tcgen05.mma" in second.stdout
 
 
 def _sound(family, seed):

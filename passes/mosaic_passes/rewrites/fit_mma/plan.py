@@ -127,7 +127,7 @@ class Plan:
             if op.name in (*LOADS, *STORES) and is_tmem(transferred(op)[1].type):
                 value, memref = transferred(op)
                 buffer, shape = self._kernel.buffer(memref), self._padded_shape(value)
-                from_tmem[value] = tmem.register_layout(buffer, *shape, self._is_collective())
+                from_tmem[value] = tmem.register_layout(buffer, shape, self._is_collective())
                 is_as_before = buffer.type.shape[0] == TMEM_LANES == min(shape[0], TMEM_LANES)
                 if buffer in self._storages and not is_as_before:
                     has_new_height.add(value)

@@ -96,7 +96,7 @@ class _Options:
 
     def given(self, earlier: Choice) -> Iterator[Choice]:
         """The choices that extend `earlier`, cheapest first."""
-        found = []
+        found: list[tuple[tuple[int, ...], int, Choice]] = []
         sizes = (self._sizes(axis, earlier) for axis in self._axes[:3])
         for m, n, k in itertools.product(*sizes):
             if not self._may_fit(m, n, k):

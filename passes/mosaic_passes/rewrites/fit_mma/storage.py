@@ -3,6 +3,7 @@
 import abc
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, vector
@@ -14,7 +15,7 @@ from mosaic_passes.analysis.views import Extent, View
 from mosaic_passes.rewrites.fit_mma.ties import LOADS, transferred
 from mosaic_passes.rewrites.rewrite import Declined
 
-Start = int | ir.Value
+Start: TypeAlias = int | ir.Value
 
 
 class Storage(abc.ABC):

@@ -21,8 +21,9 @@ from mosaic_passes.rules.memory import tmem_shape
 from mosaic_passes.targets import TMEM_LANES
 
 
-def register_layout(buffer: Buffer, rows: int, columns: int, collective: bool) -> TiledLayout:
+def register_layout(buffer: Buffer, shape: Sequence[int], collective: bool) -> TiledLayout:
     """One that JAX can load from, and store to, a buffer of this shape."""
+    rows, columns = shape
     if rows < TMEM_LANES:
         return layouts.paired_halves_layout(columns) if collective else layouts.WGMMA_LAYOUT
     if buffer.bits >= 16:

@@ -7,6 +7,7 @@ can be widened to a whole tile without touching its neighbours:
 """
 
 import dataclasses
+import functools
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, memref
@@ -27,6 +28,7 @@ from mosaic_passes.rewrites.copies import CopyAxis
 
 # JAX builds a TMA descriptor on the host, and only from a memref that bears this mark.
 _KERNEL_ARGUMENT = "mosaic_gpu.original_kernel_arg"
+_ARGUMENT_NUMBER = "mosaic_gpu.from_kernel_arg_idx"
 _STRIDE_BITS, _MAX_RANK = 128, 5
 
 
@@ -48,6 +50,7 @@ class Window:
         is_possible = (
             maker is not None
             and _KERNEL_ARGUMENT in maker.attributes
+            and _ARGUMENT_NUMBER in maker.attributes
             and not (is_remote or "is_global_broadcast" in _set_flags(op))
             and axis.index_operand == indices[-1]
             and rank < _MAX_RANK
@@ -63,7 +66,7 @@ class Window:
         group, index_type = INDEX_GROUPS[piece.name], self.start.type
         last = operand_group(piece, group)[-1]
         operands = list(piece.operands)
-        operands[self.array_operand] = self._view()
+        operands[self.array_operand] = self._view
         operands[last : last + 1] = (
             arith.divsi(self.start, arith.constant(index_type, self.columns)),
             arith.constant(index_type, column),
@@ -78,6 +81,7 @@ class Window:
         piece.erase()
         return redirected.operation
 
+    @functools.cached_property
     def _view(self) -> ir.Value:
         old = self.array.type
         shape = [*old.shape[:-1], old.shape[-1] // self.columns, self.columns]
@@ -85,7 +89,8 @@ class Window:
         type_ = emit.strided_like(old, shape, strides, 0)
         with ir.InsertionPoint.after(self.array.owner):
             view = memref.reinterpret_cast(type_, self.array, [], [], [], [0], shape, strides)
-        view.owner.attributes[_KERNEL_ARGUMENT] = ir.UnitAttr.get()
+        for name in (_KERNEL_ARGUMENT, _ARGUMENT_NUMBER):
+            view.owner.attributes[name] = self.array.owner.attributes[name]
         return view
 
 
@@ -94,11 +99,15 @@ def pass_into_warp_map(copy: ir.Operation, number: int) -> None:
     if (old := enclosing(copy, WARP_MAP)) is None:
         return
     view, body = copy.operands[number], old.regions[0].blocks[0]
-    with ir.InsertionPoint(old), old.location:
-        new = ir.Operation.create(WARP_MAP, operands=[*old.operands, view], regions=1)
-    body.append_to(new.regions[0])
-    copy.operands[number] = body.add_argument(view.type, old.location)
-    old.erase()
+    operands = list(old.operands)
+    if view not in operands:
+        operands.append(view)
+        with ir.InsertionPoint(old), old.location:
+            new = ir.Operation.create(WARP_MAP, operands=operands, regions=1)
+        body.append_to(new.regions[0])
+        body.add_argument(view.type, old.location)
+        old.erase()
+    copy.operands[number] = body.arguments[operands.index(view)]
 
 
 def _set_flags(op: ir.Operation) -> set[str]:
