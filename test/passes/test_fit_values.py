@@ -1,7 +1,9 @@
 """What `mosaic-fit-mma` does to the values in registers that share an axis with a padded MMA."""
 
+import functools
 import itertools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -10,11 +12,12 @@ from jax.experimental import pallas as pl
 from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.mosaic.gpu import tcgen05
 from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.experimental.pallas.ops.gpu import attention_mgpu
 
 import mosaic_opt
 from mosaic_passes.analysis import layouts
 from mosaic_passes.rewrites.fit_mma import masks
-from support.case import array, swizzled
+from support.case import HOPPER, Case, array, swizzled
 from support.padded_values import (
     OPS,
     attention,
@@ -52,11 +55,12 @@ EPILOGUES = {
     "residual": (lambda x, y: jnp.maximum(x + y, 0).astype(jnp.bfloat16), (24, 20)),
     "int8": (lambda x: x.astype(jnp.int32).astype(jnp.int8),),
     "float8": (lambda x: x.astype(jnp.float8_e4m3fn),),
+    "int4": (lambda x: jnp.clip(x, -8, 7).astype(jnp.int32).astype(jnp.int4),),
     "causal mask": (lambda x: jnp.where(iota(x, 0) >= iota(x, 1), x, -1),),
     "division": (lambda x, y: lax.div(x.astype(int), 2 * y.astype(int) + 1), (24, 20)),
     "negative maximum": (lambda x: (x - 500).max(axis=1),),
     "column sums": (lambda x: (x + 1).sum(axis=0),),
-    "infinite padding": (lambda x, y: (x / jnp.where(y == 0, y * y + 1, y / y)).sum(1), (24, 20)),
+    "NaN in the padding": (lambda x, y: (x + 0 / jnp.abs(y).max(axis=0)).sum(axis=1), (24, 20)),
     "keepdims": (lambda x: x - x.max(axis=1, keepdims=True),),
     "scalar": (lambda x: (x + 1).sum(),),
     "fori_loop": (lambda x: lax.fori_loop(0, 3, lambda _, c: c + x, jnp.zeros_like(x)),),
@@ -190,6 +194,18 @@ def test_operands_from_smem_use_ldmatrix(dtype, m, k):
     assert "ldmatrix" in kernel.compile(legalize=True).ptx
 
 
+@pytest.mark.parametrize(
+    ("dtype", "result", "k"), [("int4", "int32", 40), ("float64", "float64", 6)]
+)
+def test_narrowest_and_widest_operands(dtype, result, k):
+    def body(a, b, out):
+        store(out, plgpu.mma(jnp.zeros(out.shape, result), load(a), load(b.T)))
+
+    with jax.enable_x64(dtype == "float64"):
+        shapes = array((10, k), dtype), array((20, k), dtype)
+        assert_fitted(case("mma", body, shapes, lambda a, b: (a @ b.T).astype(result)))
+
+
 @pytest.mark.parametrize(("dtype", "reduced"), [("float32", 0), ("float16", 0), ("int32", 1)])
 def test_split_k_over_warpgroups_adds_atomically(dtype, reduced):
     def body(a, b, out, zeroed):
@@ -206,6 +222,32 @@ def test_split_k_over_warpgroups_adds_atomically(dtype, reduced):
 
     options = {"scratch": [plgpu.Barrier(num_arrivals=2)], "num_threads": 2, "thread_name": "wg"}
     assert_fitted(case("mma", body, [(10, 32), (21, 32)], reference, **options))
+
+
+def test_constants_that_the_canonicalizer_hoisted(opt):
+    kernel = with_epilogue("mma", lambda x: x + 1)
+    hoisted = opt(kernel.capture(), "--canonicalize").out
+    fitted = opt(hoisted, "--mosaic-legalize")
+    assert fitted.status == 0
+    assert "vector<24x20" not in fitted.out
+    assert opt(fitted.out, "--mosaic-legalize").out == fitted.out
+    assert "mma.sync" in opt(hoisted, "--mosaic-legalize", "--emit=ptx").out
+
+
+def test_jaxs_own_attention_kernel():
+    config = attention_mgpu.TuningConfig(64, 64, 2, use_schedule_barrier=False)
+    # The configuration itself refuses blocks that wgmma cannot take.
+    vars(config).update(block_q=32, block_kv=40)
+    args = array((1, 64, 1, 64), "float16"), *[array((1, 80, 1, 64), "float16")] * 2
+
+    def example(rng):
+        inputs = [rng.normal(0, 0.5, a.shape).astype(a.dtype) for a in args]
+        q, k, v = (x[0, :, 0].astype(np.float32) for x in inputs)
+        weights = np.exp(q @ k.T)
+        return inputs, (weights / weights.sum(axis=1, keepdims=True) @ v)[None, :, None]
+
+    forward = functools.partial(attention_mgpu._attention_forward, config=config)
+    assert_fitted(Case(forward, args, HOPPER, example, tolerance=5e-3))
 
 
 def test_conversions_bring_their_own_barriers():
@@ -275,6 +317,7 @@ def inlined(x):
         (lambda x: x[:, 8:], 24, 20, "would not consist of whole 64x8 tiles"),
         (lambda x: x[:, 4:12], 24, 20, "would not consist of whole 64x8 tiles"),
         (lambda x: jnp.concatenate([x, x], axis=1), 24, 20, "sliced or joined"),
+        (lambda x: x > 0, 24, 20, "may share bytes with its padding"),
         (lambda x: x.reshape(12, 40), 24, 20, "reshaped"),
     ],
 )

@@ -25,7 +25,7 @@ class Addressing:
         self._type = emit.integer(32) if in_smem else i64
         tiles = [t for t in transforms.to_attribute(view.type) if hasattr(t, "tiling")]
         self._tiling = list(tiles[0].tiling) if tiles else []
-        self._swizzle, self._bytes = transforms.swizzle, self._constant(bits // 8)
+        self._swizzle, self._bits = transforms.swizzle, bits
         rank = view.type.rank + len(self._tiling)
         array = llvm.ArrayType.get(i64, rank)
         layout = llvm.StructType.get_literal([self._pointer, self._pointer, i64, array, array])
@@ -36,7 +36,7 @@ class Addressing:
             return arith.trunci(self._type, value) if in_smem else value
 
         base = llvm.ptrtoint(self._type, llvm.extractvalue(self._pointer, descriptor, [1]))
-        self._base = arith.addi(base, arith.muli(field(2), self._bytes))
+        self._base = arith.addi(base, self._in_bytes(field(2)))
         self._strides = [field(4, dim) for dim in range(rank)]
 
     def address(self, index: Sequence[ir.Value]) -> ir.Value:
@@ -52,7 +52,7 @@ class Addressing:
         for i, stride in zip(index, self._strides, strict=True):
             wide = i if i.type == self._type else arith.extui(self._type, i)
             offset = arith.addi(offset, arith.muli(wide, stride))
-        offset = arith.muli(offset, self._bytes)
+        offset = self._in_bytes(offset)
         if self._swizzle:
             # The number of the 128-byte line is XORed into that of the 16-byte chunk.
             line = arith.andi(arith.shrui(offset, emit.i32(7)), emit.i32(self._swizzle // 16 - 1))
@@ -61,6 +61,11 @@ class Addressing:
 
     def pointer(self, index: Sequence[ir.Value]) -> ir.Value:
         return llvm.inttoptr(self._pointer, self.address(index))
+
+    def _in_bytes(self, elements: ir.Value) -> ir.Value:
+        if self._bits < 8:
+            return arith.divui(elements, self._constant(8 // self._bits))
+        return arith.muli(elements, self._constant(self._bits // 8))
 
     def _constant(self, value: int) -> ir.Value:
         return arith.constant(self._type, value)

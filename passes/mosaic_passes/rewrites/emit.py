@@ -192,7 +192,8 @@ def custom_primitive(
         [given.to_attribute(view) for given, view in zip(transforms, in_smem, strict=True)],
         [layout.to_attribute() for _, layout in results],
     )
-    body, values = op.body.blocks.append(*(operand.type for operand in operands)), []
+    body = op.body.blocks.append(*(operand.type for operand in operands))
+    values: list[ir.Value] = []
     with ir.InsertionPoint(body):
         yield list(body.arguments), values
         mosaic_gpu.return_(values)

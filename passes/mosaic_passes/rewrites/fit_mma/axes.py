@@ -66,7 +66,7 @@ class Padding(NamedTuple):
         half = self.interleave // 2
         return position // self.interleave * half + position % half
 
-    def index(self, position: _Position) -> _Position:
+    def element(self, position: _Position) -> _Position:
         """Which of the author's elements is at `position`."""
         if not self.interleave:
             return position

@@ -35,7 +35,7 @@ def atomic_instruction(store: ir.Operation) -> str | None:
     element = str(store.operands[0].type.element_type)
     if (kind, element) not in _ATOMICS:
         raise Declined(f"a padded value is stored with an atomic {kind} of {element}")
-    where = "shared::cta.relaxed.cta" if is_smem(store.operands[1].type) else "global.relaxed.gpu"
+    where = "shared::cta.relaxed.cta" if is_smem(store.operands[1].type) else "relaxed.gpu"
     return f"red.{where}.{_ATOMICS[kind, element]} [$0], $1;"
 
 
@@ -64,6 +64,10 @@ class MaskedTransfer:
         """Those in whose padding a load gives zeros."""
         return [dim for dim in range(len(self._paddings)) if dim != self._matrix_dim]
 
+    @property
+    def moves_whole_bytes(self) -> bool:
+        return self._bits > 1 and self._run * self._bits % 8 == 0
+
     def load(self) -> ir.Value:
         results = [(self._type, self._layout)]
         primitive = emit.custom_primitive([self._memref], self._in_transforms(), results=results)
@@ -76,7 +80,8 @@ class MaskedTransfer:
             else:
                 loaded = self._load_matrices(addressing, self._matrix_dim, bits)
             for run, value in loaded:
-                registers[run.register] = _inserted(value, registers[run.register], run.first)
+                part = _cast(value, bits.element_type)
+                registers[run.register] = _inserted(part, registers[run.register], run.first)
             typed = [_cast(register, self._type.element_type) for register in registers]
             whole = builtin.UnrealizedConversionCastOp([self._type], typed)
             whole.attributes["layout"] = self._layout.to_attribute()
@@ -98,21 +103,18 @@ class MaskedTransfer:
                 with emit.when(placement.condition(offsets, checks)):
                     for number, first, position in runs:
                         bits = _cast(registers[number], emit.integer(self._bits))
-                        index = self._index(offsets, position)
+                        part, at = _extracted(bits, first, length), self._index(offsets, position)
                         if atomic:
-                            element = llvm.extractelement(bits, i32(first))
-                            emit.ptx(
-                                atomic, addressing.address(index), element, predicate=is_writer
-                            )
+                            emit.ptx(atomic, addressing.address(at), part, predicate=is_writer)
                         else:
-                            part, pointer = (
-                                _extracted(bits, first, length),
-                                addressing.pointer(index),
-                            )
-                            llvm.store(part, pointer, alignment=self._alignment)
+                            self._store_run(part, addressing.pointer(at))
+
+    def _store_run(self, part: ir.Value, pointer: ir.Value) -> None:
+        stored = _cast(part, self._in_memory.element_type) if self._bits < 8 else part
+        llvm.store(stored, pointer, alignment=self._alignment)
 
     def _load_runs(self, addressing: Addressing) -> Iterator[tuple[Run, ir.Value]]:
-        type_ = ir.VectorType.get([self._run], emit.integer(self._bits))
+        type_ = self._in_memory
         offsets = self._placement.offsets(Index(emit.thread_in_warpgroup()))
 
         def loads(runs: list[Run]) -> list[ir.Value]:
@@ -154,6 +156,12 @@ class MaskedTransfer:
                 yield run, llvm.bitcast(type_, word)
 
     @property
+    def _in_memory(self) -> ir.VectorType:
+        """The type of one access. LLVM has no loads of narrower elements than bytes."""
+        bits = max(self._bits, 8)
+        return ir.VectorType.get([self._run * self._bits // bits], emit.integer(bits))
+
+    @property
     def _alignment(self) -> int:
         return self._run * self._bits // 8
 
@@ -193,17 +201,18 @@ class MaskedTransfer:
 
     def _index(self, offsets: list[Index], position: tuple[int, ...]) -> list[ir.Value]:
         parts = zip(self._paddings, offsets, position, strict=True)
-        return [padding.index(offset + start).value for padding, offset, start in parts]
+        return [padding.element(offset + start).value for padding, offset, start in parts]
 
 
 def _cast(register: ir.Value, element: ir.Type) -> ir.Value:
     if register.type.element_type == element:
         return register
-    return vector.bitcast(ir.VectorType.get(register.type.shape, element), register)
+    length = register.type.shape[0] * element_bits(register.type) // element.width
+    return vector.bitcast(ir.VectorType.get([length], element), register)
 
 
 def _extracted(register: ir.Value, first: int, count: int) -> ir.Value:
-    return register if [count] == register.type.shape else llvm.extractelement(register, i32(first))
+    return register if count > 1 else llvm.extractelement(register, i32(first))
 
 
 def _inserted(value: ir.Value, register: ir.Value, first: int) -> ir.Value:

@@ -46,7 +46,7 @@ def renumber(iota: ir.Operation, padding: Padding) -> None:
     """Along an interleaved axis, an element's position is not its index."""
     type_ = iota.result.type
     with ir.InsertionPoint(iota), iota.location:
-        index = padding.index(_positions(type_.shape, iota.attributes["dimension"].value)).value
+        index = padding.element(_positions(type_.shape, iota.attributes["dimension"].value)).value
         if isinstance(type_.element_type, ir.FloatType):
             index = arith.sitofp(type_, index)
         elif type_.element_type.width != 32:

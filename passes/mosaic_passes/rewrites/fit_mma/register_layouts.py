@@ -211,10 +211,10 @@ class RegisterLayouts:
         for value in filter(self._is_affected, ties.vectors):
             if not (layout := self.known(value)):
                 continue
-            op, tile = producer(value), format_shape(layout.tiles[0])
-            is_slice = op is not None and op.name == SLICE
-            offsets = [offset.value for offset in op.attributes["offsets"]] if is_slice else None
-            if not all(map(layout.tiles_shape, filter(None, (self._shape_of(value), offsets)))):
+            edges, tile = [self._shape_of(value)], format_shape(layout.tiles[0])
+            if (op := producer(value)) is not None and op.name == SLICE:
+                edges.append([offset.value for offset in op.attributes["offsets"]])
+            if not all(map(layout.tiles_shape, edges)):
                 raise Declined(
                     f"a {format_shape(value.type.shape)} part of a padded value "
                     f"would not consist of whole {tile} tiles of its register layout"

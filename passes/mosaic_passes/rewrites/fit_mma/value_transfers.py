@@ -57,8 +57,6 @@ class ValueTransfers:
         paddings, buffer = self._paddings[value], self._kernel.buffer(memref)
         shape = [padding.padded for padding in paddings]
         what = f"a padded {format_shape(value.type.shape)} value"
-        if element_bits(value.type) < 8:
-            raise Declined(f"{what} is loaded or stored, and has no byte for each element")
         if attribute_value(op, "multimem"):
             raise Declined(f"{what} is stored to several GPUs")
         if memref.type.memory_space is not None and not is_smem(memref.type):
@@ -71,6 +69,8 @@ class ValueTransfers:
             raise Declined(f"{what} is loaded or stored, and fits no register layout")
         transforms = self._transforms_of(buffer) if is_smem(memref.type) else Transforms()
         transfer = MaskedTransfer(buffer, memref, transforms, paddings, layout)
+        if element_bits(value.type) < 8 and (staging or not transfer.moves_whole_bytes):
+            raise Declined(f"{what} is loaded or stored, and may share bytes with its padding")
         if op.name == VECTOR_LOAD:
             self.zeroed[value] = transfer.zeroed_dims
             return functools.partial(_replace_load, op, transfer, staging)
