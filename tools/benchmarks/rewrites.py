@@ -33,8 +33,23 @@ _COLUMNS = (
     "Spill bytes",
     "Targets",
 )
+_COPIED_BY_PANELS = (
+    "JAX cannot tile a copy of rows of 72 elements, so each 16 columns take a copy of their own, "
+    "with JAX's barrier before it. The twin's array is padded in GMEM, and takes one copy."
+)
 # Why a row may miss a target, by the names of both.
-KNOWN_EXCEPTIONS: dict[tuple[str, str], str] = {}
+KNOWN_EXCEPTIONS: dict[tuple[str, str], str] = {
+    ("tcgen05 M=256", "spills"): (
+        "The kernel loads the whole accumulator as one value, which is 256 registers for each "
+        "thread. The twin loads and stores one half after the other."
+    ),
+    ("tcgen05 padded K", "loop"): _COPIED_BY_PANELS,
+    ("wgmma padded K", "loop"): _COPIED_BY_PANELS,
+    ("tcgen05 A in TMEM", "loop"): (
+        "The padded load of A from SMEM computes an address for each ldmatrix, where JAX's own "
+        "load adds constants to one."
+    ),
+}
 
 
 @dataclasses.dataclass(frozen=True)
