@@ -4,7 +4,7 @@ import difflib
 import inspect
 
 from mosaic_passes import loader
-from mosaic_passes.rules import RULES
+from mosaic_passes.rules import RULES, at_run_time
 from mosaic_passes.rules.rule import Rule
 
 LOWERING_FAILED = Rule(
@@ -55,47 +55,6 @@ NO_KERNEL = Rule(
     """,
 )
 
-# What the simulator finds while a kernel runs. Its exceptions carry these names.
-DEADLOCK = Rule(
-    "deadlock",
-    doc="""In the simulator, no warp of the kernel can go on.
-
-    A note for each waiting warp gives its line, and what it waits for: the arrivals or bytes that a
-    barrier lacks, or the address that it spins on.
-    """,
-)
-STEP_LIMIT = Rule(
-    "step-limit",
-    help="if the kernel does end, pass a larger step_limit, or None",
-    doc="""In the simulator, a cluster has not ended within `step_limit` steps.
-
-    A step is one instruction, for the threads of a warpgroup that execute it together. The notes
-    say where each warp is.
-    """,
-)
-INVALID_ACCESS = Rule(
-    "invalid-access",
-    doc="""In the simulator, an access is misaligned or outside its memory.
-
-    That memory is one array in GMEM, all the SMEM of a block, or the TMEM that it has allocated.
-    """,
-)
-UNDEFINED_BEHAVIOR = Rule(
-    "undefined-behavior",
-    doc="""In the simulator, an instruction gets operands for which the PTX ISA defines no result.
-
-    Examples are illegal sparse metadata, an uninitialized barrier and more arrivals than it takes.
-    """,
-)
-KERNEL_TRAP = Rule("kernel-trap", doc="In the simulator, the kernel fails an assertion or traps.")
-NOT_SIMULATED = Rule(
-    "not-simulated",
-    doc="""The kernel uses something that the simulator does not model, and may well be right.
-
-    The message names the instruction or the feature. No instruction is ever skipped.
-    """,
-)
-
 BUILT_IN = (
     LOWERING_FAILED,
     INVALID_OP,
@@ -104,14 +63,12 @@ BUILT_IN = (
     VERIFY_DIAGNOSTICS,
     NOT_ASSEMBLED,
     NO_KERNEL,
-    DEADLOCK,
-    STEP_LIMIT,
-    INVALID_ACCESS,
-    UNDEFINED_BEHAVIOR,
-    KERNEL_TRAP,
-    NOT_SIMULATED,
+    *at_run_time.FAULTS,
 )
-CATALOG = {rule.name: rule for rule in (*sorted(RULES, key=lambda rule: rule.name), *BUILT_IN)}
+CATALOG = {
+    rule.name: rule
+    for rule in (*sorted((*RULES, *at_run_time.CHECKS), key=lambda rule: rule.name), *BUILT_IN)
+}
 
 
 def rule_named(name: str) -> Rule:

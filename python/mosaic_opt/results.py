@@ -3,6 +3,7 @@
 import dataclasses
 
 from mosaic_passes import Diagnostic
+from mosaic_passes.analysis.footprints import StatementBuffers
 from mosaic_passes.diagnostics import Position
 
 
@@ -16,6 +17,8 @@ class LoweredKernel:
     smem_bytes: int
     tmem_columns: int
     diagnostics: tuple[Diagnostic, ...] = ()
+    # Known only for a kernel that is to be simulated.
+    buffers: StatementBuffers | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,20 +6,20 @@ import math
 import numbers
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import ml_dtypes
 import numpy as np
 
 import mosaic_sim
-from mosaic_opt import assembler
+from mosaic_opt import assembler, run_faults
 from mosaic_opt.errors import KernelError
 from mosaic_opt.jax_internals.host_runtime import launch_of
 from mosaic_opt.results import LoweredKernel
-from mosaic_passes import Diagnostic, Note, Target
-from mosaic_passes.catalog import CATALOG
-from mosaic_passes.diagnostics import Position
+from mosaic_passes import Diagnostic, Target
+from mosaic_passes.diagnostics import has_errors
+from mosaic_passes.rule_settings import RuleSettings
 from mosaic_sim.elements import unpack
 from mosaic_sim.scheduler import Progress
 from mosaic_sim.types import Array
@@ -38,6 +38,10 @@ class Simulation:
 
     step_limit: int | None = mosaic_sim.DEFAULT_STEP_LIMIT
     lockstep: bool = True
+    checks: bool = True
+    rules: RuleSettings = dataclasses.field(default_factory=RuleSettings)
+    # Gets the warnings of a run.
+    report: Callable[[Diagnostic], object] = print
     # The first exception in a kernel. XLA passes on only its text.
     failure: BaseException | None = None
     cancelled: threading.Event = dataclasses.field(default_factory=threading.Event)
@@ -61,18 +65,19 @@ class SimulatedKernel:
         self._kernel, self._target, self._simulation = kernel, target, simulation
         self._results, self._aliases = results, aliases
         ptx, self._host_code = assembler.to_ptx_and_host_code(kernel, target.name)
-        with self._diagnosing():
+        with self._diagnosing(None):
             self._program = mosaic_sim.Program(ptx)
 
     def __call__(self, *operands: Array) -> list[Array]:
+        checks = run_faults.checks_for(self._kernel) if self._simulation.checks else None
         try:
-            with self._diagnosing():
-                return self._run(operands)
+            with self._diagnosing(checks):
+                return self._run(operands, checks)
         except BaseException as error:
             self._simulation.failure = self._simulation.failure or error
             raise
 
-    def _run(self, operands: Sequence[Array]) -> list[Array]:
+    def _run(self, operands: Sequence[Array], checks: mosaic_sim.Checks | None) -> list[Array]:
         memory = mosaic_sim.GlobalMemory()
         inputs = [
             memory.allocate(_name("input", i, operand), _size(operand), _to_bytes(operand))
@@ -89,7 +94,12 @@ class SimulatedKernel:
         with self._progress(math.prod(launch.grid)) as progress:
             limit, lockstep = self._simulation.step_limit, self._simulation.lockstep
             self._program.run(
-                launch, memory, step_limit=limit, lockstep=lockstep, progress=progress
+                launch,
+                memory,
+                step_limit=limit,
+                lockstep=lockstep,
+                progress=progress,
+                checks=checks,
             )
         return [
             _from_bytes(memory.contents(address), result)
@@ -122,27 +132,18 @@ class SimulatedKernel:
             yield report
 
     @contextlib.contextmanager
-    def _diagnosing(self) -> Iterator[None]:
+    def _diagnosing(self, checks: mosaic_sim.Checks | None) -> Iterator[None]:
+        fault = None
         try:
             yield
         except mosaic_sim.SimulationError as error:
-            diagnostic = _diagnostic(error, self._kernel.position)
-            raise KernelError([*self._kernel.diagnostics, diagnostic]) from error
-
-
-def _diagnostic(error: mosaic_sim.SimulationError, kernel: Position) -> Diagnostic:
-    notes = [Note(message, *_position(site)) for message, site in error.notes]
-    if error.site and not notes:
-        who = f"{error.threads}, at" if error.threads else "at"
-        notes.append(Note(f"in {who} line {error.site.ptx_line} of the PTX: {error.site.text}"))
-    where = _position(error.site) if error.site and error.site.file else kernel
-    help_ = CATALOG[error.rule].help
-    return Diagnostic(error.rule, "error", error.message, *where, help=help_, notes=tuple(notes))
-
-
-def _position(site: mosaic_sim.Site) -> Position:
-    """JAX counts columns from 0."""
-    return Position(site.file, site.line, (site.column or 0) + 1) if site.file else Position()
+            fault = error
+        found = run_faults.diagnose(checks.findings if checks else [], fault, self._kernel.position)
+        found = self._simulation.rules.apply(found)
+        if has_errors(found):
+            raise KernelError([*self._kernel.diagnostics, *found]) from fault
+        for warning in found:
+            self._simulation.report(warning)
 
 
 def _name(role: str, index: int, array: ArrayType | Array) -> str:

@@ -23,16 +23,18 @@ def simulate(
     time_limit: float | None = DEFAULT_TIME_LIMIT,
     step_limit: int | None = DEFAULT_STEP_LIMIT,
     lockstep: bool = True,
+    checks: bool = True,
     on_diagnostic: Callable[[Diagnostic], object] = print_diagnostic,
 ) -> Any:
     """`fn(*arrays)`, with the PTX of its kernels run by the simulator and the rest by JAX.
 
     Raises `KernelError` for a kernel that does not compile, or that faults while it runs. A
     cluster that takes more than `step_limit` steps counts as endless. Without `lockstep`, the
-    warps of a warpgroup run one at a time. The other settings are as in `enable`.
+    warps of a warpgroup run one at a time. `checks` looks for races, stray accesses and uses of
+    uninitialized memory. The other settings are as in `enable`.
     """
     target, settings = target_named(arch), RuleSettings.of(rules)
-    simulation = Simulation(step_limit, lockstep)
+    simulation = Simulation(step_limit, lockstep, checks, settings, on_diagnostic)
     worker_for(arch).start()
     options = {"legalize": legalize, "rules": settings, "time_limit": time_limit}
     return run_on_cpu(fn, arrays, target, simulation, on_diagnostic, **options)

@@ -1,11 +1,13 @@
 """Runs PTX on the CPU, as the PTX ISA defines it. Needs NumPy and ml_dtypes alone."""
 
+from mosaic_sim.checks.findings import Checks, Region
 from mosaic_sim.errors import (
     Deadlock,
     InvalidAccess,
     SimulationError,
     Site,
     StepLimit,
+    TooManyArrivals,
     Trap,
     UndefinedBehavior,
     Unsupported,
@@ -17,15 +19,18 @@ from mosaic_sim.tensor_map import TensorMap
 
 __all__ = [
     "DEFAULT_STEP_LIMIT",
+    "Checks",
     "Deadlock",
     "GlobalMemory",
     "InvalidAccess",
     "Launch",
     "Program",
+    "Region",
     "SimulationError",
     "Site",
     "StepLimit",
     "TensorMap",
+    "TooManyArrivals",
     "Trap",
     "UndefinedBehavior",
     "Unsupported",

@@ -106,7 +106,12 @@ def instruction(*names: str, converges: int | None = None) -> Callable[[Decoder]
     return register
 
 
-def decode(instruction: Instruction, module: Module) -> Step:
+def decode(
+    instruction: Instruction,
+    module: Module,
+    observe: Callable[[Instruction, Step], Step] | None = None,
+) -> Step:
+    """`observe` may wrap what the threads that pass the guard execute."""
     name = instruction.opcode
     while name and name not in _DECODERS:
         name = name.rpartition(".")[0]
@@ -120,6 +125,8 @@ def decode(instruction: Instruction, module: Module) -> Step:
         raise op.unsupported("its operands are not as expected") from error
     if op.modifiers:
         raise op.unsupported(f".{op.modifiers[0]} is unknown here")
+    if observe:
+        step = observe(instruction, step)
     if instruction.guard:
         step = _guarded(step, reader(instruction.guard, "pred"))
     return _converged(step, op.converges) if op.converges else step

@@ -29,6 +29,8 @@ class SimulationError(Exception):
         self.site: Site | None = None
         # Who executed the instruction, in words.
         self.threads: str | None = None
+        # The rule of the PTX ISA that is broken.
+        self.because: str | None = None
 
     def __str__(self) -> str:
         lines = [self.message]
@@ -55,6 +57,10 @@ class UndefinedBehavior(SimulationError):
     """Operands or a state for which the PTX ISA gives an instruction no meaning."""
 
     rule = "undefined-behavior"
+
+
+class TooManyArrivals(UndefinedBehavior):
+    rule = "too-many-arrivals"
 
 
 class Trap(SimulationError):

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,11 @@ from mosaic_sim.masks import WARP, WARPGROUP, Mask, mask_from_bits
 from mosaic_sim.memory import SHARED_START, GlobalMemory, Memory
 from mosaic_sim.syntax import Module
 from mosaic_sim.types import POISON, Array, container
+
+if TYPE_CHECKING:
+    from mosaic_sim.checks.monitor import Monitor
+    from mosaic_sim.checks.order import Order, Viewpoint
+    from mosaic_sim.checks.races import RaceDetector
 
 Index = tuple[int, int, int]
 _Unit = TypeVar("_Unit")
@@ -71,8 +76,16 @@ class _HasUnits:
 
 
 class Device:
-    def __init__(self, module: Module, launch: Launch, memory: GlobalMemory) -> None:
+    # Who is executing an instruction, or which operation is completing.
+    actor: "Threads | Deferred"
+
+    def __init__(
+        self, module: Module, launch: Launch, memory: GlobalMemory, monitor: "Monitor | None" = None
+    ) -> None:
         _check(module, launch)
+        self.monitor = monitor
+        # While an access goes to several memories: the executing threads that reach this one.
+        self.selection: Array | None = None
         self.module, self.launch, self.memory = module, launch, memory
         self.parameters = Memory("the kernel's parameters", module.bytes_in("param"))
         for variable, value in zip(module.kernel.parameters, launch.parameters, strict=True):
@@ -88,6 +101,10 @@ class Device:
         self.steps = 0
         poison = {bits: _poison(bits) for bits in set(module.register_bits)}
         self.fresh_registers = [poison[bits] for bits in module.register_bits]
+
+    @property
+    def actor_site(self) -> Site:
+        return self.module.instructions[self.actor.pc].site
 
     def take_cluster(self) -> Index | None:
         """The first block of a cluster that has not been launched, and now will not be."""
@@ -105,6 +122,7 @@ class Deferred(NamedTuple):
     warpgroup: "Warpgroup"
     mask: Mask
     pc: int
+    viewpoint: "Viewpoint | None"
 
 
 class Cluster(_HasUnits):
@@ -117,6 +135,11 @@ class Cluster(_HasUnits):
         self.in_flight: collections.deque[Deferred] = collections.deque()
         # Counts towards the step limit; taking over another cluster's work resets it.
         self.steps = 0
+        # None unless races are being checked.
+        self.order: Order | None = None
+        self.races: RaceDetector | None = None
+        if device.monitor:
+            device.monitor.watch(self)
 
 
 class Block(_HasUnits):
@@ -184,7 +207,11 @@ class Threads:
 
         A cluster's operations complete in the order of their issue, whenever no thread can run.
         """
-        self.block.cluster.in_flight.append(Deferred(complete, self.warpgroup, self.mask, self.pc))
+        monitor = self.block.device.monitor
+        operation = Deferred(
+            complete, self.warpgroup, self.mask, self.pc, monitor and monitor.issue(self)
+        )
+        self.block.cluster.in_flight.append(operation)
 
     def wait_until(self, until: Callable[[], bool], reason: Callable[[], str]) -> Outcome:
         """Holds the executing threads after this instruction."""

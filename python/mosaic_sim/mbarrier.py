@@ -1,6 +1,6 @@
 """The mbarrier object. Its state is kept beside shared memory, because its bits are opaque."""
 
-from mosaic_sim.errors import UndefinedBehavior
+from mosaic_sim.errors import Site, TooManyArrivals, UndefinedBehavior
 from mosaic_sim.machine import Block
 
 SIZE = 8
@@ -8,7 +8,7 @@ MAX_COUNT = 2**20 - 1
 
 
 class MBarrier:
-    def __init__(self, name: str, arrivals: int) -> None:
+    def __init__(self, block: Block, name: str, arrivals: int) -> None:
         if not 1 <= arrivals <= MAX_COUNT:
             raise UndefinedBehavior(f"an mbarrier takes 1 to {MAX_COUNT} arrivals, not {arrivals}")
         self.name = name
@@ -16,10 +16,22 @@ class MBarrier:
         self.pending_bytes = 0
         # How many phases have completed.
         self.phase = 0
+        self._device = block.device
+        self._last_arrival: Site | None = None
+        self.history = block.device.monitor and block.device.monitor.phase_history(block, name)
 
     def arrive(self, count: int = 1) -> None:
         if not 1 <= count <= self.pending:
-            raise UndefinedBehavior(f"{count} arrivals reach {self.describe()}")
+            notes = (
+                [("the arrival before is here", self._last_arrival)] if self._last_arrival else []
+            )
+            raise TooManyArrivals(
+                f"{self.name} gets more than its {self.expected} arrivals in phase {self.phase}",
+                notes,
+            )
+        self._last_arrival = self._device.actor_site
+        if self.history:
+            self.history.signal(delivers_bytes=False)
         self.pending -= count
         self._complete_phase_if_done()
 
@@ -33,6 +45,8 @@ class MBarrier:
         self._complete_phase_if_done()
 
     def complete_tx(self, size: int) -> None:
+        if self.history:
+            self.history.signal(delivers_bytes=True)
         self.expect_tx(-size)
 
     def describe(self) -> str:
@@ -48,6 +62,8 @@ class MBarrier:
         if self.pending == self.pending_bytes == 0:
             self.phase += 1
             self.pending = self.expected
+            if self.history:
+                self.history.end_phase()
 
 
 class _MBarriers(dict[int, MBarrier]):
@@ -56,7 +72,7 @@ class _MBarriers(dict[int, MBarrier]):
 
 def initialize(block: Block, offset: int, arrivals: int) -> None:
     block.shared.check(offset, SIZE, "mbarrier", alignment=SIZE)
-    block.unit(_MBarriers)[offset] = MBarrier(_name(block, offset), arrivals)
+    block.unit(_MBarriers)[offset] = MBarrier(block, _name(block, offset), arrivals)
 
 
 def invalidate(block: Block, offset: int) -> None:

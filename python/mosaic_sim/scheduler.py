@@ -73,6 +73,7 @@ class Scheduler:
     def _advance(self, t: Threads, stop: int) -> None:
         """Runs a strand until it branches, waits or reaches `stop`."""
         steps, start, outcome = self._steps, t.pc, None
+        self._device.actor = t
         try:
             for t.pc in range(start, stop):
                 if (outcome := steps[t.pc](t)) is not None:
@@ -91,7 +92,7 @@ class Scheduler:
             t.pc = outcome
 
     def _complete_oldest(self, cluster: Cluster) -> None:
-        operation = cluster.in_flight.popleft()
+        operation = self._device.actor = cluster.in_flight.popleft()
         try:
             operation.complete()
         except SimulationError as error:

@@ -3,6 +3,8 @@
 A space is "generic", "global", "shared", "shared::cluster", "local", "param" or "const".
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from mosaic_sim.errors import InvalidAccess
@@ -22,6 +24,7 @@ from mosaic_sim.types import Array
 _SPACE_OF_REGION = {
     base >> REGION_BITS: space for space, base in WINDOWS.items() if base and space != "shared"
 }
+Part = tuple[Memory, Array | slice, Array]
 
 
 def address_of(variable: Variable, block: Block) -> int:
@@ -64,7 +67,7 @@ def locate(t: Threads, space: str, address: int) -> tuple[Memory, int]:
     return memories.get(space, device.variables), address
 
 
-def split(t: Threads, space: str, addresses: Array) -> list[tuple[Memory, Array | slice, Array]]:
+def split(t: Threads, space: str, addresses: Array) -> list[Part]:
     """For each memory that `addresses` reach: it, which of them do, and their offsets there.
 
     `addresses` are int64. For local memory, there is one for each executing thread.
@@ -89,15 +92,24 @@ def split(t: Threads, space: str, addresses: Array) -> list[tuple[Memory, Array 
     return found
 
 
+def in_turn(t: Threads, parts: list[Part]) -> Iterator[Part]:
+    """Tells the checks, for each part, which threads are accessing."""
+    device = t.block.device
+    for part in parts:
+        device.selection = None if isinstance(part[1], slice) else part[1]
+        yield part
+    device.selection = None
+
+
 def load(t: Threads, space: str, addresses: Array, size: int) -> Array:
     """The `size` bytes at each of the 1-D `addresses`, as rows of uint8."""
     data = np.empty((len(addresses), size), np.uint8)
-    for memory, selection, offsets in split(t, space, addresses):
+    for memory, selection, offsets in in_turn(t, split(t, space, addresses)):
         data[selection] = memory.gather(offsets, size)
     return data
 
 
 def store(t: Threads, space: str, addresses: Array, data: Array) -> None:
     """The reverse of `load`."""
-    for memory, selection, offsets in split(t, space, addresses):
+    for memory, selection, offsets in in_turn(t, split(t, space, addresses)):
         memory.scatter(offsets, data[selection])

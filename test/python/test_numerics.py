@@ -11,7 +11,11 @@ WITH_EXAMPLES = [
 
 @pytest.mark.parametrize("name", shipped.SMALL)
 def test_a_production_kernel_equals_its_reference(name):
-    assert shipped.SMALL[name].assert_simulates_right() == []
+    warnings = shipped.SMALL[name].assert_simulates_right()
+    # This kernel refills a stage without ever waiting for the wgmma that reads it.
+    expected = ["a wgmma may read its operands until"] * name.startswith("ragged_dot")
+    assert [(w.rule, w.severity) for w in warnings] == [("race", "warning")] * len(expected)
+    assert all(text in w.notes[-1].message for text, w in zip(expected, warnings, strict=True))
 
 
 @pytest.mark.parametrize("name", ["blackwell_matmul_collective", "attention_causal"])

@@ -1,6 +1,7 @@
 """The simulator can fail: each way in which a rewrite could compile and be wrong is caught.
 
-A test first sees the kernel come out right, then breaks the rewrite, and runs it again.
+A test first sees the kernel come out right, then breaks the rewrite, and runs it again. That run is
+without the checks for races, so that the result itself has to show the fault.
 """
 
 import pytest
@@ -15,18 +16,18 @@ from support import sparse
 from support.transfers import Swap
 
 
-def simulate(case):
-    assert case.assert_simulates_right(legalize=True, lockstep=False)
+def simulate(case, checks=True):
+    assert case.assert_simulates_right(legalize=True, lockstep=False, checks=checks)
 
 
 def assert_wrong_numbers(case):
     with pytest.raises(AssertionError, match="Mismatched elements"):
-        simulate(case)
+        simulate(case, checks=False)
 
 
 def assert_fault(case, rule, text):
     with pytest.raises(KernelError, match=text) as caught:
-        simulate(case)
+        simulate(case, checks=False)
     assert [d.rule for d in caught.value.diagnostics if d.severity == "error"] == [rule]
 
 

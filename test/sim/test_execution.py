@@ -162,7 +162,7 @@ def test_an_endless_loop_stops():
         (
             INIT.format(arrivals=2) + "@%p0 mbarrier.arrive.shared.b64 _, [%smem], 3;",
             UndefinedBehavior,
-            "3 arrivals reach",
+            "more than its 2 arrivals",
         ),
         (
             INIT.format(arrivals=1) + "mbarrier.expect_tx.shared.b64 [%smem], 8192;",

@@ -33,7 +33,7 @@ class Case:
         return jax.tree.map(np.asarray, out)
 
     def assert_simulates_right(self, seed=0, **options):
-        """Returns the diagnostics, such as the remarks of rewrites."""
+        """Returns the diagnostics: the remarks of rewrites, and warnings."""
         (inputs, expected), diagnostics = self.example(np.random.default_rng(seed)), []
         actual = self.simulate(*inputs, on_diagnostic=diagnostics.append, **options)
         self.assert_equal(actual, expected)

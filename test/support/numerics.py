@@ -7,14 +7,12 @@ import random
 import sys
 
 import mosaic_opt
+from mosaic_passes.rules import at_run_time
 from support import generated, rewritable
 
 EQUAL, REFUSED, FAULT, WRONG = "equal", "refused", "fault", "wrong"
 # The rules of the errors that only running a kernel can raise.
-_AT_RUN_TIME = {
-    *("deadlock", "step-limit", "invalid-access"),
-    *("undefined-behavior", "kernel-trap", "not-simulated"),
-}
+_AT_RUN_TIME = {rule.name for rule in (*at_run_time.FAULTS, *at_run_time.CHECKS)}
 
 
 def _valid(family, seed):

@@ -6,6 +6,7 @@ verifier nor layout inference has seen it. Every wrapper is inert in a thread wi
 
 import contextlib
 import contextvars
+import dataclasses
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -34,6 +35,7 @@ from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.recording import CallOptions
 from mosaic_opt.jax_internals.session import Findings, Session, current_session
 from mosaic_passes import Diagnostic, run_pipeline
+from mosaic_passes.analysis.footprints import statement_buffers
 from mosaic_passes.capture_record import SIGNED
 from mosaic_passes.diagnostics import has_errors
 from mosaic_passes.rules import op_not_on_target
@@ -163,6 +165,8 @@ def _on_kernel(session: Session, launch_context: Any, warpgroup_semantics: bool)
     if found:
         found.diagnostics += diagnostics
         found.seen.append((module, tuple(diagnostics)))
+        if session.simulation and session.simulation.checks and warpgroup_semantics:
+            found.buffers.append((module, statement_buffers(recording.launched_kernel(module))))
 
 
 @_PATCHES.wrap(core, "_run_serde_pass")
@@ -173,7 +177,9 @@ def _serialize(original: Callable[..., Any], module: ir.Module, **options: Any) 
     if found and session:
         remarks = next((remarks for seen, remarks in found.seen if seen is module), None)
         if not session.capture:
-            found.kernels.append(recording.lowered_kernel(module, serialized, remarks or ()))
+            kernel = recording.lowered_kernel(module, serialized, remarks or ())
+            buffers = next((buffers for seen, buffers in found.buffers if seen is module), None)
+            found.kernels.append(dataclasses.replace(kernel, buffers=buffers))
         elif remarks is None:
             found.texts.append(recording.lowered_text(module))
     return serialized

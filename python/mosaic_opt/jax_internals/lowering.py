@@ -56,6 +56,7 @@ def lower_kernels(
     finally:
         hooks.findings.reset(token)
         found.seen.clear()
+        found.buffers.clear()
     return found
 
 

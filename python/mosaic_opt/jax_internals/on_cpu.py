@@ -21,7 +21,7 @@ from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_opt.simulated_kernel import SimulatedKernel
 from mosaic_passes import Diagnostic
-from mosaic_passes.catalog import NOT_SIMULATED
+from mosaic_passes.rules.at_run_time import NOT_SIMULATED
 
 PATCHES = PatchSet()
 

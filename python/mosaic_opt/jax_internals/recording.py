@@ -92,11 +92,15 @@ def descriptor_key(key: tuple[Any, ...]) -> str:
     )
 
 
+def launched_kernel(module: ir.Module) -> Kernel:
+    [kernel] = (kernel for kernel in kernels_of(module.operation) if kernel.root.name == LAUNCH)
+    return kernel
+
+
 def lowered_kernel(
     module: ir.Module, serialized: ir.Module, diagnostics: tuple[Diagnostic, ...]
 ) -> LoweredKernel:
-    [kernel] = (kernel for kernel in kernels_of(module.operation) if kernel.root.name == LAUNCH)
-    bytecode = io.BytesIO()
+    kernel, bytecode = launched_kernel(module), io.BytesIO()
     serialized.operation.write_bytecode(bytecode, desired_version=0)
     name = module.operation.attributes.get("sym_name")
     return LoweredKernel(

@@ -13,6 +13,7 @@ from jaxlib.mlir import ir
 from mosaic_opt.results import LoweredKernel
 from mosaic_opt.simulated_kernel import Simulation
 from mosaic_passes import Diagnostic, Target
+from mosaic_passes.analysis.footprints import StatementBuffers
 from mosaic_passes.rule_settings import RuleSettings
 
 DEFAULT_TIME_LIMIT = 30.0
@@ -31,6 +32,8 @@ class Findings:
     cause: BaseException | None = None
     # The modules that the hook has seen, with their remarks.
     seen: list[tuple[ir.Module, tuple[Diagnostic, ...]]] = dataclasses.field(default_factory=list)
+    # For simulation: what their statements name, before the lowering makes addresses of that.
+    buffers: list[tuple[ir.Module, StatementBuffers]] = dataclasses.field(default_factory=list)
 
 
 def _ignore(diagnostic: Diagnostic) -> None:

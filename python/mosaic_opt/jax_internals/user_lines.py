@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+import jax
 from jax._src import core as jax_core
 from jax._src import source_info_util
 from jax.experimental import mosaic
@@ -34,6 +35,10 @@ def equations_of(jaxpr: Any) -> Iterator[Any]:
 
 def is_users(filename: str) -> bool:
     return source_info_util.is_user_filename(filename) and not filename.startswith(_NOT_THE_USERS)
+
+
+def is_part_of_jax(filename: str) -> bool:
+    return filename.startswith(os.path.dirname(jax.__file__) + os.sep)
 
 
 def is_users_code(code: CodeType) -> bool:

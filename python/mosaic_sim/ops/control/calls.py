@@ -92,6 +92,9 @@ class _Thread:
 
     def __init__(self, t: Threads, lane: int) -> None:
         self._t, self.frame = t, lane * t.warpgroup.local_stride
+        monitor = t.block.device.monitor
+        # The checks may run a kernel several times.
+        self.is_quiet = bool(monitor and monitor.is_quiet)
 
     def read(self, address: int, size: int, space: str = "generic") -> bytes:
         memory, offset = spaces.locate(self._t, space, address)
@@ -139,7 +142,8 @@ def _print(thread: _Thread, template: int, arguments: int) -> None:
         code = "<q" if length in ("l", "ll", "z") else "<i"
         return f"%{flags}{kind}" % take(code if kind in "di" else code.upper())
 
-    sys.stdout.write(_CONVERSION.sub(converted, thread.string(template)))
+    if not thread.is_quiet:
+        sys.stdout.write(_CONVERSION.sub(converted, thread.string(template)))
 
 
 def _fail_assertion(thread: _Thread, message: int, *_where: int) -> None:

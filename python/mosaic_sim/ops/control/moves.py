@@ -76,11 +76,11 @@ def _load(op: Op) -> Step:
 
 def poll_memory(t: Threads, space: str, addresses: Array, seen: Array) -> Outcome:
     """`poll`, for threads that have read the rows of bytes `seen` at `addresses`."""
-    parts = spaces.split(t, space, addresses)
+    parts, size = spaces.split(t, space, addresses), seen.shape[-1]
 
     def has_changed() -> bool:
         return any(
-            (memory.gather(offsets, seen.shape[-1]) != seen[selection]).any()
+            (memory.peek(offsets // size, size) != seen[selection]).any()
             for memory, selection, offsets in parts
         )
 

@@ -41,7 +41,7 @@ def _write_later(op: Op, type_: str, put: reductions.Put) -> Step:
         parts = spaces.split(t, space, addresses)
 
         def complete() -> None:
-            for memory, selection, offsets in parts:
+            for memory, selection, offsets in spaces.in_turn(t, parts):
                 put(memory, offsets, data[selection])
             for barrier, threads in signals:
                 barrier.complete_tx(threads * data.shape[-1])

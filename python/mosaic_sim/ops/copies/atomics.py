@@ -51,7 +51,7 @@ def _updater(
         operands, met = operands_of(t), np.empty((len(addresses), size), np.uint8)
         device, blocks = t.block.device, t.block.cluster.blocks
         unreachable = t.warpgroup.local, device.parameters, device.constants
-        for memory, selection, offsets in spaces.split(t, space, addresses):
+        for memory, selection, offsets in spaces.in_turn(t, spaces.split(t, space, addresses)):
             is_shared = any(memory is block.shared for block in blocks)
             if memory in unreachable or (is_shared and is_vector):
                 raise InvalidAccess(f"this atomic operation cannot reach {memory.name}")

@@ -2,6 +2,7 @@
 
 import collections
 
+from mosaic_sim.checks.order import Meeting
 from mosaic_sim.decoding import ORDERING, Op, Step, instruction, nothing
 from mosaic_sim.errors import UndefinedBehavior
 from mosaic_sim.machine import Move, Outcome, Threads, Wait, Warpgroup
@@ -12,51 +13,52 @@ from mosaic_sim.syntax import Immediate
 _NAMED_BARRIERS = 16
 
 
-class _Barrier:
-    """Counts whole warps. Without a thread count, it waits for all that have not exited."""
+class _Round:
+    """One use of a barrier. Without a thread count, it waits for all that have not exited."""
 
-    def __init__(self) -> None:
-        self.generation = 0
+    def __init__(self, t: Threads, threads: int | None, members: list[Warpgroup]) -> None:
+        self.threads, self._members = threads, members
         self._arrived: list[tuple[Warpgroup, int]] = []
-        self._threads: int | None = None
-        self._members: list[Warpgroup] = []
+        self._is_over = False
+        self._order = t.block.cluster.order
+        self._meeting = self._order and Meeting(self._order)
 
-    def arrive(self, t: Threads, warp: int, threads: int | None, members: list[Warpgroup]) -> int:
-        """Returns the generation that the arrival belongs to."""
-        self._release_if_full()
-        if (
-            self._arrived
-            and (threads or 0) != (self._threads or 0)
-            and None not in (threads, self._threads)
-        ):
-            raise UndefinedBehavior(
-                f"one barrier is used with both {self._threads} and {threads} threads at once"
-            )
-        generation, self._threads, self._members = self.generation, threads, members
+    def arrive(self, t: Threads, warp: int) -> None:
         self._arrived.append((t.warpgroup, warp))
-        self._release_if_full()
-        return generation
+        if self._order and self._meeting:
+            self._meeting.arrive(self._order.warp(t, warp))
 
-    def has_passed(self, generation: int) -> bool:
-        self._release_if_full()  # A warp may have exited since the last arrival.
-        return self.generation > generation
+    def wait(self, t: Threads, warp: int) -> None:
+        if self._order and self._meeting:
+            self._meeting.wait(self._order.warp(t, warp))
 
-    def wait(self, generation: int, name: str) -> Wait:
-        def reason() -> str:
-            return f"waiting at {name}, which lacks {self._missing_warps() * WARP} threads"
+    def is_over(self) -> bool:
+        """Is asked again and again, since a warp may exit instead of arriving."""
+        if not self._is_over and self.missing_warps() <= 0:
+            self._is_over = True
+            if self._meeting:
+                self._meeting.end()
+        return self._is_over
 
-        return Wait(lambda: self.has_passed(generation), reason)
-
-    def _missing_warps(self) -> int:
-        if self._threads is not None:
-            return self._threads // WARP - len(self._arrived)
+    def missing_warps(self) -> int:
+        if self.threads is not None:
+            return self.threads // WARP - len(self._arrived)
         present = sum(warp in group.live.warps for group, warp in self._arrived)
         return sum(len(group.live.warps) for group in self._members) - present
 
-    def _release_if_full(self) -> None:
-        if self._arrived and self._missing_warps() <= 0:
-            self._arrived = []
-            self.generation += 1
+
+class _Barrier:
+    def __init__(self) -> None:
+        self._round: _Round | None = None
+
+    def current(self, t: Threads, threads: int | None, members: list[Warpgroup]) -> _Round:
+        if self._round is None or self._round.is_over():
+            self._round = _Round(t, threads, members)
+        elif None not in (threads, self._round.threads) and threads != self._round.threads:
+            raise UndefinedBehavior(
+                f"one barrier is used with both {self._round.threads} and {threads} threads at once"
+            )
+        return self._round
 
 
 class _NamedBarriers(collections.defaultdict[int, _Barrier]):
@@ -64,8 +66,8 @@ class _NamedBarriers(collections.defaultdict[int, _Barrier]):
         super().__init__(_Barrier)
 
 
-class _ClusterTickets(dict[int, int]):
-    """By warp of a warpgroup: the generation that it has arrived at and not yet waited for."""
+class _ClusterTickets(dict[int, _Round]):
+    """By warp of a warpgroup: the round that it has arrived at and not yet waited for."""
 
 
 def _threads_of(t: Threads, warp: int) -> Mask:
@@ -90,24 +92,32 @@ def _named_barrier(op: Op) -> Step:
                     f"a block has barriers 0 to {_NAMED_BARRIERS - 1}, for multiples of {WARP} "
                     f"threads, but this is barrier {index} for {count or 'all'}"
                 )
-            barrier = t.block.unit(_NamedBarriers)[index]
-            generation = barrier.arrive(t, warp, count, t.block.warpgroups)
-            tickets.append((barrier, generation, f"barrier {index}", mask))
-        return _hold(tickets) if waits else None
+            round_ = t.block.unit(_NamedBarriers)[index].current(t, count, t.block.warpgroups)
+            round_.arrive(t, warp)
+            tickets.append((round_, f"barrier {index}", warp))
+        return _hold(t, tickets) if waits else None
 
     return step
 
 
-def _hold(tickets: list[tuple[_Barrier, int, str, Mask]]) -> Outcome:
+def _hold(t: Threads, tickets: list[tuple[_Round, str, int]]) -> Outcome:
     """Warps that wait for the same thing stay together."""
-    waiting: dict[tuple[_Barrier, int, str], int] = collections.defaultdict(int)
-    for barrier, generation, name, mask in tickets:
-        if barrier.generation == generation:
-            waiting[barrier, generation, name] |= mask.bits
+    waiting: dict[tuple[_Round, str], int] = collections.defaultdict(int)
+    for round_, name, warp in tickets:
+        round_.wait(t, warp)
+        waiting[round_, name] |= t.mask.bits & warp_bits(warp)
     return [
-        Move(mask_from_bits(bits), wait=barrier.wait(generation, name))
-        for (barrier, generation, name), bits in waiting.items()
+        Move(mask_from_bits(bits), wait=_until_over(round_, name))
+        for (round_, name), bits in waiting.items()
+        if not round_.is_over()
     ] or None
+
+
+def _until_over(round_: _Round, name: str) -> Wait:
+    def reason() -> str:
+        return f"waiting at {name}, which lacks {round_.missing_warps() * WARP} threads"
+
+    return Wait(round_.is_over, reason)
 
 
 @instruction("bar.warp.sync")
@@ -138,7 +148,8 @@ def _cluster_arrive(op: Op) -> Step:
                 raise UndefinedBehavior(
                     "a warp arrives at the cluster barrier twice without waiting"
                 )
-            tickets[warp] = cluster.unit(_Barrier).arrive(t, warp, None, cluster.warpgroups)
+            tickets[warp] = cluster.unit(_Barrier).current(t, None, cluster.warpgroups)
+            tickets[warp].arrive(t, warp)
 
     return step
 
@@ -148,14 +159,13 @@ def _cluster_wait(op: Op) -> Step:
     op.ignore(*ORDERING, "aligned")
 
     def step(t: Threads) -> Outcome:
-        barrier, tickets = t.block.cluster.unit(_Barrier), t.warpgroup.unit(_ClusterTickets)
-        name = "the cluster barrier"
-        return _hold(
-            [
-                (barrier, tickets.pop(warp, barrier.generation), name, _threads_of(t, warp))
-                for warp in t.mask.warps
-            ]
-        )
+        cluster, tickets = t.block.cluster, t.warpgroup.unit(_ClusterTickets)
+        rounds = {
+            warp: tickets.pop(warp, None)
+            or cluster.unit(_Barrier).current(t, None, cluster.warpgroups)
+            for warp in t.mask.warps
+        }
+        return _hold(t, [(round_, "the cluster barrier", warp) for warp, round_ in rounds.items()])
 
     return step
 

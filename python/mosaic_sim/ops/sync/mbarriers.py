@@ -8,7 +8,7 @@ from mosaic_sim import mbarrier
 from mosaic_sim.decoding import ORDERING, Op, Step, elementwise, instruction
 from mosaic_sim.errors import UndefinedBehavior
 from mosaic_sim.machine import Block, Move, Outcome, Threads, Wait
-from mosaic_sim.masks import WARPGROUP, Mask, mask_of
+from mosaic_sim.masks import WARPGROUP, Mask, mask_from_bits, mask_of
 from mosaic_sim.mbarrier import MBarrier, mbarrier_in
 from mosaic_sim.operands import address_reader, reader, writer
 from mosaic_sim.polling import poll
@@ -114,7 +114,7 @@ def _pending_count(op: Op) -> Step:
 
 def _incomplete_phases(op: Op) -> Callable[[Threads], list[tuple[MBarrier, Mask]]]:
     """Gives the threads that ask for a phase which has not completed, by their mbarrier."""
-    by_parity = op.flag("parity")
+    by_parity, blocks = op.flag("parity"), op.name.endswith("try_wait")
     targets, asked = (
         _targets(op, op.operands[1]),
         reader(op.operands[2], "u32" if by_parity else "u64"),
@@ -125,6 +125,10 @@ def _incomplete_phases(op: Op) -> Callable[[Threads], list[tuple[MBarrier, Mask]
         for block, offset, mask in targets(t):
             barrier = mbarrier_in(block, offset)
             early = mask_of(mask.array & (parities == barrier.phase % 2))
+            if barrier.history and early.bits != mask.bits:
+                barrier.history.wait(t, mask_from_bits(mask.bits ^ early.bits), blocks=False)
+            if barrier.history and early.bits and blocks:
+                barrier.history.wait(t, early, blocks=True)
             if early.bits:
                 found.append((barrier, early))
         return found

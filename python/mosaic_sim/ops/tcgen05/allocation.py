@@ -1,7 +1,9 @@
 """`tcgen05.alloc`, `dealloc` and `relinquish_alloc_permit`."""
 
 import collections
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -23,6 +25,7 @@ class _Request:
     count: int
     # Where in shared memory the address goes.
     offset: int
+    threads: Threads
     is_served: bool = False
 
 
@@ -65,9 +68,21 @@ def _serve(blocks: list[Block]) -> None:
             return
         for block, memory, queue in zip(blocks, memories, queues, strict=True):
             request = queue.popleft()
+            if block.device.monitor and not memory.watcher:
+                memory.watcher = block.device.monitor.tensor_watcher(block)
             memory.allocate(first, count)
-            block.shared.write(request.offset, np.array([first], np.uint32).view(np.uint8))
+            with _acting_as(request.threads):
+                block.shared.write(request.offset, np.array([first], np.uint32).view(np.uint8))
             request.is_served = True
+
+
+@contextlib.contextmanager
+def _acting_as(t: Threads) -> Iterator[None]:
+    """The address is written by the warp that asked, whichever instruction frees the columns."""
+    device = t.block.device
+    actor, device.actor = device.actor, t
+    yield
+    device.actor = actor
 
 
 def _until_served(request: _Request, block: Block, blocks: list[Block]) -> Wait:
@@ -97,7 +112,7 @@ def _allocate(op: Op) -> Step:
     size, space = _group_size(op), op.space()
     destination, columns = address_reader(op.operands[0], space), reader(op.operands[1], "u32")
 
-    def request(t: Threads, address: int, count: int) -> _Request:
+    def request(t: Threads, warp: int, address: int, count: int) -> _Request:
         if count not in _SIZES:
             raise UndefinedBehavior(
                 f"an allocation has a power of two from {_SIZES[0]} to {COLUMNS} columns, "
@@ -107,7 +122,7 @@ def _allocate(op: Op) -> Step:
         if block is not t.block:
             raise InvalidAccess(f"the address of an allocation cannot go to {block.name}")
         block.shared.check(offset, _ADDRESS_BYTES, "write", alignment=_ADDRESS_BYTES)
-        return _Request(count, offset)
+        return _Request(count, offset, Threads(t.warpgroup, mask_from_bits(warp_bits(warp)), t.pc))
 
     def step(t: Threads) -> Outcome:
         allocator, blocks = t.block.unit(_Allocator), group_of(t.block, size)
@@ -115,7 +130,7 @@ def _allocate(op: Op) -> Step:
             raise UndefinedBehavior("the block has given up its permit to allocate tensor memory")
         addresses, waits = value_by_warp(t, destination(t), "the destination"), {}
         for warp, count in value_by_warp(t, columns(t), "the number of columns").items():
-            allocator.requests.append(request(t, addresses[warp], count))
+            allocator.requests.append(request(t, warp, addresses[warp], count))
             waits[warp] = _until_served(allocator.requests[-1], t.block, blocks)
         _serve(blocks)
         return _hold(waits)

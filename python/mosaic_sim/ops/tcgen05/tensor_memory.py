@@ -1,12 +1,15 @@
 """A block's tensor memory: 128 lanes of 512 columns, each cell 32 bits."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from mosaic_sim.errors import InvalidAccess, UndefinedBehavior
 from mosaic_sim.machine import Block
 from mosaic_sim.types import POISON, Array
+
+if TYPE_CHECKING:
+    from mosaic_sim.checks.watchers import TensorWatcher
 
 LANES, COLUMNS = 128, 512
 # The lanes that belong to one warp of a warpgroup.
@@ -30,6 +33,7 @@ class TensorMemory:
         self._allocations: dict[int, int] = {}
         # One bit for each column.
         self._allocated = 0
+        self.watcher: TensorWatcher | None = None
 
     def is_free(self, first: int, count: int) -> bool:
         return not self._allocated & _column_bits(first, count)
@@ -38,6 +42,8 @@ class TensorMemory:
         self._allocations[first] = count
         self._allocated |= _column_bits(first, count)
         self._cells[:, first : first + count].view(np.uint8).fill(POISON)
+        if self.watcher:
+            self.watcher.allocate(slice(first, first + count))
 
     def deallocate(self, address: int, count: int) -> None:
         if self._allocations.get(address) != count:
@@ -61,15 +67,25 @@ class TensorMemory:
 
     def gather(self, cells: Array) -> Array:
         """`cells` are `lane * COLUMNS + column`, for columns that have passed `check`."""
-        return self._cells.take(cells)
+        values = self._cells.take(cells)
+        if self.watcher:
+            self.watcher.access_cells(cells, values, is_write=False)
+        return values
 
     def scatter(self, cells: Array, values: Array) -> None:
+        if self.watcher:
+            self.watcher.access_cells(cells, values, is_write=True)
         self._cells.put(cells, values)
 
     def read(self, lanes: Lanes, columns: slice) -> Array:
-        return self._cells[lanes, columns].copy()
+        values = self._cells[lanes, columns].copy()
+        if self.watcher:
+            self.watcher.access_columns(lanes, columns, values, is_write=False)
+        return values
 
     def write(self, lanes: Lanes, columns: slice, values: Array) -> None:
+        if self.watcher:
+            self.watcher.access_columns(lanes, columns, values, is_write=True)
         self._cells[lanes, columns] = values
 
 

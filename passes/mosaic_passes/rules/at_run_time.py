@@ -1,0 +1,109 @@
+"""What the simulator finds while a kernel runs. Its exceptions carry these names."""
+
+from mosaic_passes.rules.rule import Rule
+
+DEADLOCK = Rule(
+    "deadlock",
+    doc="""In the simulator, no warp of the kernel can go on.
+
+    A note for each waiting warp gives its line, and what it waits for: the arrivals or bytes that a
+    barrier lacks, or the address that it spins on.
+    """,
+)
+STEP_LIMIT = Rule(
+    "step-limit",
+    help="if the kernel does end, pass a larger step_limit, or None",
+    doc="""In the simulator, a cluster has not ended within `step_limit` steps.
+
+    A step is one instruction, for the threads of a warpgroup that execute it together. The notes
+    say where each warp is.
+    """,
+)
+INVALID_ACCESS = Rule(
+    "invalid-access",
+    doc="""In the simulator, an access is misaligned or outside its memory.
+
+    That memory is one array in GMEM, all the SMEM of a block, or the TMEM that it has allocated.
+    """,
+)
+UNDEFINED_BEHAVIOR = Rule(
+    "undefined-behavior",
+    doc="""In the simulator, an instruction gets operands for which the PTX ISA defines no result.
+
+    Examples are illegal sparse metadata and an uninitialized barrier.
+    """,
+)
+KERNEL_TRAP = Rule("kernel-trap", doc="In the simulator, the kernel fails an assertion or traps.")
+NOT_SIMULATED = Rule(
+    "not-simulated",
+    doc="""The kernel uses something that the simulator does not model, and may well be right.
+
+    The message names the instruction or the feature. No instruction is ever skipped.
+    """,
+)
+TOO_MANY_ARRIVALS = Rule(
+    "too-many-arrivals",
+    help="make num_arrivals the number of copies, MMAs and arrivals that one wait is for",
+    doc="""In the simulator, an mbarrier gets more arrivals in a phase than it was created for.
+
+    Each copy counts as one arrival. The note gives the arrival before.
+    """,
+)
+# These stop the run.
+FAULTS = (
+    DEADLOCK,
+    STEP_LIMIT,
+    INVALID_ACCESS,
+    UNDEFINED_BEHAVIOR,
+    TOO_MANY_ARRIVALS,
+    KERNEL_TRAP,
+    NOT_SIMULATED,
+)
+
+RACE = Rule(
+    "race",
+    help="wait for the first access before the second: with barrier_wait, wgmma_wait, "
+    "wait_smem_to_gmem, wait_load_tmem or commit_tmem, and with a barrier between warps",
+    doc="""Two accesses to the same SMEM or TMEM, one of them a write, are not ordered.
+
+    They may be by warps, copies or MMAs, in any block of a cluster. Order is decided by
+    happens-before, so the simulated result may well be right. Two atomic accesses do not race, nor
+    does a store that leaves the bytes as they are.
+    """,
+)
+MISSING_PROXY_FENCE = Rule(
+    "missing-proxy-fence",
+    help="call plgpu.commit_smem() between the two",
+    doc="""A copy or an MMA accesses SMEM that a thread has written, with no proxy fence in between.
+
+    Those go through the async proxy, and may see older data even after a barrier (PTX ISA, "Async
+    proxy").
+    """,
+)
+SKIPPED_PHASE = Rule(
+    "skipped-phase",
+    help="wait for every phase, and signal the barrier again only once all waiters have passed",
+    doc="""A warp that waits on an mbarrier can miss one of its phases.
+
+    A wait names only the parity of a phase. If the next phase can end before the wait, the warp
+    hangs; if it has not seen the last one end, it may go on too early.
+    """,
+)
+UNINITIALIZED_MEMORY = Rule(
+    "uninitialized-memory",
+    help="write it first; for an accumulator, pass accumulate=False to the first MMA",
+    doc="""SMEM, TMEM or an output that nothing has written reaches an output or an address.
+
+    Reading such memory is no fault if the values are discarded, as with padding. The simulator
+    tells the two apart by running the kernel again with other values there.
+    """,
+)
+OUTSIDE_BUFFER = Rule(
+    "outside-buffer",
+    help="keep dynamic indices within the buffer: slices neither wrap nor clamp",
+    doc="""An access is within SMEM or TMEM, but outside the buffers that its statement names.
+
+    It needs Warpgroup semantics, under which the buffers are known.
+    """,
+)
+CHECKS = (RACE, MISSING_PROXY_FENCE, SKIPPED_PHASE, UNINITIALIZED_MEMORY, OUTSIDE_BUFFER)

@@ -1,0 +1,61 @@
+"""Between the simulator's checks and diagnostics at Python lines."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import mosaic_sim
+from mosaic_opt.jax_internals.user_lines import is_part_of_jax
+from mosaic_opt.results import LoweredKernel
+from mosaic_passes import Diagnostic, Note
+from mosaic_passes.analysis.footprints import Footprints
+from mosaic_passes.catalog import CATALOG
+from mosaic_passes.diagnostics import Position
+from mosaic_sim.checks.findings import Regions
+
+
+def checks_for(kernel: LoweredKernel) -> mosaic_sim.Checks:
+    return mosaic_sim.Checks(*map(_regions, kernel.buffers or ()))
+
+
+def diagnose(
+    findings: Sequence[mosaic_sim.SimulationError],
+    fault: mosaic_sim.SimulationError | None,
+    kernel: Position,
+) -> list[Diagnostic]:
+    """`fault` is what stopped the run. The findings come first, since they may be its cause."""
+    found = [_as_warning_if_shipped(_diagnostic(finding, kernel)) for finding in findings]
+    return [*found, _diagnostic(fault, kernel)] if fault else found
+
+
+def _as_warning_if_shipped(finding: Diagnostic) -> Diagnostic:
+    """Users cannot mend the kernels that come with JAX, and those are known to work."""
+    files = {finding.file, *(note.file for note in finding.notes)} - {None}
+    if files and all(file and is_part_of_jax(file) for file in files):
+        return dataclasses.replace(finding, severity="warning")
+    return finding
+
+
+def _diagnostic(error: mosaic_sim.SimulationError, kernel: Position) -> Diagnostic:
+    notes = [Note(message, *_position(site)) for message, site in error.notes]
+    if error.site and not notes:
+        who = f"{error.threads}, at" if error.threads else "at"
+        notes.append(Note(f"in {who} line {error.site.ptx_line} of the PTX: {error.site.text}"))
+    if error.because:
+        notes.append(Note(f"by the PTX ISA, {error.because}"))
+    where = _position(error.site) if error.site and error.site.file else kernel
+    rule = CATALOG[error.rule]
+    return Diagnostic(
+        rule.name, rule.severity, error.message, *where, help=rule.help, notes=tuple(notes)
+    )
+
+
+def _position(site: mosaic_sim.Site) -> Position:
+    """JAX counts columns from 0."""
+    return Position(site.file, site.line, (site.column or 0) + 1) if site.file else Position()
+
+
+def _regions(footprints: Footprints) -> Regions:
+    return {
+        (file, line, (column or 1) - 1): [mosaic_sim.Region(*footprint) for footprint in buffers]
+        for (file, line, column), buffers in footprints.items()
+    }

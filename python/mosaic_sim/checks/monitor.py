@@ -1,0 +1,84 @@
+"""Attaches the checks to one run of a kernel."""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+import numpy as np
+
+from mosaic_sim.checks.findings import Checks
+from mosaic_sim.checks.observers import stream_of
+from mosaic_sim.checks.order import Order, Viewpoint
+from mosaic_sim.checks.phases import PhaseHistory
+from mosaic_sim.checks.races import RaceDetector
+from mosaic_sim.checks.watchers import ByteWatcher, SharedWatcher, TensorWatcher
+from mosaic_sim.errors import Site
+from mosaic_sim.machine import Block, Cluster, Device, Threads
+from mosaic_sim.memory import Memory
+from mosaic_sim.types import Array
+
+# Unlike the usual poison, a large finite number in every type.
+_OTHER_POISON = 0x77
+
+
+class Experiment(NamedTuple):
+    """A further run, which only finds out whether unwritten memory matters."""
+
+    # These instructions read other values from it.
+    pcs: Container[int]
+    # A memory's name and an offset, whose last writer is wanted.
+    target: tuple[str, int] | None = None
+
+
+class Monitor:
+    def __init__(self, checks: Checks, experiment: Experiment | None = None) -> None:
+        self.checks, self._experiment = checks, experiment
+        # By pc: the memory in which it first read what nothing had written.
+        self.unwritten_reads: dict[int, str] = {}
+        self.last_writer: Site | None = None
+
+    @property
+    def is_quiet(self) -> bool:
+        return self._experiment is not None
+
+    def start(self, device: Device) -> None:
+        self.device = device
+        opcodes = (instruction.opcode for instruction in device.module.instructions)
+        self._barriers = sum(opcode.startswith("mbarrier.init") for opcode in opcodes)
+        for memory in device.memory.buffers:
+            if self._experiment or not memory.is_initialized:
+                memory.watcher = ByteWatcher(self, memory, memory.is_initialized)
+
+    def watch(self, cluster: Cluster) -> None:
+        if not self._experiment:
+            cluster.order = Order(cluster, self._barriers)
+            cluster.races = RaceDetector(cluster.order, self.checks)
+        for block in cluster.blocks:
+            races = cluster.races
+            block.shared.watcher = (
+                SharedWatcher(self, block, races) if races else ByteWatcher(self, block.shared)
+            )
+
+    def tensor_watcher(self, block: Block) -> TensorWatcher:
+        return TensorWatcher(self, block, block.cluster.races)
+
+    def phase_history(self, block: Block, name: str) -> PhaseHistory | None:
+        order, races = block.cluster.order, block.cluster.races
+        return (
+            order and races and PhaseHistory(order, self.checks, block, name, races.stamp_completed)
+        )
+
+    def issue(self, t: Threads) -> Viewpoint | None:
+        order, opcode = t.block.cluster.order, self.device.module.instructions[t.pc].opcode
+        return order and order.issue(t, stream_of(opcode))
+
+    def read_unwritten(self, memory: str, data: Array, is_unwritten: Array) -> None:
+        pc = self.device.actor.pc
+        self.unwritten_reads.setdefault(pc, memory)
+        if self._experiment and pc in self._experiment.pcs:
+            data[is_unwritten] = np.full(data.itemsize, _OTHER_POISON, np.uint8).view(data.dtype)
+
+    def written(self, memory: Memory, rows: Array, size: int) -> None:
+        if self._experiment and self._experiment.target:
+            name, offset = self._experiment.target
+            if memory.name == name and (rows == offset // size).any():
+                self.last_writer = self.device.actor_site

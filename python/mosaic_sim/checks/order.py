@@ -1,0 +1,175 @@
+"""Happens-before within a cluster, as vector clocks.
+
+An actor is a warp, one of a warp's streams of asynchronous work, or an mbarrier. Each access gets a
+stamp: its actor, and that actor's epoch. It happens before whoever has that epoch in their clock.
+A stream counts in the epochs of its warp, and an mbarrier in phases.
+"""
+
+import enum
+from collections import defaultdict, deque
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from mosaic_sim.machine import Cluster, Threads
+from mosaic_sim.masks import WARP, WARPGROUP
+from mosaic_sim.types import Array
+
+# From the top, a stamp has the epoch, the pc, whether the access is atomic, and the actor. A clock
+# has the epoch above all ones, so that the two compare directly.
+EPOCH = 1 << 32
+PC_SHIFT = 13
+ATOMIC = 1 << 12
+ACTOR = ATOMIC - 1
+# The actor of a stamp that is before everything.
+NOBODY = 0
+
+_WARPS = WARPGROUP // WARP
+_SPARE_BARRIERS = 16
+
+
+class Stream(enum.IntEnum):
+    WARP = 0
+    # Not a stream: what is known of a warp as of a proxy fence.
+    FENCED = 1
+    TENSOR_CORE = 2
+    BULK_STORE = 3
+    COPY = 4
+    WGMMA = 5
+    TMEM_LOAD = 6
+    TMEM_STORE = 7
+
+
+class Viewpoint(NamedTuple):
+    """The warps that make an access, and what they knew when they issued it."""
+
+    # None for an operation that completes on an mbarrier, and is stamped then.
+    stream: Stream | None
+    # Numbered across the cluster.
+    warps: Array
+    clocks: Array
+    epochs: Array
+
+
+class Meeting:
+    """One round of a barrier. Those who wait for it learn all that those who arrive knew."""
+
+    def __init__(self, order: "Order") -> None:
+        self._order = order
+        self.clock = np.zeros(order.width, np.int64)
+        self._sleepers: list[Array | int] | None = []
+
+    def arrive(self, warps: Array | int) -> None:
+        clocks = self._order.clocks[warps]
+        self.add(clocks if clocks.ndim == 1 else clocks.max(axis=0))
+        self._order.epochs[warps] += EPOCH
+
+    def add(self, clock: Array) -> None:
+        np.maximum(self.clock, clock, out=self.clock)
+
+    def wait(self, warps: Array | int) -> None:
+        if self._sleepers is None:
+            self._order.clocks[warps] = np.maximum(self._order.clocks[warps], self.clock)
+        else:
+            self._sleepers.append(warps)
+
+    def end(self) -> None:
+        sleepers, self._sleepers = self._sleepers or [], None
+        for warps in sleepers:
+            self.wait(warps)
+
+
+class Order:
+    def __init__(self, cluster: Cluster, barriers_per_block: int) -> None:
+        self.cluster, self.count = cluster, _WARPS * len(cluster.warpgroups)
+        self._first_barrier = self.actor(Stream.WARP, 0) + len(Stream) * self.count
+        barriers = len(cluster.blocks) * (barriers_per_block + _SPARE_BARRIERS)
+        self.width = min(self._first_barrier + barriers, ACTOR)
+        self.clocks = np.full((self.count, self.width), EPOCH - 1, np.int64)
+        # A view of what each warp knows of itself.
+        self.epochs = self.clocks.reshape(-1)[self.actor(Stream.WARP, 0) :: self.width + 1]
+        self.epochs += EPOCH
+        self._first_warps = {group: _WARPS * i for i, group in enumerate(cluster.warpgroups)}
+        self._warps: dict[tuple[int, tuple[int, ...]], Array] = {}
+        self._barriers: dict[Hashable, int] = {}
+        # The groups that have been committed and not yet waited for.
+        self._commits: dict[tuple[Stream, int], deque[int]] = defaultdict(deque)
+        self._wgmma_commits: dict[int, deque[Array]] = defaultdict(deque)
+        # Atomic and volatile accesses are taken to synchronize with all earlier ones.
+        self.atomics = Meeting(self)
+        self.atomics.end()
+
+    def actor(self, stream: Stream, warp: int) -> int:
+        return 1 + stream * self.count + warp
+
+    def actors(self, stream: Stream) -> slice:
+        return slice(self.actor(stream, 0), self.actor(stream, self.count))
+
+    def barrier_actor(self, name: str) -> int:
+        """NOBODY once there are too many, which leaves what completes on it unchecked."""
+        actor = self._barriers.setdefault(name, self._first_barrier + len(self._barriers))
+        return actor if actor < self.width else NOBODY
+
+    def owner(self, actor: int) -> tuple[Stream | None, str]:
+        """The actor's stream, and its warp in words. Or None, and the mbarrier's name."""
+        if actor >= self._first_barrier:
+            return None, str(list(self._barriers)[actor - self._first_barrier])
+        stream, warp = divmod(actor - 1, self.count)
+        return Stream(stream), self.describe(warp)
+
+    def describe(self, warp: int) -> str:
+        group = self.cluster.warpgroups[warp // _WARPS]
+        name = f"warp {group.index * _WARPS + warp % _WARPS}"
+        return f"{name} of {group.block.name}" if len(self.cluster.blocks) > 1 else name
+
+    def warp(self, t: Threads, warp: int) -> int:
+        return self._first_warps[t.warpgroup] + warp
+
+    def warps(self, t: Threads, within: tuple[int, ...] | None = None) -> Array:
+        key = self._first_warps[t.warpgroup], within or t.mask.warps
+        if key not in self._warps:
+            self._warps[key] = key[0] + np.array(key[1])
+        return self._warps[key]
+
+    def viewpoint(self, t: Threads, stream: Stream | None) -> Viewpoint:
+        warps = self.warps(t)
+        return Viewpoint(stream, warps, self.clocks[warps], self.epochs[warps])
+
+    def issue(self, t: Threads, stream: Stream | None) -> Viewpoint:
+        """What the warps do from here on is not before the operation."""
+        view = self.viewpoint(t, stream)
+        self.epochs[view.warps] += EPOCH
+        return view
+
+    def fence_proxy(self, t: Threads) -> None:
+        warps = self.warps(t)
+        self.clocks[warps, self.actors(Stream.FENCED)] = self.clocks[
+            warps, self.actors(Stream.WARP)
+        ]
+        self.epochs[warps] += EPOCH
+
+    def commit(self, t: Threads, stream: Stream) -> None:
+        warps = self.warps(t)
+        if stream is Stream.WGMMA:
+            # It is one operation of the warpgroup, whose end shows that all four warps issued it.
+            clock = self.clocks[warps].max(axis=0)
+            clock[self.actor(stream, warps[0])] = self.epochs[warps[0]]
+            self._wgmma_commits[int(warps[0])].append(clock)
+        else:
+            for warp, epoch in zip(warps.tolist(), self.epochs[warps].tolist(), strict=True):
+                self._commits[stream, warp].append(epoch)
+        self.epochs[warps] += EPOCH
+
+    def wait(self, t: Threads, stream: Stream, pending: int = 0) -> None:
+        """All but the last `pending` groups that a warp has committed are complete."""
+        warps = self.warps(t)
+        if stream is Stream.WGMMA:
+            clocks = self._wgmma_commits[int(warps[0])]
+            while len(clocks) > pending:
+                self.clocks[warps] = np.maximum(self.clocks[warps], clocks.popleft())
+            return
+        for warp in warps.tolist():
+            commits = self._commits[stream, warp]
+            while len(commits) > pending:
+                self.clocks[warp, self.actor(stream, warp)] = commits.popleft()

@@ -1,0 +1,85 @@
+"""Whether memory that nothing has written matters to a kernel.
+
+Kernels read such memory and discard it, as with padding. So the kernel runs again with other values
+there. If it ends otherwise, further runs narrow down the read that is to blame.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mosaic_sim.checks.findings import Checks, UninitializedMemory
+from mosaic_sim.checks.monitor import Experiment, Monitor
+from mosaic_sim.errors import SimulationError
+from mosaic_sim.memory import GlobalMemory
+from mosaic_sim.syntax import Module
+
+Run = Callable[[GlobalMemory, Monitor], object]
+
+
+class Ending(NamedTuple):
+    memory: GlobalMemory
+    fault: SimulationError | None
+
+    def differs_from(self, other: "Ending") -> bool:
+        if self.fault or other.fault:
+            return str(self.fault) != str(other.fault)
+        return self.first_difference(other) is not None
+
+    def first_difference(self, other: "Ending") -> tuple[str, int] | None:
+        for mine, theirs in zip(self.memory.buffers, other.memory.buffers, strict=True):
+            rows = np.arange(mine.capacity // 16)
+            if len(found := np.flatnonzero(mine.peek(rows, 16) != theirs.peek(rows, 16))):
+                return mine.name, int(found[0])
+        return None
+
+
+def attempt(run: Run, memory: GlobalMemory, monitor: Monitor) -> Ending:
+    try:
+        run(memory, monitor)
+    except SimulationError as fault:
+        return Ending(memory, fault)
+    return Ending(memory, None)
+
+
+def investigate(
+    run: Run,
+    initial: GlobalMemory,
+    first: Ending,
+    reads: dict[int, str],
+    module: Module,
+    checks: Checks,
+) -> None:
+    """`reads` are the instructions that read unwritten memory in the run that ended as `first`."""
+
+    def with_other_values(pcs: Sequence[int]) -> Ending:
+        return attempt(run, initial.copy(), Monitor(checks, Experiment(set(pcs))))
+
+    suspects = list(reads)
+    if not (second := with_other_values(suspects)).differs_from(first):
+        return
+    while len(suspects) > 1:
+        halves = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
+        trials = ((half, with_other_values(half)) for half in halves)
+        narrowed = next((trial for trial in trials if trial[1].differs_from(first)), None)
+        if narrowed is None:
+            break
+        suspects, second = narrowed
+
+    if fault := first.fault or second.fault:
+        effect, note, site = "decides an address or a branch", f"here, {fault.message}", fault.site
+    else:
+        target = first.first_difference(second)
+        assert target
+        attempt(run, initial.copy(), monitor := Monitor(checks, Experiment(suspects, target)))
+        effect, note, site = (
+            f"reaches {target[0]}",
+            f"it is stored here, at byte {target[1]}",
+            monitor.last_writer,
+        )
+    message = (
+        f"this reads a part of {reads[suspects[0]]} that nothing has written, and that {effect}"
+    )
+    finding = UninitializedMemory(message, [(note, site)] if site else [])
+    checks.report(finding, module.instructions[suspects[0]].site)
