@@ -14,7 +14,9 @@ from mosaic_sim.checks.findings import Regions
 
 
 def checks_for(kernel: LoweredKernel) -> mosaic_sim.Checks:
-    return mosaic_sim.Checks(*map(_regions, kernel.buffers or ()))
+    if kernel.buffers is None:
+        return mosaic_sim.Checks()
+    return mosaic_sim.Checks(_regions(kernel.buffers.smem), _regions(kernel.buffers.tmem))
 
 
 def diagnose(

@@ -208,9 +208,8 @@ class Threads:
         A cluster's operations complete in the order of their issue, whenever no thread can run.
         """
         monitor = self.block.device.monitor
-        operation = Deferred(
-            complete, self.warpgroup, self.mask, self.pc, monitor and monitor.issue(self)
-        )
+        viewpoint = monitor.issue(self) if monitor else None
+        operation = Deferred(complete, self.warpgroup, self.mask, self.pc, viewpoint)
         self.block.cluster.in_flight.append(operation)
 
     def wait_until(self, until: Callable[[], bool], reason: Callable[[], str]) -> Outcome:

@@ -63,13 +63,13 @@ class Monitor:
 
     def phase_history(self, block: Block, name: str) -> PhaseHistory | None:
         order, races = block.cluster.order, block.cluster.races
-        return (
-            order and races and PhaseHistory(order, self.checks, block, name, races.stamp_completed)
-        )
+        if order and races:
+            return PhaseHistory(order, self.checks, block, name, races.stamp_completed)
+        return None
 
     def issue(self, t: Threads) -> Viewpoint | None:
         order, opcode = t.block.cluster.order, self.device.module.instructions[t.pc].opcode
-        return order and order.issue(t, stream_of(opcode))
+        return order.issue(t, stream_of(opcode)) if order else None
 
     def read_unwritten(self, memory: str, data: Array, is_unwritten: Array) -> None:
         pc = self.device.actor.pc

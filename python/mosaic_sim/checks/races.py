@@ -90,11 +90,10 @@ class RaceDetector:
         benign = None
         if (conflicts or written) and is_silent and view.stream is Stream.WARP:
             benign = is_silent()
-        for found, was_write in [
-            *((c, False) for c in conflicts),
-            *[(written, True)] * bool(written),
-        ]:
-            self._report(place, access, view, is_write, was_write, found, benign)
+        for found in conflicts:
+            self._report(place, access, view, is_write, False, found, benign)
+        if written:
+            self._report(place, access, view, is_write, True, written, benign)
 
         if view.stream is None:
             self._unstamped.append((place, access, is_write))

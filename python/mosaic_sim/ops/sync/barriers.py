@@ -161,8 +161,9 @@ def _cluster_wait(op: Op) -> Step:
     def step(t: Threads) -> Outcome:
         cluster, tickets = t.block.cluster, t.warpgroup.unit(_ClusterTickets)
         rounds = {
-            warp: tickets.pop(warp, None)
-            or cluster.unit(_Barrier).current(t, None, cluster.warpgroups)
+            warp: tickets.pop(warp)
+            if warp in tickets
+            else cluster.unit(_Barrier).current(t, None, cluster.warpgroups)
             for warp in t.mask.warps
         }
         return _hold(t, [(round_, "the cluster barrier", warp) for warp, round_ in rounds.items()])
