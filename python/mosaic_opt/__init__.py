@@ -6,6 +6,7 @@ from mosaic_opt.enabling import Enabled, disable, enable
 from mosaic_opt.errors import KernelError, ToolchainError
 from mosaic_opt.offline import Report, capture, check, compile
 from mosaic_opt.results import CompiledKernel, Resources
+from mosaic_opt.simulated_gpu import SimulatedGpu
 from mosaic_opt.simulating import simulate
 from mosaic_passes import Diagnostic, Note, format_diagnostics
 
@@ -19,6 +20,7 @@ __all__ = [
     "Note",
     "Report",
     "Resources",
+    "SimulatedGpu",
     "ToolchainError",
     "capture",
     "check",

@@ -1,9 +1,10 @@
 """`enable`: the passes inside JAX's own pipeline."""
 
 import contextlib
+import dataclasses
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from mosaic_opt.jax_internals import hooks
 from mosaic_opt.jax_internals.session import (
@@ -19,6 +20,30 @@ from mosaic_passes.targets import target_named
 _lock = threading.RLock()
 # The last one is in force.
 _process_wide: list["Enabled"] = []
+# That of a simulated GPU. It is in force when no other is, and those build on it.
+_underlying: list[Session] = []
+
+
+def _update_process_session() -> None:
+    sessions = [*_underlying, *(enabled._session for enabled in _process_wide)]
+    set_process_session(sessions[-1] if sessions else None)
+
+
+@contextlib.contextmanager
+def underlying(session: Session) -> Iterator[None]:
+    """Puts `session` in force for the process, in place of any earlier `enable`."""
+    with _lock:
+        earlier, _process_wide[:] = list(_process_wide), []
+        _underlying.append(session)
+        _update_process_session()
+    try:
+        yield
+    finally:
+        with _lock:
+            disable()
+            _process_wide[:] = earlier
+            _underlying.pop()
+            _update_process_session()
 
 
 class Enabled:
@@ -37,7 +62,7 @@ class Enabled:
         with _lock:
             if self in _process_wide:
                 _process_wide.remove(self)
-                set_process_session(_process_wide[-1]._session if _process_wide else None)
+                _update_process_session()
                 self._hooks.close()
 
     def __enter__(self) -> "Enabled":
@@ -71,15 +96,22 @@ def enable(
     `check`.
     """
     target = target_named(arch) if arch else None
-    return Enabled(
-        Session(
-            legalize=legalize,
-            time_limit=time_limit,
-            rules=RuleSettings.of(rules),
-            target=target,
-            report=on_diagnostic,
-        )
+    session = Session(
+        legalize=legalize,
+        time_limit=time_limit,
+        rules=RuleSettings.of(rules),
+        target=target,
+        report=on_diagnostic,
     )
+    for gpu in _underlying:
+        session = dataclasses.replace(
+            gpu,
+            legalize=legalize or gpu.legalize,
+            time_limit=time_limit,
+            rules=gpu.rules if rules is None else session.rules,
+            report=gpu.report if on_diagnostic is print_diagnostic else on_diagnostic,
+        )
+    return Enabled(session)
 
 
 def disable() -> None:

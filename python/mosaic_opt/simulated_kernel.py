@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 
 import mosaic_sim
-from mosaic_opt import assembler, run_faults
+from mosaic_opt import run_faults
 from mosaic_opt.errors import KernelError
 from mosaic_opt.jax_internals.host_runtime import launch_of
 from mosaic_opt.results import LoweredKernel
@@ -60,11 +60,13 @@ class SimulatedKernel:
         results: Sequence[ArrayType],
         aliases: Mapping[int, int],
         simulation: Simulation,
+        ptx: str,
+        host_code: str,
     ) -> None:
         """`aliases` gives, by the index of a result, the operand whose buffer it is."""
         self._kernel, self._target, self._simulation = kernel, target, simulation
         self._results, self._aliases = results, aliases
-        ptx, self._host_code = assembler.to_ptx_and_host_code(kernel, target.name)
+        self._host_code = host_code
         with self._diagnosing(None):
             self._program = mosaic_sim.Program(ptx)
 
@@ -78,6 +80,7 @@ class SimulatedKernel:
             raise
 
     def _run(self, operands: Sequence[Array], checks: mosaic_sim.Checks | None) -> list[Array]:
+        self._stop_if_cancelled()
         memory = mosaic_sim.GlobalMemory()
         inputs = [
             memory.allocate(_name("input", i, operand), _size(operand), _to_bytes(operand))
@@ -106,6 +109,10 @@ class SimulatedKernel:
             for address, result in zip(outputs, self._results, strict=True)
         ]
 
+    def _stop_if_cancelled(self) -> None:
+        if self._simulation.cancelled.is_set():
+            raise InterruptedError("the simulation was cancelled")
+
     @contextlib.contextmanager
     def _progress(self, blocks: int) -> Iterator[Progress]:
         with contextlib.ExitStack() as stack:
@@ -124,8 +131,7 @@ class SimulatedKernel:
                 stack.enter_context(bar)
 
             def report(finished: int, total: int) -> None:
-                if self._simulation.cancelled.is_set():
-                    raise InterruptedError("the simulation was cancelled")
+                self._stop_if_cancelled()
                 if bar is not None:
                     bar.update(finished - bar.n)
 

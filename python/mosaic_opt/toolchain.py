@@ -57,3 +57,10 @@ def ptx_isa_version() -> int | None:
         return None
     version = re.search(r"current version is '(\d+)\.(\d)'", refusal)
     return int(version[1] + version[2]) if version else None
+
+
+def cuda_version() -> int:
+    """That of the wheel's ptxas, as 13010 for 13.1."""
+    compiler = next(c for _, c in _EXTRAS.values() if any(importlib.metadata.distributions(name=c)))
+    major, minor = map(int, importlib.metadata.version(compiler).split(".")[:2])
+    return 1000 * major + 10 * minor

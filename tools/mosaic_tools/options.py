@@ -3,7 +3,6 @@
 import argparse
 import functools
 import importlib.metadata
-import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from mosaic_passes.catalog import CATALOG, rule_named
 from mosaic_passes.formats import FORMATS
 from mosaic_passes.pipeline import check_passes, parse_pipeline
 from mosaic_passes.rule_settings import RuleSettings
+from mosaic_tools.gpu_options import at_level, seconds
 
 # Any pass that jaxlib has registered works as a flag. These are the ones worth listing.
 NATIVE_PASSES = {
@@ -66,20 +66,6 @@ class _Explain(argparse.Action):
         parser.exit()
 
 
-def _at_level(level: str, rule: str) -> tuple[str, str]:
-    return rule, level
-
-
-def _seconds(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not 0 <= seconds < math.inf:
-        raise argparse.ArgumentTypeError(f"expected seconds, or 0 for no limit, but got '{text}'")
-    return seconds
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mosaic-opt",
@@ -115,11 +101,11 @@ def _parser() -> argparse.ArgumentParser:
             dest="levels",
             action="append",
             default=[],
-            type=functools.partial(_at_level, level),
+            type=functools.partial(at_level, level),
             metavar="RULE",
             help=f"{help_}; may be repeated",
         )
-    add("--time-limit", type=_seconds, metavar="SECONDS", help="for layout inference; 0 for none")
+    add("--time-limit", type=seconds, metavar="SECONDS", help="for layout inference; 0 for none")
     for flag, help_ in {
         "--warnings-as-errors": "raise all warnings to errors",
         "--split-input-file": "treat the parts between '// -----' lines separately",

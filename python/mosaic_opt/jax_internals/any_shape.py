@@ -1,6 +1,6 @@
 """Lets TMEM buffers of any shape through Pallas, for the passes to pad or split.
 
-Every wrapper is inert in a thread that neither legalizes nor captures.
+Every wrapper is inert in a thread that neither legalizes, captures nor dumps.
 """
 
 import math
@@ -19,7 +19,8 @@ PATCHES = PatchSet()
 
 def _is_lenient() -> bool:
     session = current_session()
-    return bool(session and (session.legalize or session.capture))
+    dumps = session and session.journal and session.journal.dump
+    return bool(session and (session.legalize or session.capture or dumps))
 
 
 @PATCHES.wrap(pallas_core, "infer_tmem_layout")

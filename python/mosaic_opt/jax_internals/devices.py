@@ -95,7 +95,9 @@ def _backend(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def _ptx_isa_version(original: Callable[[], int]) -> int:
     """JAX picks its casts by the ptxas on PATH, which is not the one that will assemble them."""
-    return (_offline_target() and ptx_isa_version()) or original()
+    session = current_session()
+    uses_wheel = session and (session.offline or session.simulation)
+    return (ptx_isa_version() if uses_wheel else None) or original()
 
 
 if fragmented_array.mgpu_lib:

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from jax._src import callback
 from jax._src import core as jax_core
 from jax._src.interpreters import mlir
@@ -15,10 +16,12 @@ from jax._src.pallas import mpmd
 from jax._src.pallas.mosaic_gpu import core as pallas_core
 from jax.experimental.mosaic.gpu import core
 
+from mosaic_opt import assembler
 from mosaic_opt.errors import KernelError
-from mosaic_opt.jax_internals import hooks
+from mosaic_opt.jax_internals import dispatching, hooks, journaling
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.session import current_session
+from mosaic_opt.journal import Journal
 from mosaic_opt.simulated_kernel import SimulatedKernel
 from mosaic_passes import Diagnostic
 from mosaic_passes.rules.at_run_time import NOT_SIMULATED
@@ -36,18 +39,19 @@ def _is_simulating() -> bool:
 @PATCHES.wrap(mlir, "_get_lowering_rules")
 def _lowering_rules(original: Callable[..., Any], ctx: Any, primitive: Any, *args: Any) -> Any:
     by_platform, default, inline = original(ctx, primitive, *args)
-    if _is_simulating() and primitive in _RULES:
+    if _is_simulating() and primitive in _RULES and "cpu" in ctx.platforms:
         default = functools.partial(_RULES[primitive], default)
     return by_platform, default, inline
 
 
 def _lower_plain_kernel(_: None, ctx: Any, *args: Any, **params: Any) -> Any:
-    return core._mosaic_gpu_lowering_rule(ctx, *args, **params)
+    return journaling.lower_kernel(core._mosaic_gpu_lowering_rule, ctx, *args, **params)
 
 
 def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
-    rule = mpmd._mpmd_map_mgpu_lowering if _is_pallas_kernel(params) else original
-    return rule(ctx, *args, **params)
+    if not _is_pallas_kernel(params):
+        return original(ctx, *args, **params)
+    return journaling.lower_kernel(mpmd._mpmd_map_mgpu_lowering, ctx, *args, **params)
 
 
 def _lower_conditional(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
@@ -103,15 +107,33 @@ def _call_simulator(original: Callable[..., Any], ctx: Any, *operands: Any, **pa
     if not (session and session.simulation and session.target and found and len(results)):
         return results
     kernel, call = found.kernels[-1], results[0].owner
-    if core._has_communication(params["module"]):
+    journal = session.journal
+    is_run = not (journal and journal.check_only)
+    if is_run and core._has_communication(params["module"]):
         message = "the kernel communicates with other GPUs, and the simulator models only one"
         raise KernelError([Diagnostic(NOT_SIMULATED.name, "error", message, *kernel.position)])
     aliases = {result: operand for operand, result in params.get("input_output_aliases", ())}
     for i in range(1, len(params["inout_types"]) + 1):
         aliases[len(results) - i] = len(operands) - i
-    run = SimulatedKernel(kernel, session.target, ctx.avals_out, aliases, session.simulation)
     call.erase()
+    found.ptx, host_code = assembler.to_ptx_and_host_code(kernel, session.target.name)
+    run: Callable[..., Any]
+    if journal and not is_run:
+        run = functools.partial(_skip, journal, ctx.avals_out)
+    else:
+        run = SimulatedKernel(
+            kernel, session.target, ctx.avals_out, aliases, session.simulation, found.ptx, host_code
+        )
+    if journal:
+        run = dispatching.with_tickets(run)
     outputs, _, _ = callback.emit_python_callback(
         ctx, run, None, list(operands), ctx.avals_in, ctx.avals_out, has_side_effect=False
     )
+    # JAX's wrapper would narrow 64-bit results: XLA's thread is outside `with enable_x64()`.
+    ctx.module_context.host_callbacks[-1] = lambda *arrays: tuple(run(*arrays))
     return outputs
+
+
+def _skip(journal: Journal, results: Any, *operands: Any) -> list[Any]:
+    journal.skipped_calls += 1
+    return [np.zeros(result.shape, result.dtype) for result in results]

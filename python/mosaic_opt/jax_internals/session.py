@@ -10,6 +10,7 @@ from typing import Any
 import jax
 from jaxlib.mlir import ir
 
+from mosaic_opt.journal import Journal
 from mosaic_opt.results import LoweredKernel
 from mosaic_opt.simulated_kernel import Simulation
 from mosaic_passes import Diagnostic, Target
@@ -26,6 +27,8 @@ class Findings:
     kernels: list[LoweredKernel] = dataclasses.field(default_factory=list)
     texts: list[str] = dataclasses.field(default_factory=list)
     diagnostics: list[Diagnostic] = dataclasses.field(default_factory=list)
+    # Of the last kernel that was prepared for the simulator.
+    ptx: str | None = None
     # The whole function, as a `jax.stages.Lowered`.
     lowered: Any = None
     # JAX's own exception behind the first error.
@@ -55,6 +58,8 @@ class Session:
     offline: object | None = None
     # Set if the kernels are lowered for the CPU backend, as calls of the simulator.
     simulation: Simulation | None = None
+    # Set if the session spans a whole program, whose kernels come one by one.
+    journal: Journal | None = None
     report: Callable[[Diagnostic], object] = dataclasses.field(default=_ignore, compare=False)
 
     def __post_init__(self) -> None:

@@ -1,0 +1,99 @@
+"""Makes the CPU backend describe itself as the target, for a whole program.
+
+The device class itself answers, so every device stays a real one, however the program got it.
+"""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+from jax._src import compilation_cache, lib, xla_bridge
+from jax._src.lib import xla_client
+
+from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.toolchain import cuda_version
+from mosaic_passes import Target
+
+_PATCHES = PatchSet()
+
+_JAX_ITSELF = ("jax._src.", "jaxlib.")
+_TEST_HELPERS = "jax._src.test_util"
+
+
+@contextlib.contextmanager
+def posing_as(target: Target) -> Iterator[None]:
+    device, client = xla_client.Device, xla_client.Client
+    answers = {
+        (device, "platform"): _for_the_program(device.platform, "gpu"),
+        (device, "device_kind"): target.device_kind,
+        (device, "compute_capability"): ".".join(map(str, target.capability)),
+        (device, "core_count"): target.sm_count,
+        (device, "shared_memory_per_block_optin"): target.smem_bytes,
+        (device, "__repr__"): lambda self: f"CudaDevice(id={self.id})",
+        (device, "__str__"): lambda self: f"cuda:{self.id}",
+        (client, "platform"): _for_the_program(client.platform, "gpu"),
+        (client, "platform_version"): _for_the_program(
+            client.platform_version, f"PJRT C API\ncuda {cuda_version()}"
+        ),
+    }
+    with contextlib.ExitStack() as stack:
+        stack.callback(xla_bridge.get_backend.cache_clear)
+        stack.enter_context(_PATCHES.installed())
+        xla_bridge.get_backend.cache_clear()
+        for (owner, name), answer in answers.items():
+            if name in vars(owner):
+                stack.callback(setattr, owner, name, vars(owner)[name])
+            else:
+                stack.callback(delattr, owner, name)
+            setattr(owner, name, answer)
+        yield
+
+
+def _for_the_program(truth: Any, answer: str) -> property:
+    """JAX picks its lowering rules by the platform, and must still learn the real one."""
+
+    def get(owner: Any) -> str:
+        asker = sys._getframe(1).f_globals.get("__name__") or ""
+        is_jax = asker.startswith(_JAX_ITSELF) and asker != _TEST_HELPERS
+        return truth.__get__(owner) if is_jax else answer
+
+    return property(get)
+
+
+@_PATCHES.wrap(xla_bridge, "backends")
+def _start_cpu_only(original: Callable[[], Any]) -> Any:
+    """Whichever platforms the program or its environment ask for."""
+    if xla_bridge._backends:
+        return original()
+    asked = jax.config.jax_platforms
+    jax.config.update("jax_platforms", "cpu")
+    try:
+        return original()
+    finally:
+        jax.config.update("jax_platforms", asked)
+
+
+@_PATCHES.wrap(xla_bridge, "_get_backend_uncached")
+def _backend(original: Callable[..., Any], platform: Any = None) -> Any:
+    return original("cpu" if platform in (None, "gpu", "cuda") else platform)
+
+
+@_PATCHES.wrap(jax, "default_backend")
+def _default_backend(_: Callable[[], str]) -> str:
+    return "gpu"
+
+
+@_PATCHES.wrap(compilation_cache, "is_cache_used")
+def _bypass_persistent_cache(_: Callable[..., bool], backend: Any) -> bool:
+    """Its keys name the device, and what is compiled here belongs to neither the CPU nor a GPU."""
+    return False
+
+
+def _runtime_version(_: Callable[[], int]) -> int:
+    return cuda_version()
+
+
+if lib.cuda_versions:
+    _PATCHES.wrap(lib.cuda_versions, "cuda_runtime_get_version")(_runtime_version)

@@ -1,0 +1,123 @@
+"""Follows each kernel of a whole program through its lowering, and tells the journal.
+
+These wrappers go around those of `hooks`, and are inert in a session without a journal.
+"""
+
+import contextlib
+import dataclasses
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from jax._src.interpreters import mlir
+from jax._src.pallas import mpmd
+from jax.experimental.mosaic.gpu import core
+
+from mosaic_opt.errors import LOWERING_FAILED, KernelError
+from mosaic_opt.jax_internals import failures, hooks
+from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.session import Findings, Session, current_session, thread_session
+from mosaic_passes.diagnostics import has_errors
+
+PATCHES = PatchSet()
+
+_KERNEL_MODULES = ("jax._src.pallas.mosaic_gpu.", "jax.experimental.mosaic.gpu.")
+# On a module from `as_gpu_kernel`, which is built long before it is lowered: its captured text.
+_plain_texts: dict[Any, str] = {}
+
+
+def lower_kernel(rule: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
+    """Applies a kernel's lowering rule."""
+    session = current_session()
+    if not (session and (journal := session.journal)):
+        return rule(ctx, *args, **params)
+    text = _plain_texts.get(params.get("module"))
+    if journal.dump and "jaxprs" in params:
+        text = _captured(session, lambda: rule(ctx, *args, **params | {"debug": False}))
+    with _collecting() as found:
+        try:
+            results = rule(ctx, *args, **params)
+        except KernelError as error:
+            found.diagnostics += error.diagnostics
+            found.cause = error.__cause__
+    if journal.dump:
+        journal.dump.save(_name(found, params), text, found.ptx)
+    if not has_errors(found.diagnostics):
+        return results
+    fault = KernelError(dict.fromkeys(found.diagnostics))
+    journal.on_fault(fault)
+    if not journal.keep_going:
+        raise fault from found.cause
+    journal.skipped_calls += 1
+    return [mlir.full_like_aval(ctx, 0, aval) for aval in ctx.avals_out]
+
+
+def as_fault(error: BaseException) -> KernelError | None:
+    """Also explains what JAX refuses outside any kernel, such as the shape of a buffer."""
+    if isinstance(error, KernelError):
+        return error
+    modules = [f.f_globals.get("__name__") or "" for f, _ in traceback.walk_tb(error.__traceback__)]
+    if not (isinstance(error, Exception) and modules and modules[-1].startswith(_KERNEL_MODULES)):
+        return None
+    explained = failures.explain(error)
+    return None if any(d.rule == LOWERING_FAILED for d in explained) else KernelError(explained)
+
+
+def _name(found: Findings, params: dict[str, Any]) -> str:
+    if "jaxprs" in params:
+        return params["name"] or params["jaxprs"][0].debug_info.func_name
+    return found.kernels[-1].name if found.kernels else "kernel"
+
+
+@contextlib.contextmanager
+def _collecting() -> Iterator[Findings]:
+    token = hooks.findings.set(found := Findings())
+    try:
+        yield found
+    finally:
+        hooks.findings.reset(token)
+
+
+def _captured(session: Session, build: Callable[[], object]) -> str | None:
+    """Capturing changes a module, so the kernel is built once more for it."""
+    capturing = dataclasses.replace(
+        session, capture=True, legalize=False, simulation=None, journal=None
+    )
+    with _collecting() as found, thread_session(capturing), contextlib.suppress(KernelError):
+        build()
+    return found.texts[0] if found.texts else None
+
+
+@contextlib.contextmanager
+def _noting_faults() -> Iterator[None]:
+    session = current_session()
+    try:
+        yield
+    except KernelError as fault:
+        if session and session.journal and not hooks.findings.get():
+            session.journal.on_fault(fault)
+        raise
+
+
+@PATCHES.wrap(mpmd, "mpmd_map_tracing_context")
+@contextlib.contextmanager
+def _trace_kernel(original: Callable[..., Any], *args: Any) -> Iterator[None]:
+    with _noting_faults(), original(*args):
+        yield
+
+
+@PATCHES.wrap(core, "_kernel_to_module")
+def _build_plain_kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    session = current_session()
+    dump = session.journal.dump if session and session.journal else None
+    text = _captured(session, lambda: original(*args, **kwargs)) if session and dump else None
+    try:
+        with _noting_faults():
+            built = original(*args, **kwargs)
+    except KernelError:
+        if dump:
+            dump.save(getattr(args[0], "__name__", "kernel"), text, None)
+        raise
+    if text:
+        _plain_texts[built[0]] = text
+    return built

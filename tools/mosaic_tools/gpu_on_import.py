@@ -1,0 +1,62 @@
+"""Starts a simulated GPU at the moment that a program has imported JAX.
+
+No earlier: JAX reads its environment variables on import, and programs set them just before.
+"""
+
+import contextlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:
+    from mosaic_opt import SimulatedGpu
+
+# `mosaic_opt` imports JAX, and is of no use until its own import has ended.
+_WATCHED = ("jax", "mosaic_opt")
+
+
+class GpuOnImport:
+    def __init__(self, refuse: Callable[[str], NoReturn], **settings: Any) -> None:
+        """`refuse` gets the reason if the GPU cannot start. `settings` are `SimulatedGpu`'s."""
+        self.gpu: SimulatedGpu | None = None
+        self._refuse, self._settings = refuse, settings
+        self._stack = contextlib.ExitStack()
+        if "jax" in sys.modules:
+            self._start()
+        else:
+            sys.meta_path.insert(0, self)
+
+    def close(self) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+        self._stack.close()
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:
+        if name not in _WATCHED:
+            return None
+        sys.meta_path.remove(self)
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            sys.meta_path.insert(0, self)  # The program may only be asking whether JAX is there.
+        if spec and (loader := spec.loader):
+
+            def execute(module: ModuleType) -> None:
+                del loader.exec_module
+                sys.meta_path.remove(self)
+                loader.exec_module(module)
+                self._start()
+
+            loader.exec_module = execute  # type: ignore[method-assign]
+        return spec
+
+    def _start(self) -> None:
+        from mosaic_opt import SimulatedGpu, ToolchainError
+
+        try:
+            self.gpu = self._stack.enter_context(SimulatedGpu(**self._settings))
+        except (ToolchainError, OSError) as error:
+            self._refuse(str(error))

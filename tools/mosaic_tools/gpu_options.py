@@ -1,0 +1,95 @@
+"""The options that `mosaic-run` and the pytest plugin share. Declaring them imports no jaxlib."""
+
+import argparse
+import functools
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+ZEROS_NOTICE = "kernels are compiled but not run, and their outputs are zeros"
+
+
+def seconds(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise argparse.ArgumentTypeError(f"expected seconds, or 0 for no limit, but got '{text}'")
+    return number
+
+
+def _steps(text: str) -> int:
+    if not (text.isascii() and text.isdigit()):
+        raise argparse.ArgumentTypeError(f"expected a count, or 0 for no limit, but got '{text}'")
+    return int(text)
+
+
+def at_level(level: str, rule: str) -> tuple[str, str]:
+    return rule, level
+
+
+def declare(add_argument: Callable[..., object], prefix: str, arch_help: str) -> None:
+    def add(name: str, help_: str, dest: str = "", **details: Any) -> None:
+        dest = f"mosaic_{dest or name.replace('-', '_')}"
+        add_argument(f"--{prefix}{name}", dest=dest, help=help_, **details)
+
+    add("arch", arch_help, metavar="ARCH")
+    add("legalize", "rewrite the kernels that JAX cannot lower", action="store_true")
+    add("check-only", "compile the kernels without running them", action="store_true")
+    add("dump", "save each kernel's .mlir and .ptx in this folder", metavar="DIR")
+    for name, level, help_ in (
+        ("disable-rule", "off", "turn a rule off, along with its rewrite; may be repeated"),
+        ("error-rule", "error", "raise a rule's warnings to errors; may be repeated"),
+    ):
+        kind = functools.partial(at_level, level)
+        add(name, help_, "levels", action="append", type=kind, metavar="RULE")
+    add("warnings-as-errors", "raise all warnings about kernels to errors", action="store_true")
+    add("time-limit", "for layout inference; 0 for none", type=seconds, metavar="SECONDS")
+    add("step-limit", "after which a kernel is endless; 0 for none", type=_steps, metavar="STEPS")
+    add("no-checks", "do not look for races and bad memory accesses", action="store_true")
+    add("no-lockstep", "run the warps of a warpgroup one at a time", action="store_true")
+
+
+def any_given(options: argparse.Namespace) -> bool:
+    parser = argparse.ArgumentParser()
+    declare(parser.add_argument, "", "")
+    defaults = vars(parser.parse_args([]))
+    return any(getattr(options, name) is not default for name, default in defaults.items())
+
+
+def settings_from(options: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `SimulatedGpu`. Raises `ValueError` for a wrong call."""
+    from mosaic_passes.catalog import CATALOG
+    from mosaic_passes.rule_settings import RuleSettings
+    from mosaic_passes.targets import DEFAULT_ARCH, target_named
+
+    rules: dict[str, Any] = dict.fromkeys(
+        CATALOG if options.mosaic_warnings_as_errors else (), "error"
+    )
+    rules.update(options.mosaic_levels or ())
+    RuleSettings.of(rules)
+    arch, dump = options.mosaic_arch, options.mosaic_dump
+    limits = {"time_limit": options.mosaic_time_limit, "step_limit": options.mosaic_step_limit}
+    return {
+        "arch": target_named(DEFAULT_ARCH if arch is None else arch).name,
+        "legalize": options.mosaic_legalize,
+        "check_only": options.mosaic_check_only,
+        "rules": rules,
+        "checks": not options.mosaic_no_checks,
+        "lockstep": not options.mosaic_no_lockstep,
+        **{name: limit or None for name, limit in limits.items() if limit is not None},
+        "dump": None if dump is None else _writable_folder(dump),
+    }
+
+
+def _writable_folder(path: str) -> str:
+    try:
+        os.makedirs(path, exist_ok=True)
+    except OSError as error:
+        reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise ValueError(f"cannot save kernels in '{path}': {reason}") from None
+    if not os.access(path, os.W_OK | os.X_OK):
+        raise ValueError(f"cannot save kernels in '{path}': it is not writable")
+    return os.path.abspath(path)

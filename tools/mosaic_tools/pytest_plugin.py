@@ -1,0 +1,30 @@
+"""`pytest --mosaic-arch=ARCH`: a test suite on a simulated GPU.
+
+Every pytest run loads this module, so without the flag it imports nothing of weight.
+"""
+
+import pytest
+
+from mosaic_tools import gpu_options
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("mosaic", "Mosaic GPU kernels without a GPU")
+    gpu_options.declare(group.addoption, "mosaic-", "simulate this GPU, such as sm_100a")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    options = early_config.known_args_namespace
+    if options.mosaic_arch is None:
+        if gpu_options.any_given(options):
+            raise pytest.UsageError("the --mosaic options need --mosaic-arch, such as sm_100a")
+        return
+    from mosaic_tools.pytest_suite import SimulatedSuite
+
+    try:
+        suite = SimulatedSuite(gpu_options.settings_from(options))
+    except ValueError as error:
+        raise pytest.UsageError(str(error)) from None
+    early_config.add_cleanup(suite.close)
+    early_config.pluginmanager.register(suite, "mosaic-simulated-suite")
