@@ -106,7 +106,8 @@ def _counting() -> Iterator[list[InstructionCounts]]:
 def _measure(case_with: Callable[[int], Any], legalize: bool) -> Cost:
     with _counting() as runs:
         for steps in (_FEWER_STEPS, _STEPS):
-            remarks = case_with(steps).assert_simulates_right(legalize=legalize)
+            # The checks run a kernel that reads unwritten padding again, which would count twice.
+            remarks = case_with(steps).assert_simulates_right(legalize=legalize, checks=False)
             assert remarks or not legalize, "the kernel needed no rewrite"
     shorter, longer = runs
     return Cost(
