@@ -75,16 +75,19 @@ class _Type(NamedTuple):
 
 def run_host_function(
     text: str,
-    arguments: list[int],
+    buffers: int,
     memory: HostMemory,
     externals: Mapping[str, Callable[..., None]],
 ) -> None:
-    """Runs the function that `text` defines. Its calls go to `externals`, with integers."""
+    """Runs the function that `text` defines. Its calls go to `externals`, with integers.
+
+    `buffers` is its last argument. The others are handles, which it only passes on.
+    """
     function = _FUNCTION.search(text)
     if not function:
         raise Unsupported("JAX's native pipeline printed no host code")
     names = [parameter.split()[-1] for parameter in _split(function[1])]
-    frame = _Frame(dict(zip(names, arguments, strict=True)), memory, externals)
+    frame = _Frame(dict.fromkeys(names, 0) | {names[-1]: buffers}, memory, externals)
     for line in function[2].splitlines():
         statement = _STATEMENT.fullmatch(line)
         if not statement:
@@ -139,11 +142,13 @@ class _Frame:
             raise _unsupported(f"{opcode} {text}")
         return _wrapped(function(*map(value, parts)), text.split()[0])
 
-    def _call(self, text: str) -> None:
-        call = re.fullmatch(r"void @(\w+)\((.*)\)", text)
+    def _call(self, text: str) -> int:
+        """Gives the status for success."""
+        call = re.fullmatch(r"(?:void|i32) @(\w+)\((.*)\)", text)
         if not call or call[1] not in self._externals:
             raise _unsupported(f"call {text}")
         self._externals[call[1]](*map(self._value, _split(call[2])))
+        return 0
 
     def _value(self, typed: str) -> Any:
         token = typed.rpartition(" ")[2]

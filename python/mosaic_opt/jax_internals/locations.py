@@ -56,6 +56,11 @@ def origins_of(params: dict[str, Any]) -> list[Position | None]:
     return [origin or other for origin, other in zip(origins, written, strict=True)]
 
 
+def origin_of(ref: Any) -> Position | None:
+    """Where the user wrote a `plgpu.SMEM(...)` or the like."""
+    return vars(ref).get(_ORIGIN)
+
+
 def _definition(jaxpr: Any) -> Position | None:
     file, line = jaxpr.debug_info.func_filename, jaxpr.debug_info.func_lineno
     return Position(file, line) if file and line and is_users(file) else None
@@ -90,15 +95,18 @@ def _note_origin(original: Callable[..., None], ref: Any) -> None:
         vars(ref)[_ORIGIN] = _caller()
 
 
-@PATCHES.wrap(pallas_core.GPUMemoryRef, "get_ref_transforms")
-@PATCHES.wrap(pallas_core.RefUnion, "get_ref_transforms")
 def _carry_origin(original: Callable[..., tuple[Any, ...]], ref: Any) -> tuple[Any, ...]:
-    origin = vars(ref).get(_ORIGIN)
+    origin = origin_of(ref)
     if not origin or not current_session():
         return original(ref)
     transforms = _LocatedTransforms(original(ref))
     transforms.origin = origin
     return transforms
+
+
+if hasattr(pallas_core.GPUMemoryRef, "get_ref_transforms"):
+    PATCHES.wrap(pallas_core.GPUMemoryRef, "get_ref_transforms")(_carry_origin)
+    PATCHES.wrap(pallas_core.RefUnion, "get_ref_transforms")(_carry_origin)
 
 
 @PATCHES.wrap(lowering.mosaic_lowering_rules[pallas_core.WGxWG_SEMANTICS], primitives.run_scoped_p)

@@ -37,7 +37,8 @@ _CALL = """
         api_version = 4 : i32,
         backend_config = {{
           module = "{module}", kernel_hash = "{hash}",
-          skip_device_barrier = false, uses_xla_collective_metadata = false
+          skip_device_barrier = false, use_custom_barrier = false,
+          uses_xla_collective_metadata = false
         }}
       }} : (tensor<1xi32>) -> tensor<1xi32>
       return %result : tensor<1xi32>

@@ -6,6 +6,7 @@ from jax._src import dtypes
 from jax._src.pallas.mosaic_gpu import core as pallas_core
 from jax.experimental.mosaic.gpu import core, tcgen05, utils
 
+from mosaic_opt.jax_internals import locations
 from mosaic_opt.jax_internals.failures import allocations
 from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_opt.jax_internals.failures.raisers import Locals, explains, locals_of, report
@@ -68,7 +69,7 @@ def _transforms(failure: Failure, names: Locals) -> Diagnostic | None:
     finding = tiling_shape.check_tiling(array.shape, *element, tiling, swizzle)
     if not finding and swizzle:
         finding = tiling_shape.check_swizzle(array.shape, *element, tiling, swizzle)
-    origin = getattr(ref.get_ref_transforms(), "origin", None) if ref else None
+    origin = locations.origin_of(ref) if ref else None
     return report(tiling_shape.RULE, finding, failure, origin)
 
 
