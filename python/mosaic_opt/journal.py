@@ -18,6 +18,8 @@ class Journal:
     # Whether a kernel that does not compile gives zeros, in place of an exception.
     keep_going: bool = False
     dump: Dump | None = None
+    # How many have been lowered.
+    kernels: int = 0
     # The calls that have given zeros in place of results.
     skipped_calls: int = 0
     _reported: set[Diagnostic] = dataclasses.field(default_factory=set)

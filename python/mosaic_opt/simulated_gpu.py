@@ -62,6 +62,10 @@ class SimulatedGpu:
         )
 
     @property
+    def has_seen_kernels(self) -> bool:
+        return self._journal.kernels > 0
+
+    @property
     def skipped_calls(self) -> int:
         """How often a kernel has given zeros in place of its results."""
         return self._journal.skipped_calls

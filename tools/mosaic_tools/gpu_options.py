@@ -61,6 +61,8 @@ def any_given(options: argparse.Namespace) -> bool:
 
 def settings_from(options: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `SimulatedGpu`. Raises `ValueError` for a wrong call."""
+    # jaxlib reads this as it loads, here before JAX has had its chance to set it.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
     from mosaic_passes.catalog import CATALOG
     from mosaic_passes.rule_settings import RuleSettings
     from mosaic_passes.targets import DEFAULT_ARCH, target_named

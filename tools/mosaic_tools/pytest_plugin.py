@@ -20,11 +20,12 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         if gpu_options.any_given(options):
             raise pytest.UsageError("the --mosaic options need --mosaic-arch, such as sm_100a")
         return
-    from mosaic_tools.pytest_suite import SimulatedSuite
-
     try:
-        suite = SimulatedSuite(gpu_options.settings_from(options))
+        settings = gpu_options.settings_from(options)
     except ValueError as error:
         raise pytest.UsageError(str(error)) from None
+    from mosaic_tools.pytest_suite import SimulatedSuite
+
+    suite = SimulatedSuite(settings)
     early_config.add_cleanup(suite.close)
     early_config.pluginmanager.register(suite, "mosaic-simulated-suite")

@@ -33,8 +33,17 @@ class SimulatedSuite:
         self._start.close()
 
     def pytest_report_header(self) -> str:
-        notice = f"; {ZEROS_NOTICE}" if self._settings["check_only"] else ""
-        return f"mosaic: simulating {self._settings['arch']}{notice}"
+        return f"mosaic: simulating {self._settings['arch']}"
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self,
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        gpu, raised = self._start.gpu, getattr(getattr(report, "call", None), "excinfo", None)
+        if gpu and raised and (fault := gpu.fault_behind(raised.value)):
+            report.longrepr = "\n".join(map(str, fault.diagnostics))
+        return report
 
     def pytest_collection_finish(self) -> None:
         self._faults.clear()
@@ -78,6 +87,8 @@ class SimulatedSuite:
             terminalreporter.section("Mosaic GPU remarks and warnings")
             for text in self._summary:
                 terminalreporter.line(text)
+        if self._settings["check_only"]:
+            terminalreporter.line(f"mosaic: {ZEROS_NOTICE}")
 
 
 def _refuse(reason: str) -> NoReturn:

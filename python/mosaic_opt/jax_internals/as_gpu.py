@@ -4,6 +4,7 @@ The device class itself answers, so every device stays a real one, however the p
 """
 
 import contextlib
+import math
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import jax
 from jax._src import compilation_cache, lib, xla_bridge
 from jax._src.lib import xla_client
+from jax.experimental.mosaic.gpu import profiler
 
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.toolchain import cuda_version
@@ -89,6 +91,17 @@ def _default_backend(_: Callable[[], str]) -> str:
 def _bypass_persistent_cache(_: Callable[..., bool], backend: Any) -> bool:
     """Its keys name the device, and what is compiled here belongs to neither the CPU nor a GPU."""
     return False
+
+
+@_PATCHES.wrap(profiler.Cupti, "measure")
+def _measure(
+    _: Callable[..., Any], cupti: Any, fn: Any, *, aggregate: bool = True, iterations: int = 1
+) -> Callable[..., Any]:
+    """Runs `fn` once. The simulator has no clock, and any number would pass for a result."""
+    time = math.nan if aggregate else [("kernel", math.nan)]
+    times = time if iterations == 1 else [time] * iterations
+    run = fn if isinstance(fn, jax.stages.Wrapped | jax.stages.Compiled) else jax.jit(fn)
+    return lambda *args, **kwargs: (run(*args, **kwargs), times)
 
 
 def _runtime_version(_: Callable[[], int]) -> int:

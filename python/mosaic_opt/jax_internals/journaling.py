@@ -14,7 +14,7 @@ from jax._src.pallas import mpmd
 from jax.experimental.mosaic.gpu import core
 
 from mosaic_opt.errors import LOWERING_FAILED, KernelError
-from mosaic_opt.jax_internals import failures, hooks
+from mosaic_opt.jax_internals import catchable, failures, hooks
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.session import Findings, Session, current_session, thread_session
 from mosaic_passes.diagnostics import has_errors
@@ -31,9 +31,15 @@ def lower_kernel(rule: Callable[..., Any], ctx: Any, *args: Any, **params: Any) 
     session = current_session()
     if not (session and (journal := session.journal)):
         return rule(ctx, *args, **params)
+    journal.kernels += 1
     text = _plain_texts.get(params.get("module"))
-    if journal.dump and "jaxprs" in params:
-        text = _captured(session, lambda: rule(ctx, *args, **params | {"debug": False}))
+    is_pallas = "jaxprs" in params
+
+    def lower_again() -> None:
+        rule(ctx, *args, **params | {"debug": False})
+
+    if journal.dump and is_pallas:
+        text = _captured(session, lower_again)
     with _collecting() as found:
         try:
             results = rule(ctx, *args, **params)
@@ -44,7 +50,9 @@ def lower_kernel(rule: Callable[..., Any], ctx: Any, *args: Any, **params: Any) 
         journal.dump.save(_name(found, params), text, found.ptx)
     if not has_errors(found.diagnostics):
         return results
-    fault = KernelError(dict.fromkeys(found.diagnostics))
+    if is_pallas and not (found.cause or found.kernels or journal.keep_going):
+        found.cause = catchable.jax_exception_from(lower_again)
+    fault = catchable.as_jax_would_raise(KernelError(dict.fromkeys(found.diagnostics)), found.cause)
     journal.on_fault(fault)
     if not journal.keep_going:
         raise fault from found.cause
@@ -93,10 +101,16 @@ def _noting_faults() -> Iterator[None]:
     session = current_session()
     try:
         yield
-    except KernelError as fault:
-        if session and session.journal and not hooks.findings.get():
-            session.journal.on_fault(fault)
-        raise
+        return
+    except KernelError as error:
+        if not (session and session.journal) or hooks.findings.get():
+            raise
+        own, cause = catchable.programs_own_exception(error), error.__cause__
+        fault = catchable.as_jax_would_raise(error, cause)
+    if own:
+        raise own from own.__cause__
+    session.journal.on_fault(fault)
+    raise fault from cause
 
 
 @PATCHES.wrap(mpmd, "mpmd_map_tracing_context")

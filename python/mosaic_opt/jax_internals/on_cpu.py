@@ -104,7 +104,10 @@ def _call_simulator(original: Callable[..., Any], ctx: Any, *operands: Any, **pa
     """Replaces the custom call that JAX emits."""
     results = original(ctx, *operands, **params)
     session, found = current_session(), hooks.findings.get()
-    if not (session and session.simulation and session.target and found and len(results)):
+    if not (session and session.simulation and session.target and found):
+        return results
+    if not len(results):  # XLA drops such a call, on a GPU too.
+        found.ptx = assembler.to_ptx(found.kernels[-1], session.target.name)
         return results
     kernel, call = found.kernels[-1], results[0].owner
     journal = session.journal

@@ -76,7 +76,7 @@ def current_session() -> Session | None:
     return _current.value
 
 
-def thread_session(session: Session) -> contextlib.AbstractContextManager[None]:
+def thread_session(session: Session | None) -> contextlib.AbstractContextManager[None]:
     return _current(session)
 
 
