@@ -1,5 +1,6 @@
 """Computes the addresses of elements, inside the body of a `custom_primitive`."""
 
+import math
 from collections.abc import Sequence
 
 from jaxlib.mlir import ir
@@ -8,8 +9,10 @@ from jaxlib.mlir.dialects import arith, builtin, llvm
 from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.analysis.ops import is_smem
 from mosaic_passes.rewrites import emit
+from mosaic_passes.targets import SWIZZLE_ROWS
 
 _SMEM_SPACE = 3
+_DYNAMIC_INDEX = -(1 << 31)
 
 
 def smem_pointer() -> ir.Type:
@@ -35,12 +38,46 @@ class Addressing:
             value = llvm.extractvalue(i64, descriptor, path)
             return arith.trunci(self._type, value) if in_smem else value
 
-        base = llvm.ptrtoint(self._type, llvm.extractvalue(self._pointer, descriptor, [1]))
-        self._base = arith.addi(base, self._in_bytes(field(2)))
+        base = llvm.extractvalue(self._pointer, descriptor, [1])
+        self._base = self._moved(base, self._in_bytes(llvm.extractvalue(i64, descriptor, [2])))
         self._strides = [field(4, dim) for dim in range(rank)]
 
+    def pointer(self, index: Sequence[ir.Value]) -> ir.Value:
+        """`index` is of i32."""
+        offset = self._unswizzled(index)
+        if self._swizzle:
+            # The number of the 128-byte line is XORed into that of the 16-byte chunk.
+            line = arith.andi(arith.shrui(offset, emit.i32(7)), emit.i32(self._swizzle // 16 - 1))
+            offset = arith.xori(offset, arith.shli(line, emit.i32(4)))
+        return self._moved(self._base, offset)
+
     def address(self, index: Sequence[ir.Value]) -> ir.Value:
-        """`index` is of i32. The address is too in SMEM, and of i64 in GMEM."""
+        """Of i32 in SMEM, and of i64 in GMEM."""
+        return llvm.ptrtoint(self._type, self.pointer(index))
+
+    def whole_tiles(self, index: Sequence[int]) -> list[int]:
+        """The part of `index` by which an element can move and keep its place in the swizzle."""
+        tile_bytes = math.prod(self._tiling) * self._bits // 8
+        if self._swizzle and (not self._tiling or tile_bytes % (SWIZZLE_ROWS * self._swizzle)):
+            return [0] * len(index)
+        tile = [1] * (len(index) - len(self._tiling)) + self._tiling
+        return [i - i % size for i, size in zip(index, tile, strict=True)]
+
+    def shifted(self, pointer: ir.Value, whole_tiles: Sequence[int]) -> ir.Value:
+        """The offset is a constant, which LLVM folds into the access."""
+        return self._moved(pointer, self._unswizzled(list(map(emit.i32, whole_tiles))))
+
+    def _moved(self, pointer: ir.Value, offset: ir.Value) -> ir.Value:
+        return llvm.getelementptr(
+            self._pointer,
+            pointer,
+            [offset],
+            [_DYNAMIC_INDEX],
+            emit.integer(8),
+            llvm.GEPNoWrapFlags.none,
+        )
+
+    def _unswizzled(self, index: Sequence[ir.Value]) -> ir.Value:
         untiled = len(index) - len(self._tiling)
         tiled = list(zip(index[untiled:], map(emit.i32, self._tiling), strict=True))
         index = [
@@ -48,24 +85,13 @@ class Addressing:
             *(arith.divui(i, size) for i, size in tiled),
             *(arith.remui(i, size) for i, size in tiled),
         ]
-        offset = self._constant(0)
+        offset = arith.constant(self._type, 0)
         for i, stride in zip(index, self._strides, strict=True):
             wide = i if i.type == self._type else arith.extui(self._type, i)
             offset = arith.addi(offset, arith.muli(wide, stride))
-        offset = self._in_bytes(offset)
-        if self._swizzle:
-            # The number of the 128-byte line is XORed into that of the 16-byte chunk.
-            line = arith.andi(arith.shrui(offset, emit.i32(7)), emit.i32(self._swizzle // 16 - 1))
-            offset = arith.xori(offset, arith.shli(line, emit.i32(4)))
-        return arith.addi(self._base, offset)
-
-    def pointer(self, index: Sequence[ir.Value]) -> ir.Value:
-        return llvm.inttoptr(self._pointer, self.address(index))
+        return self._in_bytes(offset)
 
     def _in_bytes(self, elements: ir.Value) -> ir.Value:
         if self._bits < 8:
-            return arith.divui(elements, self._constant(8 // self._bits))
-        return arith.muli(elements, self._constant(self._bits // 8))
-
-    def _constant(self, value: int) -> ir.Value:
-        return arith.constant(self._type, value)
+            return arith.divui(elements, arith.constant(elements.type, 8 // self._bits))
+        return arith.muli(elements, arith.constant(elements.type, self._bits // 8))

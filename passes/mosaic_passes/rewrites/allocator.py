@@ -146,6 +146,10 @@ class Allocator:
         self._new_scratch.append(scratch)
         return scratch
 
+    def reserve(self, size: int) -> Block:
+        """SMEM that nothing else uses. Its offset is final once the plan is committed."""
+        return self._smem.append(Block(0, size))
+
     def require_fit(self) -> None:
         """Declines if the plan exceeds the target's memory."""
         target, smem = self._target(), self._smem

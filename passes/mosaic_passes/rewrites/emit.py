@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Collection, Iterator, Sequence
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import arith, gpu, llvm, memref, scf
+from jaxlib.mlir.dialects import arith, gpu, llvm, memref, nvvm, scf
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis.layouts import TiledLayout, Transforms
@@ -30,6 +30,12 @@ def splat(type_: ir.Type, value: float) -> ir.Value:
     scalar = ir.FloatAttr.get(element, value) if is_float else ir.IntegerAttr.get(element, value)
     attribute = scalar if element == type_ else ir.DenseElementsAttr.get_splat(type_, scalar)
     return arith.constant(type_, attribute)
+
+
+def resize_splat(constant: ir.Operation) -> None:
+    """Makes a constant's attribute follow its new type."""
+    element = constant.attributes["value"].get_splat_value()
+    constant.attributes["value"] = ir.DenseElementsAttr.get_splat(constant.result.type, element)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,18 +90,18 @@ def ptx(
     )
 
 
-def load_matrices(address: ir.Value, count: int) -> list[ir.Value]:
-    """`ldmatrix`: each lane gives the address of a row, and gets a word of each matrix."""
-    word, outputs = integer(32), ", ".join(f"${number}" for number in range(count))
-    loaded = llvm.inline_asm(
-        llvm.StructType.get_literal([word] * count) if count > 1 else word,
-        [address],
-        f"ldmatrix.sync.aligned.m8n8.x{count}.shared.b16 {{{outputs}}}, [${count}];",
-        "=r," * count + "r,~{memory}",
-        has_side_effects=True,
-        convergent=True,
+def load_matrices(pointer: ir.Value, count: int) -> list[ir.Value]:
+    """`ldmatrix`: each lane points at a row, and gets a word of each matrix."""
+    loaded = nvvm.ldmatrix(
+        pointer,
+        num=count,
+        layout=nvvm.MMALayout.row,
+        shape=ir.Attribute.parse("#nvvm.ld_st_matrix_shape<m=8, n=8>"),
+        elt_type=nvvm.LdStMatrixEltType.B16,
     )
-    return [llvm.extractvalue(word, loaded, [i]) for i in range(count)] if count > 1 else [loaded]
+    if count == 1:
+        return [loaded]
+    return [llvm.extractvalue(integer(32), loaded, [i]) for i in range(count)]
 
 
 def warpgroup_index() -> ir.Value:

@@ -22,6 +22,8 @@ from mosaic_passes.rewrites import reswizzle
 from mosaic_passes.rewrites.allocator import DoesNotFit
 from mosaic_passes.rewrites.fit_mma import search
 from mosaic_passes.rewrites.fit_mma.axes import Partition
+from mosaic_passes.rewrites.fit_mma.choice import Choice
+from mosaic_passes.rewrites.fit_mma.options import axes_of
 from mosaic_passes.rewrites.fit_mma.plan import Plan
 from mosaic_passes.rewrites.fit_mma.ties import Ties
 from mosaic_passes.rewrites.rewrite import Declined, Outcome, Rewrite
@@ -64,7 +66,7 @@ def _group_of(first: Mma, mmas: list[Mma], ties: Ties, kernel: Kernel) -> list[M
         buffers = [kernel.buffer(mma.operand(number)) for number in mma.smem_operands]
         axes = [ties.buffer_axis(b, dim) for b in buffers for dim in range(b.type.rank)]
         metadata = [] if mma.metadata is None else [kernel.buffer(mma.metadata)]
-        sharing.join(mma, *search.axes_of(mma, ties), *buffers, *axes, *metadata)
+        sharing.join(mma, *axes_of(mma, ties), *buffers, *axes, *metadata)
     return [first, *(m for m in mmas if m != first and sharing.find(m) == sharing.find(first))]
 
 
@@ -82,7 +84,7 @@ def _fit(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
 
 def _cheapest_plan(
     group: list[Mma], ties: Ties, kernel: Kernel, state: PassState
-) -> tuple[search.Choice, Plan]:
+) -> tuple[Choice, Plan]:
     """A dearer shape may fit in memory, or suit the copies, where the cheapest does not."""
     reasons = []
     try:
@@ -97,7 +99,7 @@ def _cheapest_plan(
     raise min(too_large, key=lambda reason: reason.share, default=reasons[0])
 
 
-def _described(first: Mma, group: list[Mma], choice: search.Choice, kernel: Kernel) -> str:
+def _described(first: Mma, group: list[Mma], choice: Choice, kernel: Kernel) -> str:
     product, fit = first.product, choice.fits[0]
     sizes = zip("MNK", (product.m, product.n, product.k), fit.shape, strict=True)
     changes = [f"{name}={old} to {name}={new}" for name, old, new in sizes if old != new]

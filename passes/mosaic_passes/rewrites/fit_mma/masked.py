@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import arith, builtin, llvm, scf, vector
+from jaxlib.mlir.dialects import builtin, llvm, scf, vector
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis.buffers import Buffer
@@ -13,12 +13,13 @@ from mosaic_passes.rewrites import emit
 from mosaic_passes.rewrites.addressing import Addressing
 from mosaic_passes.rewrites.emit import Index, i32
 from mosaic_passes.rewrites.fit_mma.axes import Padding
+from mosaic_passes.rewrites.fit_mma.matrix_loads import MATRIX_ROWS, load_matrices
 from mosaic_passes.rewrites.fit_mma.placement import Placement, Run
 from mosaic_passes.rewrites.rewrite import Declined
 
 _WIDEST_ACCESS_BITS = 128
-# `ldmatrix` loads up to four matrices of eight rows. Four lanes share the 128 bits of a row.
-_MATRICES, _MATRIX_ROWS, _LANES_PER_ROW, _WARP_LANES = 4, 8, 4, 32
+# In `ldmatrix`, four lanes share the 128 bits of a row.
+_LANES_PER_ROW = 4
 _ATOMICS = {
     ("add", "f32"): "add.f32",
     ("add", "i32"): "add.u32",
@@ -49,7 +50,9 @@ class MaskedTransfer:
         transforms: Transforms,
         paddings: Sequence[Padding],
         layout: TiledLayout,
+        first_row: int = 0,
     ) -> None:
+        self._buffer, self._first_row = buffer, first_row
         self._memref, self._transforms = memref, transforms
         self._paddings, self._layout = paddings, layout
         self._bits = element_bits(memref.type)
@@ -68,6 +71,13 @@ class MaskedTransfer:
     def moves_whole_bytes(self) -> bool:
         return self._bits > 1 and self._run * self._bits % 8 == 0
 
+    def of_rows(self, first: int, count: int) -> "MaskedTransfer":
+        """For storing a part of the value."""
+        rows, *others = self._paddings
+        paddings = [Padding(min(max(rows.size - first, 0), count), count), *others]
+        arguments = self._buffer, self._memref, self._transforms, paddings, self._layout
+        return MaskedTransfer(*arguments, first)
+
     def load(self) -> ir.Value:
         results = [(self._type, self._layout)]
         primitive = emit.custom_primitive([self._memref], self._in_transforms(), results=results)
@@ -78,7 +88,9 @@ class MaskedTransfer:
             if self._matrix_dim is None:
                 loaded = self._load_runs(addressing)
             else:
-                loaded = self._load_matrices(addressing, self._matrix_dim, bits)
+                rows = self._paddings[self._matrix_dim].size
+                words = load_matrices(addressing, self._placement, self._matrix_dim, rows)
+                loaded = ((run, llvm.bitcast(bits, word)) for run, word in words)
             for run, value in loaded:
                 part = _cast(value, bits.element_type)
                 registers[run.register] = _inserted(part, registers[run.register], run.first)
@@ -132,29 +144,6 @@ class MaskedTransfer:
                 scf.yield_([emit.splat(type_, 0)] * len(runs))
             yield from zip(runs, branch.results, strict=True)
 
-    def _load_matrices(
-        self, addressing: Addressing, dim: int, type_: ir.Type
-    ) -> Iterator[tuple[Run, ir.Value]]:
-        """A warp cannot leave out rows, so it reads the last one in place of the padding."""
-        thread = Index(emit.thread_in_warpgroup())
-        offsets = self._placement.offsets(thread // _WARP_LANES * _WARP_LANES)
-        offsets[dim] += thread % _MATRIX_ROWS
-        runs = sorted(run for each in self._placement.runs(self._run).values() for run in each)
-        while runs:
-            count = next(count for count in (_MATRICES, 2, 1) if count <= len(runs))
-            batch, runs = runs[:count], runs[count:]
-            matrix, index = thread // _MATRIX_ROWS % count, []
-            for d, offset in enumerate(offsets):
-                start = min(run.position[d] for run in batch)
-                steps = [run.position[d] - start for run in batch]
-                index.append((offset + matrix.select(steps) + start).value)
-            if (padding := self._paddings[dim]).changes:
-                index[dim] = arith.minui(index[dim], i32(padding.size - 1))
-            for run, word in zip(
-                batch, emit.load_matrices(addressing.address(index), count), strict=True
-            ):
-                yield run, llvm.bitcast(type_, word)
-
     @property
     def _in_memory(self) -> ir.VectorType:
         """The type of one access. LLVM has no loads of narrower elements than bytes."""
@@ -188,7 +177,7 @@ class MaskedTransfer:
         if len(self._paddings) != 2 or any(padding.interleave for padding in self._paddings):
             return None
         across, down = placement.vector_dim, 1 - placement.vector_dim
-        lanes = [(across, self._run, _LANES_PER_ROW, 1), (down, 1, _MATRIX_ROWS, _LANES_PER_ROW)]
+        lanes = [(across, self._run, _LANES_PER_ROW, 1), (down, 1, MATRIX_ROWS, _LANES_PER_ROW)]
         is_suited = (
             is_smem(self._memref.type)
             and row_length * self._bits == _WIDEST_ACCESS_BITS
@@ -200,6 +189,7 @@ class MaskedTransfer:
         return down if is_suited else None
 
     def _index(self, offsets: list[Index], position: tuple[int, ...]) -> list[ir.Value]:
+        position = (position[0] + self._first_row, *position[1:])
         parts = zip(self._paddings, offsets, position, strict=True)
         return [padding.element(offset + start).value for padding, offset, start in parts]
 

@@ -16,7 +16,6 @@ from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.ops import (
     constant_value,
     operand_group,
-    round_up,
     size_in_bytes,
     uses,
     walk,
@@ -24,10 +23,8 @@ from mosaic_passes.analysis.ops import (
 from mosaic_passes.analysis.tma import BARRIER_GROUP
 from mosaic_passes.rewrites import copies, emit
 from mosaic_passes.rewrites.fit_mma.smem import PaddedSmem
-from mosaic_passes.rewrites.fit_mma.storage import start_of
 from mosaic_passes.rewrites.fit_mma.windows import Window, pass_into_warp_map
 from mosaic_passes.rewrites.rewrite import Declined
-from mosaic_passes.targets import SWIZZLE_ROWS
 
 _EXPECT = "mosaic_gpu.arrive_expect_tx"
 _FILL_WITH_ZEROS = 2
@@ -42,7 +39,8 @@ class OperandCopy:
         buffer, extents = storage.buffer, access.view.extents
         self._rows, self._columns = row_dim, column_dim = len(extents) - 2, len(extents) - 1
         self._is_tiled = storage.arrangement.copies_whole_tiles(buffer, access)
-        self._is_widened = False
+        # The panels that the copy reaches, counted from its first column.
+        self._panels = [panel for panel in storage.panels if panel.start < extents[-1].size]
         self._window: Window | None = None
         self._pieces: list[ir.Operation] = []
         self._expectation: ir.Operation | None = None
@@ -56,7 +54,7 @@ class OperandCopy:
         if not is_contiguous:
             self._piece[row_dim] = min(storage.band, _MAX_BOX)
         if storage.arrangement.in_panels or not self._is_tiled:
-            self._piece[column_dim] = storage.width
+            self._piece[column_dim] = self._panels[0].width
         self._piece = {
             d: n for d, n in self._piece.items() if d in self._axes and n < extents[d].size
         }
@@ -68,7 +66,7 @@ class OperandCopy:
             is_staged = any(self._is_partitioned(dim) for dim in self._axes if dim < row_dim)
             if self._is_partitioned() and (is_staged or len(_collective_dims(access.op)) > 1):
                 raise Declined(f"a copy into {buffer} is partitioned by stages or several axes")
-        if not self._is_tiled and extents[-1].size % storage.width:
+        if not self._is_tiled and extents[-1].size < self._panels[-1].end:
             self._plan_widening()
 
     def _require_shareable(self, kernel: Kernel) -> None:
@@ -79,7 +77,7 @@ class OperandCopy:
         blocks = math.prod((kernel.cluster or (1, 1, 1))[dim] for dim in _collective_dims(op))
         rows = self._access.view.extents[-2].size
         height = self._piece.get(self._rows, rows)
-        unit = blocks * max(1, _TMA_ALIGNMENT // storage.arrangement.swizzle)
+        unit = blocks * max(1, _TMA_ALIGNMENT // self._panels[-1].swizzle)
         if blocks > 1 and (rows % unit or height % unit):
             raise Declined(
                 f"{blocks} blocks cannot share the rows of a multicast copy into {storage.buffer}"
@@ -93,7 +91,6 @@ class OperandCopy:
     def _plan_widening(self) -> None:
         op, axis = self._access.op, self._axes[self._columns]
         start = constant_value(op.operands[axis.index_operand])
-        self._is_widened = True
         # An unknown start is taken to be the earliest, zero.
         ends_early = (start or 0) + axis.length < axis.gmem_size
         if op.name == ASYNC_LOAD:
@@ -115,10 +112,15 @@ class OperandCopy:
             columns = extents[-1].size
             expected = constant_value(self._expectation.operands[1]) or 0
             with ir.InsertionPoint(self._expectation), op.location:
-                widened = expected // columns * round_up(columns, self.storage.width)
+                widened = expected // columns * self._panels[-1].end
                 self._expectation.operands[1] = emit.i32(widened)
             op.attributes["oob_fill_mode"] = ir.IntegerAttr.get(emit.integer(32), _FILL_WITH_ZEROS)
-        starts = [range(0, extents[dim].size, size) for dim, size in self._piece.items()]
+        starts = [
+            [panel.start for panel in self._panels]
+            if dim == self._columns
+            else range(0, extents[dim].size, size)
+            for dim, size in self._piece.items()
+        ]
         with ir.InsertionPoint(op), op.location:
             corners = (dict(zip(self._piece, c, strict=True)) for c in itertools.product(*starts))
             self._pieces = [self._emit(corner) for corner in corners]
@@ -138,14 +140,15 @@ class OperandCopy:
             dim: min(self._piece.get(dim, extent.size), extent.size - offsets[dim])
             for dim, extent in enumerate(view.extents)
         }
-        # A widened copy takes a whole tile's columns.
-        taken = sizes | ({self._columns: storage.width} if self._is_widened else {})
+        # An untiled copy takes a whole panel's columns.
+        width = storage.panel_at(offsets[self._columns]).width
+        taken = sizes | ({} if self._is_tiled else {self._columns: width})
         if self._is_tiled:
             part = storage.part(
                 view.value, *([by[d] for d in view.dims] for by in (offsets, sizes))
             )
         else:
-            part = self._untiled_part(offsets, sizes[self._rows])
+            part = storage.untiled(view, offsets, sizes[self._rows])
         lengths, operands = list(op.attributes["slice_lengths"]), {access.operand: part}
         for dim, axis in self._axes.items():
             is_halved, index = self._is_partitioned(dim), op.operands[axis.index_operand]
@@ -161,15 +164,6 @@ class OperandCopy:
             operands[axis.index_operand] = index
         piece = copies.clone(op, operands, lengths)
         return self._window.redirect(piece, offsets[self._columns]) if self._window else piece
-
-    def _untiled_part(self, offsets: Mapping[int, int], rows: int) -> ir.Value:
-        storage, extents = self.storage, self._access.view.extents
-        stages = [start_of(extents[dim], offsets[dim]) for dim in range(self._rows)]
-        row = extents[self._rows], offsets[self._rows]
-        panel = start_of(extents[self._columns], offsets[self._columns], storage.width)
-        if storage.arrangement.in_panels:
-            return storage.untiled([*stages, 0, panel, start_of(*row)], rows)
-        return storage.untiled([*stages, start_of(*row, SWIZZLE_ROWS), panel, 0], rows)
 
 
 def _collective_dims(op: ir.Operation) -> list[int]:

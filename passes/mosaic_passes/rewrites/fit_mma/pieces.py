@@ -9,7 +9,7 @@ from jaxlib.mlir.dialects import arith
 from mosaic_passes.analysis.mma import Mma
 from mosaic_passes.analysis.product import ACCUMULATOR, LHS, RHS, Product
 from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.fit_mma.search import Fit
+from mosaic_passes.rewrites.fit_mma.choice import Fit
 from mosaic_passes.rewrites.fit_mma.storage import joined, starts_of
 
 # Emits a part of an operand, given its offsets and sizes.

@@ -46,6 +46,10 @@ class Placement:
             else:
                 self.thread_dims.append((*dims[dim], divisor))
                 divisor *= dims[dim][2]
+        # Along each dimension: every offset that some thread has.
+        self.reach = [{0} for _ in paddings]
+        for dim, stride, size, _ in self.thread_dims:
+            self.reach[dim] = {at + i * stride for at in self.reach[dim] for i in range(size)}
 
     def offsets(self, thread: Index) -> list[Index]:
         """Emits how far the elements of `thread` lie from those of thread 0."""
@@ -60,9 +64,7 @@ class Placement:
 
     def runs(self, length: int) -> dict[Checks, list[Run]]:
         """Leaves out those that are padding in every thread."""
-        reach = [{0} for _ in self._paddings]
-        for dim, stride, size, _ in self.thread_dims:
-            reach[dim] = {offset + i * stride for offset in reach[dim] for i in range(size)}
+        reach = self.reach
         found = collections.defaultdict(list)
         registers = itertools.product(*(range(size) for *_, size in self._register_dims))
         for register, indices in enumerate(registers):

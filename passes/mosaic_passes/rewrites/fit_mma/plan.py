@@ -13,15 +13,16 @@ from mosaic_passes.rewrites import copies, emit
 from mosaic_passes.rewrites.allocator import Allocator
 from mosaic_passes.rewrites.fit_mma import pieces, tmem, zeros
 from mosaic_passes.rewrites.fit_mma.axes import Padding
+from mosaic_passes.rewrites.fit_mma.choice import Choice
 from mosaic_passes.rewrites.fit_mma.operand_copies import OperandCopy
 from mosaic_passes.rewrites.fit_mma.register_layouts import RegisterLayouts
-from mosaic_passes.rewrites.fit_mma.search import Choice
 from mosaic_passes.rewrites.fit_mma.side_operands import SideOperands
 from mosaic_passes.rewrites.fit_mma.smem import PaddedSmem, require_rearrangeable
 from mosaic_passes.rewrites.fit_mma.storage import Storage, vector_part
-from mosaic_passes.rewrites.fit_mma.ties import LOADS, STORES, Ties, is_vector, transferred
+from mosaic_passes.rewrites.fit_mma.ties import Ties
 from mosaic_passes.rewrites.fit_mma.tmem import PaddedTmem
 from mosaic_passes.rewrites.fit_mma.values import PaddedValues
+from mosaic_passes.rewrites.fit_mma.vector_ops import LOADS, STORES, is_vector, transferred
 from mosaic_passes.rewrites.pad_transfers.small_values import drop_optimized
 from mosaic_passes.rewrites.rewrite import Cost, Declined
 from mosaic_passes.state import PassState
@@ -223,7 +224,7 @@ class Plan:
         if value in self._dirty and isinstance(storage, PaddedSmem):
             dim = storage.buffer.views[value].dims.index(storage.buffer.type.rank - 1)
             if 0 < (first := self._dirty[value] - offsets[dim]) < sizes[dim]:
-                zeros.clear_last_columns(mma.op, storage, part, first)
+                zeros.clear_last_columns(mma.op, storage.panel_at(self._dirty[value]), part, first)
         return part
 
     def _pin_unmoved_operands(self) -> None:

@@ -11,13 +11,13 @@ from mosaic_passes.analysis.layouts import TiledLayout
 from mosaic_passes.analysis.mma import MMA, WGMMA, Mma
 from mosaic_passes.analysis.ops import element_bits, format_shape, producer
 from mosaic_passes.analysis.registers import LAYOUT_CAST
-from mosaic_passes.rewrites.fit_mma.search import Fit
-from mosaic_passes.rewrites.fit_mma.ties import (
+from mosaic_passes.rewrites.fit_mma.choice import Fit
+from mosaic_passes.rewrites.fit_mma.ties import Ties
+from mosaic_passes.rewrites.fit_mma.vector_ops import (
     BROADCAST_IN_DIM,
     MULTI_REDUCTION,
     SHAPE_CAST,
     SLICE,
-    Ties,
     is_splat,
     is_vector,
 )

@@ -1,7 +1,8 @@
 """A padded MMA operand in SMEM."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import memref
@@ -17,16 +18,18 @@ from mosaic_passes.analysis.buffers import (
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.analysis.mma import TCGEN05_MMA, WGMMA
-from mosaic_passes.analysis.ops import size_in_bytes, strides_of
-from mosaic_passes.analysis.views import View
+from mosaic_passes.analysis.ops import round_up, strides_of
+from mosaic_passes.analysis.views import Extent, View
 from mosaic_passes.rewrites import emit
 from mosaic_passes.rewrites.allocator import Allocator
-from mosaic_passes.rewrites.fit_mma.arrangement import Arrangement
+from mosaic_passes.rewrites.fit_mma.arrangement import Arrangement, Panel
 from mosaic_passes.rewrites.fit_mma.storage import Start, Storage, start_of
 from mosaic_passes.rewrites.rewrite import Declined, require_allocated_here, require_sole_owner
 from mosaic_passes.targets import SWIZZLE_ROWS
 
 _PADDABLE = (ASYNC_LOAD, ASYNC_STORE, VECTOR_LOAD, VECTOR_STORE, TCGEN05_MMA, WGMMA)
+# An offset from the start of an extent.
+_Place = tuple[Extent, int]
 
 
 def require_rearrangeable(kernel: Kernel, buffer: Buffer, arrangement: Arrangement) -> None:
@@ -41,7 +44,11 @@ def require_rearrangeable(kernel: Kernel, buffer: Buffer, arrangement: Arrangeme
 
 
 class PaddedSmem(Storage):
-    """Its type is [stages..., rows, columns], or in panels [stages..., panels, rows, width]."""
+    """Its type is [stages..., rows, columns], or in panels [stages..., panels, rows, width].
+
+    Tapered panels have a type for each swizzle, [stages..., lines, width], all over the same bytes.
+    A panel is a run of lines in one of them, so all share the address of their stage.
+    """
 
     def __init__(
         self,
@@ -60,14 +67,18 @@ class PaddedSmem(Storage):
                     f"{buffer} is an operand of {access.op.name}, which cannot be padded"
                 )
         self.arrangement, self.rows, self.columns = arrangement, rows, columns
-        self.width = arrangement.width(buffer)
+        self.panels = arrangement.panels(buffer, columns)
         self._stages = buffer.type.shape[:-2]
-        matrix = (
-            (columns // self.width, rows, self.width) if arrangement.in_panels else (rows, columns)
-        )
-        self._type = emit.smem_type([*self._stages, *matrix], buffer.type.element_type)
-        self.size = size_in_bytes(self._type)
-        self._alias_id, self._untiled_alias_id = allocator.new_alias_id(), allocator.new_alias_id()
+        self._stage_bytes = rows * columns * buffer.bits // 8
+        if arrangement.is_tapered:
+            self._stage_bytes = round_up(self._stage_bytes, SWIZZLE_ROWS * arrangement.swizzle)
+        self.size = math.prod(self._stages) * self._stage_bytes
+        # By swizzle, and by whether the view is tiled.
+        self._alias_ids = {
+            (swizzle, is_tiled): allocator.new_alias_id()
+            for swizzle in sorted({panel.swizzle for panel in self.panels})
+            for is_tiled in (True, False)
+        }
         allocator.grow_smem(buffer, self.size)
 
     @property
@@ -75,27 +86,49 @@ class PaddedSmem(Storage):
         """How many rows of one column of tiles are contiguous."""
         return self.rows if self.arrangement.in_panels else SWIZZLE_ROWS
 
-    def untiled(self, starts: Sequence[Start], rows: int) -> ir.Value:
-        """Emits a view of some rows of one band. `starts` are the stages, band, panel and row."""
-        shape = [
-            *self._stages,
-            self.rows // self.band,
-            self.columns // self.width,
-            self.band,
-            self.width,
-        ]
-        whole = mosaic_gpu.slice_smem(
-            emit.smem_type(shape, self.buffer.type.element_type),
-            self.buffer.offset,
-            alias_id=self._untiled_alias_id,
-        )
-        whole = emit.with_transforms(whole, Transforms((), self.arrangement.swizzle))
-        outer = range(len(shape) - 2)
-        return emit.subview(whole, [*starts, 0], [*(1 for _ in outer), rows, self.width], outer)
+    def panel_at(self, column: int) -> Panel:
+        return next(panel for panel in self.panels if column < panel.end)
+
+    def untiled(self, view: View, offsets: Mapping[int, int], rows: int) -> ir.Value:
+        """Emits some rows of one band of one panel. `offsets` are by dimension of the buffer."""
+        *stages, row, column = ((extent, offsets[dim]) for dim, extent in enumerate(view.extents))
+        panel = self.panel_at(column[1])
+        if self.arrangement.in_panels:
+            shape, starts = self._matrix(panel), self._corner_in_panels(row, column)
+        else:
+            shape = [self.rows // SWIZZLE_ROWS, len(self.panels), SWIZZLE_ROWS, panel.width]
+            starts = [start_of(*row, SWIZZLE_ROWS), start_of(*column, panel.width), 0, 0]
+        starts = [*itertools.starmap(start_of, stages), *starts]
+        outer = range(len(starts) - 2)
+        whole = self._alias(shape, Transforms((), panel.swizzle))
+        return emit.subview(whole, starts, [*(1 for _ in outer), rows, panel.width], outer)
+
+    def _matrix(self, panel: Panel) -> list[int]:
+        """The shape of one stage, in the type that has `panel`."""
+        if self.arrangement.is_tapered:
+            return [self._stage_bytes // panel.swizzle, panel.width]
+        if self.arrangement.in_panels:
+            return [len(self.panels), self.rows, panel.width]
+        return [self.rows, self.columns]
+
+    def _corner_in_panels(self, row: _Place, column: _Place) -> list[Start]:
+        """Emits an index into `_matrix`. A view of tapered panels has all their columns."""
+        panel = self.panel_at(column[1])
+        if not self.arrangement.is_tapered:
+            return [start_of(*column, panel.width), start_of(*row), 0]
+        return [start_of(row[0], row[1] + self.rows * panel.start // panel.width), 0]
+
+    def _alias(self, matrix: list[int], transforms: Transforms) -> ir.Value:
+        type_ = emit.smem_type([*self._stages, *matrix], self.buffer.type.element_type)
+        alias_id = self._alias_ids[transforms.swizzle or 0, bool(transforms.tiling)]
+        root = mosaic_gpu.slice_smem(type_, self.buffer.offset, alias_id=alias_id)
+        return emit.with_transforms(root, transforms)
+
+    def _tiled(self, panel: Panel) -> ir.Value:
+        return self._alias(self._matrix(panel), Transforms.for_mma(panel.swizzle, self.buffer.bits))
 
     def _new_root(self, old: ir.Operation) -> ir.Value:
-        root = mosaic_gpu.slice_smem(self._type, self.buffer.offset, alias_id=self._alias_id)
-        return emit.with_transforms(root, self.arrangement.transforms(self.buffer))
+        return self._tiled(self.panels[0])
 
     def _part(
         self, whole: ir.Value, view: View, offsets: Sequence[int], sizes: Sequence[int]
@@ -104,24 +137,25 @@ class PaddedSmem(Storage):
             dict(zip(view.dims, offsets, strict=True)),
             dict(zip(view.dims, sizes, strict=True)),
         )
-        starts = [
-            start_of(extent, offset_of.get(dim, 0)) for dim, extent in enumerate(view.extents)
-        ]
-        lengths = [size_of.get(dim, 1) for dim in range(len(starts))]
-        dropped = [dim for dim in range(len(starts)) if dim not in view.dims]
-        if self.arrangement.in_panels:
-            row_dim = len(starts) - 2
-            panel = start_of(view.extents[-1], offset_of[row_dim + 1], self.width)
-            starts[row_dim:], lengths[row_dim:] = (
-                (panel, starts[row_dim], 0),
-                (1, *lengths[row_dim:]),
-            )
-            dropped.append(row_dim)
+        places = [(extent, offset_of.get(dim, 0)) for dim, extent in enumerate(view.extents)]
+        lengths = [size_of.get(dim, 1) for dim in range(len(places))]
+        dropped = [dim for dim in range(len(places)) if dim not in view.dims]
+        if not self.arrangement.in_panels:
+            starts = list(itertools.starmap(start_of, places))
+            return _in_order_of(view, emit.subview(whole, starts, lengths, dropped))
+        *stages, row, column = places
+        starts = [*itertools.starmap(start_of, stages), *self._corner_in_panels(row, column)]
+        if not self.arrangement.is_tapered:
+            lengths.insert(len(stages), 1)
+            dropped.append(len(stages))
+        elif (panel := self.panel_at(column[1])).swizzle != self.arrangement.swizzle:
+            whole = self._tiled(panel)
         return _in_order_of(view, emit.subview(whole, starts, lengths, dropped))
 
     def _cuts(self, view: View, shape: Sequence[int]) -> tuple[int, int]:
         dim = view.dims.index(self.buffer.type.rank - 1)
-        return dim, math.gcd(shape[dim], self.width) if self.arrangement.in_panels else shape[dim]
+        width = self.panels[0].width
+        return dim, math.gcd(shape[dim], width) if self.arrangement.in_panels else shape[dim]
 
 
 def _in_order_of(view: View, part: ir.Value) -> ir.Value:

@@ -12,7 +12,7 @@ from jaxlib.mosaic.python import mosaic_gpu
 from mosaic_passes.analysis.buffers import WARP_MAP, Access, Buffer, root_of
 from mosaic_passes.analysis.ops import ancestors, enclosing, producer, uses
 from mosaic_passes.analysis.views import Extent, View
-from mosaic_passes.rewrites.fit_mma.ties import LOADS, transferred
+from mosaic_passes.rewrites.fit_mma.vector_ops import LOADS, transferred
 from mosaic_passes.rewrites.rewrite import Declined
 
 Start: TypeAlias = int | ir.Value

@@ -1,6 +1,6 @@
 """Follows a kernel's data, to find which dimensions are one axis."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from jaxlib.mlir import ir
 
@@ -8,43 +8,32 @@ from mosaic_passes.analysis import buffers
 from mosaic_passes.analysis.buffers import Buffer
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import Mma
-from mosaic_passes.analysis.ops import is_smem, is_tmem, producer, uses, walk
+from mosaic_passes.analysis.ops import is_smem, is_tmem, walk
 from mosaic_passes.analysis.product import ACCUMULATOR, LHS, RHS
 from mosaic_passes.analysis.registers import IOTA, LAYOUT_CAST
 from mosaic_passes.analysis.views import View
 from mosaic_passes.rewrites.fit_mma.axes import Axis, Partition
+from mosaic_passes.rewrites.fit_mma.data_flow import CONTROL_FLOW, RESHAPES
+from mosaic_passes.rewrites.fit_mma.vector_ops import (
+    BROADCASTS,
+    CONCAT,
+    LOADS,
+    MULTI_REDUCTION,
+    OPTIMIZATION_BARRIER,
+    REDUCTION,
+    SHAPE_CAST,
+    SLICE,
+    STORES,
+    is_dead,
+    is_elementwise,
+    is_flattened_to_reduce,
+    is_splat,
+    is_vector,
+    transferred,
+)
 
-MULTI_REDUCTION, REDUCTION = "vector.multi_reduction", "vector.reduction"
-SHAPE_CAST, SLICE = "vector.shape_cast", "vector.extract_strided_slice"
-BROADCAST_IN_DIM = "mosaic_gpu.broadcast_in_dim"
-CONCAT, OPTIMIZATION_BARRIER = "mosaic_gpu.vector_concat", "mosaic_gpu.optimization_barrier"
-LOADS = (buffers.VECTOR_LOAD, buffers.LOAD_TMEM)
-STORES = (buffers.VECTOR_STORE, buffers.STORE_TMEM)
-
+_NEUTRAL = {"scf.yield", "scf.condition", IOTA, REDUCTION, "mosaic_gpu.print_layout"}
 _Dimension = tuple[ir.Value | Buffer, int]
-_FOR_BOUNDS = 3
-
-
-def is_vector(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.VectorType)
-
-
-def is_splat(value: ir.Value) -> bool:
-    op = producer(value)
-    return op is not None and (
-        op.name == "arith.constant"
-        or (op.name == "vector.broadcast" and not is_vector(op.operands[0]))
-    )
-
-
-def is_dead(op: ir.Operation) -> bool:
-    """Pallas lowers every store to a swap, and leaves the dead load to the canonicalizer."""
-    return op.name == buffers.VECTOR_LOAD and not uses(op.result)
-
-
-def transferred(op: ir.Operation) -> tuple[ir.Value, ir.Value]:
-    """The vector and the memref of a load or a store."""
-    return (op.results[0], op.operands[0]) if op.name in LOADS else (op.operands[0], op.operands[1])
 
 
 class Ties:
@@ -125,8 +114,8 @@ class Ties:
 
     def _tie(self, op: ir.Operation) -> None:
         vectors = [value for value in (*op.operands, *op.results) if is_vector(value)]
-        if op.name in _CONTROL_FLOW:
-            for values in _CONTROL_FLOW[op.name](op):
+        if op.name in CONTROL_FLOW:
+            for values in CONTROL_FLOW[op.name](op):
                 self._same(values)
         elif op.name in (*LOADS, *STORES):
             self._tie_transfer(op)
@@ -135,11 +124,11 @@ class Ties:
         elif op.name == OPTIMIZATION_BARRIER:
             for pair in zip(op.operands, op.results, strict=True):
                 self._same(pair)
-        elif op.name.startswith(("arith.", "math.")) or op.name == LAYOUT_CAST:
+        elif is_elementwise(op):
             self._same(vectors, same_layout=op.name != LAYOUT_CAST)
         elif op.name in (SLICE, CONCAT):
             self._tie_part(op, vectors)
-        elif op.name in _RESHAPES:
+        elif op.name in RESHAPES:
             self._tie_reshape(op)
         else:
             self._block(vectors, f"{op.name} takes the values, and may rely on their shape")
@@ -160,7 +149,11 @@ class Ties:
         source, result = op.operands[0], op.result
         if not is_vector(source) or is_flattened_to_reduce(op):
             return
-        pairs = _RESHAPES[op.name](op, source.type.shape, result.type.shape)
+        if op.name in BROADCASTS and result.type.rank > 2 and not is_splat(source):
+            why = "the values are broadcast to more than two dimensions, which no MMA layout allows"
+            self._block((source, result), why)
+            return
+        pairs = RESHAPES[op.name](op, source.type.shape, result.type.shape)
         if pairs is None:
             self._block((source, result), "the values are reshaped")
             return
@@ -238,14 +231,6 @@ def used_size(buffer: Buffer, dim: int) -> int:
     return buffer.type.shape[dim]
 
 
-def is_flattened_to_reduce(op: ir.Operation) -> bool:
-    return (
-        op.name == SHAPE_CAST
-        and op.operands[0].type.rank == 2
-        and [user.name for user, _ in uses(op.result)] == [REDUCTION]
-    )
-
-
 def _defined_by(op: ir.Operation) -> list[ir.Value]:
     arguments = [a for region in op.regions for block in region for a in block.arguments]
     return [*op.results, *arguments]
@@ -256,56 +241,3 @@ def _is_inside_primitive(op: ir.Operation) -> bool:
     while outer is not None and outer.name != buffers.CUSTOM_PRIMITIVE:
         outer = outer.parent
     return outer is not None
-
-
-def _yielded(block: ir.Block) -> list[ir.Value]:
-    return list(block.operations[len(block.operations) - 1].operands)
-
-
-def _through_for(op: ir.Operation) -> Iterable[Iterable[ir.Value]]:
-    body = op.regions[0].blocks[0]
-    initial, arguments = list(op.operands)[_FOR_BOUNDS:], list(body.arguments)[1:]
-    return zip(op.results, initial, arguments, _yielded(body), strict=True)
-
-
-def _through_while(op: ir.Operation) -> Iterable[Iterable[ir.Value]]:
-    before, after = (region.blocks[0] for region in op.regions)
-    yield from zip(op.operands, before.arguments, _yielded(after), strict=True)
-    yield from zip(op.results, after.arguments, _yielded(before)[1:], strict=True)
-
-
-def _through_branches(op: ir.Operation) -> Iterable[Iterable[ir.Value]]:
-    blocks = (block for region in op.regions for block in region)
-    return zip(op.results, *map(_yielded, blocks), strict=True)
-
-
-_CONTROL_FLOW = {
-    "scf.for": _through_for,
-    "scf.while": _through_while,
-    "scf.if": _through_branches,
-    "scf.index_switch": _through_branches,
-}
-_NEUTRAL = {"scf.yield", "scf.condition", IOTA, REDUCTION, "mosaic_gpu.print_layout"}
-
-_Pairs = Iterable[tuple[int, int]] | None
-
-
-def _after_shape_cast(op: ir.Operation, source: list[int], result: list[int]) -> _Pairs:
-    """Only dimensions of size 1 may come and go."""
-    before, after = ([d for d, size in enumerate(shape) if size > 1] for shape in (source, result))
-    is_kept = [source[d] for d in before] == [result[d] for d in after]
-    return zip(before, after, strict=True) if is_kept else None
-
-
-def _after_reduction(op: ir.Operation, source: list[int], result: list[int]) -> _Pairs:
-    kept = [dim for dim in range(len(source)) if dim not in list(op.attributes["reduction_dims"])]
-    return zip(kept, range(len(result)), strict=True)
-
-
-# For each op: which dimension of its operand becomes which of its result.
-_RESHAPES: dict[str, Callable[[ir.Operation, list[int], list[int]], _Pairs]] = {
-    SHAPE_CAST: _after_shape_cast,
-    MULTI_REDUCTION: _after_reduction,
-    "vector.broadcast": lambda op, a, b: enumerate(range(len(b) - len(a), len(b))),
-    BROADCAST_IN_DIM: lambda op, a, b: enumerate(op.attributes["broadcast_dimensions"]),
-}

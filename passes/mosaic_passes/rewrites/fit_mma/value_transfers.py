@@ -15,9 +15,10 @@ from mosaic_passes.rewrites import copies, emit
 from mosaic_passes.rewrites.allocator import Allocator
 from mosaic_passes.rewrites.fit_mma.arrangement import Arrangement
 from mosaic_passes.rewrites.fit_mma.axes import Padding
+from mosaic_passes.rewrites.fit_mma.epilogues import Epilogue
 from mosaic_passes.rewrites.fit_mma.masked import MaskedTransfer, atomic_instruction
 from mosaic_passes.rewrites.fit_mma.register_layouts import RegisterLayouts, default_layout
-from mosaic_passes.rewrites.fit_mma.ties import transferred
+from mosaic_passes.rewrites.fit_mma.vector_ops import transferred
 from mosaic_passes.rewrites.pad_transfers.small_values import drop_optimized
 from mosaic_passes.rewrites.rewrite import Declined, require_unentangled
 from mosaic_passes.rewrites.staging import Staging
@@ -42,7 +43,9 @@ class ValueTransfers:
         self._transforms: dict[Buffer, Transforms] = {}
         # For each loaded value: the dimensions whose padding is zero.
         self.zeroed: dict[ir.Value, list[int]] = {}
-        self._steps = [self._plan_transfer(op) for op in ops]
+        # Stores come first: an `Epilogue` cannot see through a masked load.
+        in_order = sorted(ops, key=lambda op: op.name == VECTOR_LOAD)
+        self._steps = [self._plan_transfer(op) for op in in_order]
 
     def apply(self) -> None:
         for buffer in self._transforms:
@@ -116,16 +119,24 @@ class ValueTransfers:
         staging: Staging | None,
         atomic: str | None,
     ) -> None:
+        epilogue = Epilogue(op)
+        in_parts = epilogue.has_parts and not staging and layout.tiles_shape(epilogue.part_shape)
+        # The barriers that JAX would have put around the store.
+        fence = emit.warpgroup_barrier if self._state.auto_barriers is not False else lambda: None
         with ir.InsertionPoint(op), op.location:
             value = staging.convert(op.operands[0], layout) if staging else op.operands[0]
-            # The barriers that JAX would have put around the store.
-            is_fenced = self._state.auto_barriers is not False
-            if is_fenced:
-                emit.warpgroup_barrier()
-            transfer.store(emit.layout_cast(value, layout), atomic)
-            if is_fenced:
-                emit.warpgroup_barrier()
-        op.erase()
+            fence()
+            if in_parts:
+                for row, part in epilogue.parts():
+                    rows = transfer.of_rows(row, part.type.shape[0])
+                    rows.store(emit.layout_cast(part, layout), atomic)
+            else:
+                transfer.store(emit.layout_cast(value, layout), atomic)
+            fence()
+        if in_parts:
+            epilogue.erase()
+        else:
+            op.erase()
 
 
 def _replace_load(op: ir.Operation, transfer: MaskedTransfer, staging: Staging | None) -> None:

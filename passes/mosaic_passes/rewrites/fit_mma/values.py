@@ -4,20 +4,21 @@ import functools
 from collections.abc import Callable, Iterable
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import vector
 
 from mosaic_passes.analysis.buffers import VECTOR_LOAD, VECTOR_STORE
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import TiledLayout
-from mosaic_passes.analysis.ops import ancestors, element_bits, producer, uses
+from mosaic_passes.analysis.ops import ancestors, attribute_value, element_bits, producer, uses
 from mosaic_passes.analysis.registers import IOTA, LAYOUT_CAST
 from mosaic_passes.rewrites import emit
 from mosaic_passes.rewrites.allocator import Allocator
-from mosaic_passes.rewrites.fit_mma import masks, ties
+from mosaic_passes.rewrites.fit_mma import masks, reductions, vector_ops
 from mosaic_passes.rewrites.fit_mma.axes import Padding
+from mosaic_passes.rewrites.fit_mma.epilogues import can_be_cut, store_in_parts
 from mosaic_passes.rewrites.fit_mma.register_layouts import Demand, RegisterLayouts
-from mosaic_passes.rewrites.fit_mma.ties import Ties, transferred
+from mosaic_passes.rewrites.fit_mma.ties import Ties
 from mosaic_passes.rewrites.fit_mma.value_transfers import ValueTransfers
+from mosaic_passes.rewrites.fit_mma.vector_ops import transferred
 from mosaic_passes.rewrites.pad_transfers.small_values import drop_optimized
 from mosaic_passes.rewrites.rewrite import Declined
 from mosaic_passes.rewrites.staging import Staging
@@ -50,19 +51,25 @@ class PaddedValues:
         self._paddings, self._layouts = paddings, layouts
         self._steps: list[Callable[[], object]] = []
         self._last_steps: list[Callable[[], None]] = []
-        masked = []
+        masked, self._tall_stores = [], []
         for op in (op for op in found.ops if op.name in (VECTOR_LOAD, VECTOR_STORE)):
             value, memref = transferred(op)
-            if value in paddings and kernel.buffer(memref) not in found.operands:
+            is_operand = kernel.buffer(memref) in found.operands
+            if value in paddings and not is_operand:
                 masked.append(op)
-            elif layouts.is_outdated(value):
+                continue
+            if layouts.is_outdated(value):
                 self._steps.append(functools.partial(drop_optimized, op))
+            if not is_operand and can_be_cut(op, kernel.buffer(memref)):
+                self._tall_stores.append(op)
         self._transfers = ValueTransfers(kernel, allocator, state, masked, paddings, layouts)
         self._hoisted = [value.owner.operation for value in found.hoisted if value in paddings]
         self._root = kernel.root
         for op in (*self._hoisted, *found.ops):
             if any(value in paddings for value in (*op.operands, *op.results)):
                 self._plan(op)
+            if op.name == vector_ops.MULTI_REDUCTION:
+                self._plan_scratch(op, kernel.warpgroups or 1)
         self._plan_layouts()
 
     def need_zeros(self, op: ir.Operation, operand: int, dim: int) -> None:
@@ -83,16 +90,18 @@ class PaddedValues:
 
     def finish(self) -> None:
         """Replaces ops, so it comes once nothing else needs them."""
-        self._transfers.apply()
         for step in self._last_steps:
             step()
+        for store in self._tall_stores:
+            store_in_parts(store)
+        self._transfers.apply()
 
     def _plan(self, op: ir.Operation) -> None:
         if op.name == "arith.constant":
             if not op.attributes["value"].is_splat:
                 raise Declined("a constant with differing elements would need padding")
-            self._steps.append(functools.partial(_resize_constant, op))
-        elif op.name == ties.SLICE:
+            self._steps.append(functools.partial(emit.resize_splat, op))
+        elif op.name == vector_ops.SLICE:
             self._steps.append(functools.partial(_resize_slice, op))
         elif op.name == IOTA:
             padding = self._paddings[op.result][op.attributes["dimension"].value]
@@ -100,14 +109,23 @@ class PaddedValues:
                 self._last_steps.append(functools.partial(masks.renumber, op, padding))
         elif op.name in masks.DIVISIONS:
             self._plan_fill(op, 1, op.operands[1], range(op.result.type.rank), 1)
-        elif op.name in (ties.MULTI_REDUCTION, ties.REDUCTION):
-            dims = op.attributes["reduction_dims"] if op.name == ties.MULTI_REDUCTION else [0]
+        elif op.name in (vector_ops.MULTI_REDUCTION, vector_ops.REDUCTION):
+            dims = op.attributes["reduction_dims"] if op.name == vector_ops.MULTI_REDUCTION else [0]
             self._plan_fill(op, 0, op.operands[0], dims, masks.neutral_element(op))
-        elif ties.is_flattened_to_reduce(op):
+        elif vector_ops.is_flattened_to_reduce(op):
             [use] = op.result.uses
             neutral = masks.neutral_element(use.owner.operation)
             self._plan_fill(op, 0, op.operands[0], range(op.operands[0].type.rank), neutral)
-            self._last_steps.append(functools.partial(_reduce_rows_first, op, neutral))
+            self._last_steps.append(functools.partial(reductions.reduce_rows_first, op, neutral))
+
+    def _plan_scratch(self, op: ir.Operation, warpgroups: int) -> None:
+        """In its new layout, a value may be reduced across warps where the author's was not."""
+        value, size = op.operands[0], attribute_value(op, "scratch_size")
+        layout = self._layouts.known(value) if self._layouts.is_outdated(value) else None
+        if size and layout and reductions.crosses_warps(op, layout, self._padded_shape(value)):
+            blocks = [self._allocator.reserve(size) for _ in range(1, warpgroups)]
+            step = functools.partial(reductions.give_each_warpgroup_scratch, op, blocks)
+            self._last_steps.append(step)
 
     def _plan_fill(
         self, op: ir.Operation, operand: int, value: ir.Value, dims: Iterable[int], filler: float
@@ -166,31 +184,11 @@ def _keep_shape_outside(splat: ir.Operation, root: ir.Operation) -> None:
             user.operands[number] = copy.result
 
 
-def _resize_constant(op: ir.Operation) -> None:
-    element = op.attributes["value"].get_splat_value()
-    op.attributes["value"] = ir.DenseElementsAttr.get_splat(op.result.type, element)
-
-
 def _resize_slice(op: ir.Operation) -> None:
     sizes = op.result.type.shape[: len(op.attributes["sizes"])]
     op.attributes["sizes"] = ir.ArrayAttr.get(
         [ir.IntegerAttr.get(emit.integer(64), n) for n in sizes]
     )
-
-
-def _reduce_rows_first(flatten: ir.Operation, neutral: float) -> None:
-    """JAX reduces a matrix to a scalar by flattening it, which no tiled layout allows."""
-    [use], matrix = flatten.result.uses, flatten.operands[0]
-    reduction = use.owner.operation
-    column = ir.VectorType.get(matrix.type.shape[:1], matrix.type.element_type)
-    with ir.InsertionPoint(reduction), reduction.location:
-        kind, start = reduction.attributes["kind"], emit.splat(column, neutral)
-        rows = vector.MultiDimReductionOp(kind, matrix, start, [1])
-    for name in ("offset", "scratch_size"):
-        if name in reduction.attributes:
-            rows.attributes[name] = reduction.attributes[name]
-    reduction.operands[0] = rows.result
-    flatten.erase()
 
 
 def _pin_result(op: ir.Operation, layout: TiledLayout) -> None:

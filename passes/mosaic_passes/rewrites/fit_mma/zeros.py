@@ -10,10 +10,11 @@ from jaxlib.mosaic.python import mosaic_gpu
 from mosaic_passes.analysis.buffers import WARP_MAP
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.ops import enclosing, is_transposed
+from mosaic_passes.analysis.ops import element_bits, enclosing, is_transposed
 from mosaic_passes.rewrites import emit
 from mosaic_passes.rewrites.addressing import Addressing
 from mosaic_passes.rewrites.emit import Index, i32
+from mosaic_passes.rewrites.fit_mma.arrangement import Panel
 from mosaic_passes.rewrites.fit_mma.smem import PaddedSmem
 from mosaic_passes.targets import WARPGROUP_THREADS
 
@@ -50,15 +51,13 @@ def clear_at_start(kernel: Kernel, storages: list[tuple[PaddedSmem, int]]) -> No
         emit.ptx("bar.sync 0;", convergent=True)
 
 
-def clear_last_columns(
-    mma: ir.Operation, storage: PaddedSmem, operand: ir.Value, first: int
-) -> None:
-    """Zeroes what a copy has fetched beyond K, from column `first` to the end of its tile."""
-    is_rhs, bits = is_transposed(operand.type), storage.buffer.bits
+def clear_last_columns(mma: ir.Operation, panel: Panel, operand: ir.Value, first: int) -> None:
+    """Zeroes what a copy has fetched beyond K, from column `first` to the end of `panel`."""
+    is_rhs, bits = is_transposed(operand.type), element_bits(operand.type)
     chunk_bytes = math.gcd(_CHUNK_BYTES, first * bits // 8)
     per_chunk = 8 * chunk_bytes // bits
-    chunks = -first % storage.width // per_chunk
-    transforms = storage.arrangement.transforms(storage.buffer)
+    chunks = -first % panel.width // per_chunk
+    transforms = Transforms.for_mma(panel.swizzle, bits)
     in_warp = enclosing(mma, WARP_MAP) is not None
     threads = _WARP_THREADS if in_warp else WARPGROUP_THREADS
 

@@ -1,0 +1,35 @@
+"""What the search decides: the paddings, the arrangements in SMEM, and the pieces of each MMA."""
+
+import dataclasses
+
+from mosaic_passes.analysis.buffers import Buffer
+from mosaic_passes.rewrites.fit_mma.arrangement import Arrangement
+from mosaic_passes.rewrites.fit_mma.axes import Axis, Padding
+
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    """One MMA as legal ones: the sizes of its pieces along M, N and K."""
+
+    m: tuple[int, ...]
+    n: tuple[int, ...]
+    k: tuple[int, ...]
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return sum(self.m), sum(self.n), sum(self.k)
+
+    @property
+    def count(self) -> int:
+        return len(self.m) * len(self.n) * len(self.k)
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    paddings: dict[Axis, Padding] = dataclasses.field(default_factory=dict)
+    arrangements: dict[Buffer, Arrangement] = dataclasses.field(default_factory=dict)
+    # In the order of the MMAs.
+    fits: tuple[Fit, ...] = ()
+
+    def padding(self, axis: Axis) -> Padding:
+        return self.paddings.get(axis) or Padding(axis.size, axis.size)

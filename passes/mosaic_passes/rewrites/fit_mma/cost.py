@@ -1,0 +1,37 @@
+"""Ranks the ways to fit one MMA."""
+
+from mosaic_passes.analysis.buffers import Buffer
+from mosaic_passes.analysis.product import Product
+from mosaic_passes.rewrites import copies
+from mosaic_passes.rewrites.fit_mma.arrangement import Arrangement
+from mosaic_passes.rewrites.fit_mma.choice import Fit
+
+# What issuing an instruction, or a copy, is taken to cost: as much as this many columns of N.
+_INSTRUCTION_COLUMNS, _COPY_COLUMNS = 16, 8
+# So many copies of an operand hide behind the MMA, and only break ties.
+_FREE_COPIES = 8
+
+
+def cost_of(
+    product: Product, fit: Fit, buffers: dict[int, Buffer], arranged: dict[int, Arrangement]
+) -> tuple[int, ...]:
+    """`buffers` and `arranged` are by operand. The earlier figures decide."""
+    m, n, k = fit.shape
+    padded = product.resized("m", m).resized("n", n).resized("k", k)
+    copy_counts, changes = [], 0
+    for number, arrangement in arranged.items():
+        buffer = buffers[number]
+        is_wider = padded.operand(number).row_bytes > product.operand(number).row_bytes
+        if buffer.is_traced:
+            copy_counts.append(_copy_count(buffer, arrangement, is_wider))
+        changes += buffer.transforms not in (None, arrangement.transforms(buffer))
+    excess = sum(max(0, count - _FREE_COPIES) for count in copy_counts)
+    work = m * k * (n + _INSTRUCTION_COLUMNS * len(fit.n) + _COPY_COLUMNS * excess)
+    panels = sum(arrangement.in_panels for arrangement in arranged.values())
+    swizzle = sum(arrangement.swizzle for arrangement in arranged.values())
+    return work, m * n * k, sum(copy_counts), fit.count, changes, panels, -swizzle
+
+
+def _copy_count(buffer: Buffer, arrangement: Arrangement, is_wider: bool) -> int:
+    copying = filter(copies.is_copy, buffer.accesses)
+    return max((arrangement.copy_count(buffer, copy, is_wider) for copy in copying), default=0)

@@ -1,0 +1,246 @@
+"""The legal shapes and swizzles of one MMA, from the tables that the rules read."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from mosaic_passes import mma_limits
+from mosaic_passes.analysis import swizzles
+from mosaic_passes.analysis.buffers import Access, Buffer
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.mma import Mma
+from mosaic_passes.analysis.ops import round_up
+from mosaic_passes.analysis.product import ACCUMULATOR, LHS, RHS, Product
+from mosaic_passes.analysis.views import View
+from mosaic_passes.rewrites import copies
+from mosaic_passes.rewrites.fit_mma.arrangement import Arrangement
+from mosaic_passes.rewrites.fit_mma.axes import Axis, Padding
+from mosaic_passes.rewrites.fit_mma.choice import Choice, Fit
+from mosaic_passes.rewrites.fit_mma.cost import cost_of
+from mosaic_passes.rewrites.fit_mma.storage import starts_of
+from mosaic_passes.rewrites.fit_mma.ties import Ties
+from mosaic_passes.targets import SWIZZLE_ROWS, SWIZZLES, TMEM_LANES
+
+_GRANULES = (1, 4, 8, 16, 32, 64, 128, 256)
+
+
+def axes_of(mma: Mma, ties: Ties) -> tuple[Axis, Axis, Axis, Axis]:
+    """M, N, K, and the RHS's own N, which is half of a collective MMA's."""
+    accumulator, rhs = mma.operand(ACCUMULATOR), mma.operand(RHS)
+    return (
+        ties.axis(accumulator, 0),
+        ties.axis(accumulator, 1),
+        ties.axis(rhs, 0),
+        ties.axis(rhs, 1),
+    )
+
+
+class Options:
+    def __init__(self, mma: Mma, ties: Ties, kernel: Kernel) -> None:
+        self._product, self._axes = mma.product, axes_of(mma, ties)
+        self._buffers = {n: kernel.buffer(mma.operand(n)) for n in mma.smem_operands}
+        self._views = {n: ties.view(mma.operand(n)) for n in mma.smem_operands}
+        self._ignoring: Axis | None = None
+        self._refusal: str | None = None
+
+    def given(self, earlier: Choice) -> Iterator[Choice]:
+        """The choices that extend `earlier`, cheapest first."""
+        found: list[tuple[tuple[int, ...], int, Choice]] = []
+        sizes = (self._sizes(axis, earlier) for axis in self._axes[:3])
+        for m, n, k in itertools.product(*sizes):
+            if not self._may_fit(m, n, k):
+                continue
+            for chosen in itertools.product(
+                *(self._arrangements(i, earlier) for i in self._buffers)
+            ):
+                arranged = dict(zip(self._buffers, chosen, strict=True))
+                fit = self._fit(m, n, k, arranged)
+                if fit and (choice := self._extended(earlier, fit, arranged)):
+                    found.append(
+                        (cost_of(self._product, fit, self._buffers, arranged), len(found), choice)
+                    )
+        return (choice for *_, choice in sorted(found))
+
+    def why_none(self) -> str:
+        for name, axis in zip("MNKN", self._axes, strict=True):
+            self._ignoring = axis
+            if (why := axis.blocker or axis.in_order_because) and next(self.given(Choice()), None):
+                return f"{name} cannot be padded, because {why}"
+        blocked = (
+            f"{n} cannot be padded, because {a.blocker}"
+            for n, a in zip("MNK", self._axes, strict=False)
+            if a.blocker
+        )
+        return self._refusal or next(
+            blocked, f"no larger or split shape suits this {self._product}"
+        )
+
+    def _sizes(self, axis: Axis, earlier: Choice) -> list[int]:
+        if axis in earlier.paddings:
+            return [earlier.paddings[axis].padded]
+        if axis.blocker and axis is not self._ignoring:
+            return [axis.size]
+        return sorted({round_up(axis.size, granule) for granule in _GRANULES})
+
+    def _may_fit(self, m: int, n: int, k: int) -> bool:
+        """A quick test, before the swizzles multiply the options."""
+        resized = _resized(
+            self._product, min(m, TMEM_LANES) if self._product.is_tcgen05 else m, n, k
+        )
+        return (
+            resized.m in mma_limits.m_limit(resized).jax
+            and n % SWIZZLE_ROWS == 0
+            and k in mma_limits.k_limit(resized).jax
+        )
+
+    def _arrangements(self, number: int, earlier: Choice) -> list[Arrangement]:
+        buffer, view = self._buffers[number], self._views[number]
+        everything = [Arrangement(s, in_panels) for s in SWIZZLES for in_panels in (False, True)]
+        if _can_taper(buffer):
+            everything += [Arrangement(s, True, True) for s in SWIZZLES if s > min(SWIZZLES)]
+        options = [earlier.arrangements[buffer]] if buffer in earlier.arrangements else everything
+        if not buffer.is_traced:
+            self._refusal = f"{buffer} is used through a reshaped or strided view"
+            return [
+                a for a in options if not a.in_panels and a.transforms(buffer) == buffer.transforms
+            ]
+        # Every view must start at the edge of a tile, and all but a buffer's last end at one.
+        for other in (view, *(access.view for access in buffer.accesses)):
+            options = [a for a in options if _suits(buffer, other, a)]
+        if not options:
+            self._refusal = (
+                f"a view of {buffer} is not known to start and end at the edge of a tile"
+            )
+        return options
+
+    def _fit(self, m: int, n: int, k: int, arranged: dict[int, Arrangement]) -> Fit | None:
+        product, blocks = self._product, 1 + self._product.collective
+        # The largest piece that panels and the hardware allow.
+        most = {"m": TMEM_LANES if product.is_tcgen05 else m, "n": n, "k": k}
+        k_edges = {0, k}
+        for number, arrangement in arranged.items():
+            if arrangement.is_tapered:
+                panels = arrangement.panels(self._buffers[number], k)
+                # Anything else is another arrangement's double.
+                if not panels[-1].swizzle < panels[0].swizzle == arrangement.swizzle:
+                    return None
+                k_edges.update(panel.start for panel in panels)
+            elif arrangement.in_panels:
+                width = arrangement.width(self._buffers[number])
+                if product.is_k_major(number):
+                    most["k"] = min(most["k"], width * (1 + (product.sparse and number == LHS)))
+                elif number == LHS:
+                    most["m"] = min(most["m"], width)
+                else:
+                    most["n"] = width * blocks
+        widths = [min(n, most["n"])]
+        if most["n"] == n > mma_limits.MAX_N:
+            share = math.ceil(n / math.ceil(n / mma_limits.MAX_N))
+            widths += [round_up(share, granule) for granule in _GRANULES[2:]]
+        k_edges.update(range(0, k, most["k"]))
+        depths = tuple(end - start for start, end in itertools.pairwise(sorted(k_edges)))
+        fits = (Fit(_cut(m, most["m"]), _cut(n, width), depths) for width in widths)
+        return next((fit for fit in fits if self._is_legal(fit, arranged)), None)
+
+    def _is_legal(self, fit: Fit, arranged: dict[int, Arrangement]) -> bool:
+        product = self._product
+        steps = self._steps_along_k(fit, arranged)
+        if swizzles.must_match(product) and any(used[LHS] != used[RHS] for _, used in steps):
+            return False
+        if product.is_tcgen05:
+            is_sliced = len(fit.m) * len(fit.n) > 1 or self._axes[0].has_column_slices
+            is_as_written = fit.shape == (product.m, product.n, product.k) and fit.count == 1
+            if is_sliced and not is_as_written and set(fit.m) != {TMEM_LANES}:
+                return False
+            if product.collective and len(set(fit.n)) > 1:
+                return False
+        if (product.sparse or product.scales) and fit.count > 1:
+            self._refusal = "it would have to be split, and its metadata or scales with it"
+            return False
+        if (
+            product.scales
+            and product.collective
+            and (fit.n[0] != product.n or fit.m[0] // 2 >= product.m)
+        ):
+            self._refusal = "the scales of a collective MMA are laid out for its shape"
+            return False
+        for m, n, (k, used) in itertools.product(set(fit.m), set(fit.n), steps):
+            piece = _resized(product, *(shape := (m, n, k)))
+            limits = mma_limits.m_limit, mma_limits.n_limit, mma_limits.k_limit
+            if not all(size in limit(piece).jax for size, limit in zip(shape, limits, strict=True)):
+                return False
+            if any(swizzles.swizzle_obstacle(piece, i, swizzle) for i, swizzle in used.items()):
+                return False
+        return True
+
+    def _steps_along_k(
+        self, fit: Fit, arranged: dict[int, Arrangement]
+    ) -> list[tuple[int, dict[int, int]]]:
+        """Each distinct K of a piece, with the swizzles of its operands."""
+
+        def swizzle_at(number: int, start: int) -> int:
+            if not (arrangement := arranged[number]).is_tapered:
+                return arrangement.swizzle
+            panels = arrangement.panels(self._buffers[number], sum(fit.k))
+            return next(panel.swizzle for panel in panels if start < panel.end)
+
+        steps = []
+        for start, k in starts_of(fit.k):
+            if (step := (k, {n: swizzle_at(n, start) for n in arranged})) not in steps:
+                steps.append(step)
+        return steps
+
+    def _extended(
+        self, earlier: Choice, fit: Fit, arranged: dict[int, Arrangement]
+    ) -> Choice | None:
+        product, (m, n, k) = self._product, fit.shape
+        is_mixed = product.collective and (n != product.n or len(fit.n) > 1)
+        sizes = (m, 0), (n, fit.n[0] * is_mixed), (k, 0), (n // (1 + product.collective), 0)
+        paddings, arrangements = dict(earlier.paddings), dict(earlier.arrangements)
+        for axis, (padded, interleave) in zip(self._axes, sizes, strict=True):
+            padding = Padding(axis.size, padded, interleave)
+            is_barred = (padding.changes and axis.blocker) or (interleave and axis.in_order_because)
+            if paddings.setdefault(axis, padding) != padding or (
+                is_barred and axis is not self._ignoring
+            ):
+                return None
+        for number, arrangement in arranged.items():
+            if arrangements.setdefault(self._buffers[number], arrangement) != arrangement:
+                return None
+        return Choice(paddings, arrangements, (*earlier.fits, fit))
+
+
+def _can_taper(buffer: Buffer) -> bool:
+    """Whether only copies and dense MMAs use the buffer, by whole rows that lie along K."""
+
+    def suits(access: Access) -> bool:
+        if access.view.extents[-1].size != buffer.type.shape[-1]:
+            return False
+        if not (mma := Mma.of(access.op)):
+            return copies.is_copy(access)
+        return not mma.product.sparse and mma.product.is_k_major(access.operand)
+
+    return buffer.is_traced and all(map(suits, buffer.accesses))
+
+
+def _suits(buffer: Buffer, view: View, arrangement: Arrangement) -> bool:
+    rank = buffer.type.rank
+    if set(view.dims[-2:]) != {rank - 2, rank - 1}:
+        return False
+    return all(
+        extent.size == size or extent.is_aligned(tile)
+        for extent, size, tile in zip(
+            view.extents[-2:],
+            buffer.type.shape[-2:],
+            (SWIZZLE_ROWS, arrangement.width(buffer)),
+            strict=True,
+        )
+    )
+
+
+def _resized(product: Product, m: int, n: int, k: int) -> Product:
+    return product.resized("m", m).resized("n", n).resized("k", k)
+
+
+def _cut(size: int, most: int) -> tuple[int, ...]:
+    return tuple(min(most, size - start) for start in range(0, size, most))
