@@ -1,7 +1,7 @@
 """Sets each rewrite beside a twin that was made legal by hand, and prints a table of counts.
 
 Instructions are PTX instructions in the simulator, counted once for each warp. None of this is time
-on a GPU. Exits with 1 if a row misses a target and is no known exception.
+on a GPU. Exits with 1 if a row misses a target.
 """
 
 import argparse
@@ -33,23 +33,6 @@ _COLUMNS = (
     "Spill bytes",
     "Targets",
 )
-_COPIED_BY_PANELS = (
-    "JAX cannot tile a copy of rows of 72 elements, so each 16 columns take a copy of their own, "
-    "with JAX's barrier before it. The twin's array is padded in GMEM, and takes one copy."
-)
-# Why a row may miss a target, by the names of both.
-KNOWN_EXCEPTIONS: dict[tuple[str, str], str] = {
-    ("tcgen05 M=256", "spills"): (
-        "The kernel loads the whole accumulator as one value, which is 256 registers for each "
-        "thread. The twin loads and stores one half after the other."
-    ),
-    ("tcgen05 padded K", "loop"): _COPIED_BY_PANELS,
-    ("wgmma padded K", "loop"): _COPIED_BY_PANELS,
-    ("tcgen05 A in TMEM", "loop"): (
-        "The padded load of A from SMEM computes an address for each ldmatrix, where JAX's own "
-        "load adds constants to one."
-    ),
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,7 +120,7 @@ def _report(name: str) -> list[str]:
         _print_row(name, shape, *[""] * (len(_COLUMNS) - 3), "failed")
         return ["result"]
     ours, theirs, missed = both.rewritten, both.twin, both.missed_targets
-    verdicts = [f"misses {t}{' (known)' * ((name, t) in KNOWN_EXCEPTIONS)}" for t in missed]
+    verdicts = [f"misses {target}" for target in missed]
     _print_row(
         name,
         shape,
@@ -160,10 +143,8 @@ def main() -> None:
     print(f"Each cell is rewritten / by hand. MMAs are those of {_STEPS} steps.\n")
     _print_row(*_COLUMNS)
     _print_row(*["---"] * len(_COLUMNS))
-    misses = [(name, target) for name in names for target in _report(name)]
-    for name, target in filter(KNOWN_EXCEPTIONS.__contains__, misses):
-        print(f"\n{name} misses the target for {target}: {KNOWN_EXCEPTIONS[name, target]}")
-    sys.exit(any(miss not in KNOWN_EXCEPTIONS for miss in misses))
+    misses = [target for name in names for target in _report(name)]
+    sys.exit(bool(misses))
 
 
 if __name__ == "__main__":
