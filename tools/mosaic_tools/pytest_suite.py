@@ -41,6 +41,8 @@ class SimulatedSuite:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
         gpu, raised = self._start.gpu, getattr(getattr(report, "call", None), "excinfo", None)
+        if raised and isinstance(raised.value, pytest.exit.Exception):
+            raise raised.value  # From `_refuse`; it would count as an error in the module.
         if gpu and raised and (fault := gpu.fault_behind(raised.value)):
             report.longrepr = "\n".join(map(str, fault.diagnostics))
         return report
