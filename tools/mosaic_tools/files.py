@@ -6,6 +6,11 @@ import shutil
 import sys
 
 
+def display_name(path: str) -> str:
+    """MLIR's locations hold UTF-8 only, and a path may be any bytes."""
+    return "<stdin>" if path == "-" else os.fsencode(path).decode(errors="backslashreplace")
+
+
 def read_input(path: str) -> bytes:
     return sys.stdin.buffer.read() if path == "-" else pathlib.Path(path).read_bytes()
 

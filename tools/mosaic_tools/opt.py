@@ -1,6 +1,7 @@
 """The `mosaic-opt` command."""
 
 import argparse
+import dataclasses
 import os
 import re
 import signal
@@ -12,26 +13,22 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.passmanager import PassManager
 
 from mosaic_passes import Diagnostic, DiagnosticError, format_diagnostics, load, run_pipeline
-from mosaic_passes.diagnostics import has_errors
-from mosaic_passes.loader import decode
+from mosaic_passes.diagnostics import Note, has_errors, printable
+from mosaic_passes.loader import RULE, decode
 from mosaic_tools import expectations, files
-from mosaic_tools.options import parse_arguments
+from mosaic_tools.options import UsageError, parse_arguments
+from mosaic_tools.outputs import SEPARATOR, Outputs
 
 _SPLIT_MARKER = re.compile(r"^[ \t]*// -----[ \t]*$", re.MULTILINE)
 _VERIFYING_PASSES = ("mosaic-verify", "mosaic-legalize")
-
-
-class _UsageError(Exception):
-    pass
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 for no error, 1 for errors in the input, 2 for a wrong call."""
     try:
         return _run(parse_arguments(list(sys.argv[1:] if argv is None else argv)))
-    except _UsageError as error:
-        print(f"mosaic-opt: error: {error}", file=sys.stderr)
-        return 2
+    except UsageError as error:
+        return _complain(error)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
@@ -41,19 +38,37 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
-    # MLIR's locations hold UTF-8 only, and a path may be any bytes.
-    path = os.fsencode(options.input).decode(errors="backslashreplace")
-    name = "<stdin>" if path == "-" else path
-    if options.emit == "cubin" and options.output == "-" and sys.stdout.isatty():
-        raise _UsageError("a cubin is binary; name a file with -o")
+    outputs = Outputs(options.inputs, options.output, options.emit)
+    reported: list[Diagnostic] = []
+    status = 0
+    for path in options.inputs:
+        name = files.display_name(path)
+        try:
+            output, diagnostics = _process_file(path, name, options)
+            reported += diagnostics
+            outputs.write(path, output, failed=has_errors(diagnostics))
+        except UsageError as error:
+            status = _complain(error)
+            reported.append(Diagnostic(RULE, "error", str(error), name))
+    _print_as_document(reported, options)
+    return status or int(has_errors(reported))
+
+
+def _complain(error: UsageError) -> int:
+    print(f"mosaic-opt: error: {printable(str(error))}", file=sys.stderr)
+    return 2
+
+
+def _process_file(
+    path: str, name: str, options: argparse.Namespace
+) -> tuple[bytes, list[Diagnostic]]:
     try:
-        source = decode(files.read_input(options.input), name)
+        source = decode(files.read_input(path), name)
     except OSError as error:
-        raise _UsageError(f"cannot read {name}: {error.strerror}") from None
+        raise UsageError(f"cannot read {name}: {error.strerror}") from None
     except DiagnosticError as error:
         _print_as_text(error.diagnostics, {}, options)
-        _print_as_document(error.diagnostics, options)
-        return 1
+        return b"", list(error.diagnostics)
 
     text = source if isinstance(source, str) else ""
     outputs, reported = [], []
@@ -62,21 +77,19 @@ def _run(options: argparse.Namespace) -> int:
         if options.verify_diagnostics:
             comments = chunk if isinstance(chunk, str) else ""
             diagnostics = expectations.mismatches(comments, name, diagnostics)
+        if len(options.inputs) > 1:
+            diagnostics = [_naming_input(diagnostic, name) for diagnostic in diagnostics]
         _print_as_text(diagnostics, {name: text}, options)
         reported += diagnostics
         outputs.append(output)
-    _print_as_document(reported, options)
-    failed = has_errors(reported)
+    return SEPARATOR.join(outputs), reported
 
-    # As with mlir-opt, the parts that passed are printed even so; but a file stays as it was.
-    if options.output == "-" or (options.output is not None and not failed):
-        try:
-            files.write_output(options.output, b"// -----\n".join(outputs))
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise _UsageError(f"cannot write {options.output}: {error.strerror}") from None
-    return int(failed)
+
+def _naming_input(diagnostic: Diagnostic, name: str) -> Diagnostic:
+    """A Python line does not tell apart the files that were captured from it."""
+    if diagnostic.file in (name, None):
+        return dataclasses.replace(diagnostic, file=name)
+    return dataclasses.replace(diagnostic, notes=(*diagnostic.notes, Note("in this input", name)))
 
 
 def _chunks(text: str) -> list[str]:
@@ -129,7 +142,7 @@ def _emit(module: ir.Module, options: argparse.Namespace) -> bytes:
             if options.emit == "cubin":
                 return modules.to_binary(module, options.auto_barriers, **settings).cubin
         except ToolchainError as error:
-            raise _UsageError(error) from None
+            raise UsageError(error) from None
         modules.lower(module, options.auto_barriers, **settings)
     return (module.operation.get_asm(**_print_options(options)).rstrip("\n") + "\n").encode()
 

@@ -28,6 +28,10 @@ NATIVE_PASSES = {
 _LONG_FLAG = re.compile(r"--?([a-z][\w-]+)(?:=(.*))?", re.DOTALL)
 
 
+class UsageError(Exception):
+    """A wrong call, as opposed to a fault in the input."""
+
+
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         version = importlib.metadata.version
@@ -69,14 +73,14 @@ class _Explain(argparse.Action):
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mosaic-opt",
-        usage="%(prog)s [FILE] [--PASS ...] [options]",
+        usage="%(prog)s [FILE ...] [--PASS ...] [options]",
         description="Verify and rewrite Mosaic GPU IR, and compile it without a GPU.",
         epilog="Each pass is a flag of its own; see --list-passes. A flag takes one dash or two.",
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("input", nargs="?", default="-", metavar="FILE", help="the input; - is standard input")
-    add("-o", dest="output", metavar="FILE", help="the output; - is standard output")
+    add("inputs", nargs="*", metavar="FILE", help="the inputs; - is standard input")
+    add("-o", dest="output", metavar="PATH", help="a file or a folder; - is standard output")
     add("--pass-pipeline", metavar="TEXT", help="such as builtin.module(cse,mosaic-verify)")
     add("--arch", choices=TARGETS, help="the target; by default the module's own")
     add(
@@ -127,17 +131,19 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     """The options, with `passes` and `rules` filled in. Exits with status 2 on a wrong call."""
     parser = _parser()
     known = set(re.findall(r"--[\w-]+", parser.format_help().partition("options:")[2]))
+    end = argv.index("--") if "--" in argv else len(argv)
     rest: list[str] = []
     flags = {}
-    for index, argument in enumerate(argv):
+    for index, argument in enumerate(argv[:end]):
         match = _LONG_FLAG.fullmatch(argument)
-        if not match or "--" in argv[:index] or argv[index - 1 : index] == ["-o"]:
+        if not match or argv[index - 1 : index] == ["-o"]:
             rest.append(argument)
         elif f"--{match[1]}" in known:
             rest.append("--" + argument.lstrip("-"))
         else:
             flags[index] = match[1] + (f"{{{match[2]}}}" if match[2] else "")
-    options = parser.parse_args(rest)
+    options = parser.parse_intermixed_args(rest)
+    options.inputs = list(dict.fromkeys([*options.inputs, *argv[end + 1 :]])) or ["-"]
 
     if flags and options.pass_pipeline is not None:
         parser.error("--pass-pipeline cannot be combined with flags for single passes")
