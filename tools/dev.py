@@ -9,6 +9,7 @@ python3 tools/dev.py numerics ARGS      hold simulated kernels against NumPy
 python3 tools/dev.py benchmark          the same as `benchmark simulator`
     benchmark simulator ARGS            time the simulator beside Pallas's interpreter
     benchmark rewrites ARGS             count what each rewrite costs beside padding by hand
+    benchmark mutations ARGS            remove each wait of a matmul, and count what is caught
 python3 tools/dev.py setup              do nothing else
 """
 
@@ -42,7 +43,7 @@ TASKS = {
     "benchmark": [["python"]],
 }
 # Scripts in tools/benchmarks. The first is the default.
-BENCHMARKS = ("simulator", "rewrites")
+BENCHMARKS = ("simulator", "rewrites", "mutations")
 # These use the kernels of the test suite, and take arguments.
 ON_TEST_KERNELS = ("differential", "numerics", "benchmark")
 
