@@ -29,6 +29,11 @@ _BULK_WAIT, _BULK_COMMIT = r"cp\.async\.bulk\.wait_group\S*", r"cp\.async\.bulk\
 # The first that fits holds.
 READINGS = (
     Reading(
+        rf"\[{_BULK_WAIT} bar\.sync ret|bulk\.tensor\S* \[{_BULK_COMMIT}\] mbarrier\.arrive",
+        "a block's exit is not checked against its own last TMA store",
+        is_redundant=False,
+    ),
+    Reading(
         r"\[fence\.proxy\.async::generic",
         "a fence between a read and a later asynchronous write is not checked",
         is_redundant=False,
