@@ -6,10 +6,11 @@ import subprocess
 import sys
 
 from mosaic_passes.catalog import BUILT_IN
-from mosaic_passes.rules import RULES
+from mosaic_passes.rules import RULES, at_run_time
 from mosaic_tools import reference
 
 ROOT = pathlib.Path(__file__).parents[1]
+EVERY_RULE = (*RULES, *at_run_time.CHECKS, *BUILT_IN)
 
 
 def test_the_example_turns_a_rejected_kernel_into_ptx(tmp_path):
@@ -20,11 +21,11 @@ def test_the_example_turns_a_rejected_kernel_into_ptx(tmp_path):
 
 
 def test_every_rule_is_documented():
-    assert [rule.name for rule in (*RULES, *BUILT_IN) if not rule.doc] == []
+    assert [rule.name for rule in EVERY_RULE if not rule.doc] == []
 
 
 def test_no_two_rules_share_a_name():
-    names = [rule.name for rule in (*RULES, *BUILT_IN)]
+    names = [rule.name for rule in EVERY_RULE]
     assert [name for name in names if names.count(name) > 1] == []
 
 

@@ -10,13 +10,18 @@ from mosaic_passes import Diagnostic, Note
 from mosaic_passes.analysis.footprints import Footprints
 from mosaic_passes.catalog import CATALOG
 from mosaic_passes.diagnostics import Position
-from mosaic_sim.checks.findings import Regions
+from mosaic_sim.checks.findings import Regions, UninitializedMemory
 
 
 def checks_for(kernel: LoweredKernel) -> mosaic_sim.Checks:
     if kernel.buffers is None:
         return mosaic_sim.Checks()
-    return mosaic_sim.Checks(_regions(kernel.buffers.smem), _regions(kernel.buffers.tmem))
+    smem, tmem, barriers, futile_loads = kernel.buffers
+    checks = mosaic_sim.Checks(_regions(smem), _regions(tmem), _regions(barriers))
+    for (file, line, column), buffer in futile_loads:
+        finding = UninitializedMemory(f"this reads {buffer}, but nothing in the kernel writes it")
+        checks.report(finding, mosaic_sim.Site("", 0, file, line, (column or 1) - 1))
+    return checks
 
 
 def diagnose(
@@ -39,9 +44,9 @@ def _as_warning_if_shipped(finding: Diagnostic) -> Diagnostic:
 
 def _diagnostic(error: mosaic_sim.SimulationError, kernel: Position) -> Diagnostic:
     notes = [Note(message, *_position(site)) for message, site in error.notes]
-    if error.site and not notes:
-        who = f"{error.threads}, at" if error.threads else "at"
-        notes.append(Note(f"in {who} line {error.site.ptx_line} of the PTX: {error.site.text}"))
+    if error.site and error.site.text and not notes:
+        who = f"in {error.threads}, at" if error.threads else "at"
+        notes.append(Note(f"{who} line {error.site.ptx_line} of the PTX: {error.site.text}"))
     if error.because:
         notes.append(Note(f"by the PTX ISA, {error.because}"))
     where = _position(error.site) if error.site and error.site.file else kernel

@@ -86,6 +86,8 @@ class Device:
         self.monitor = monitor
         # While an access goes to several memories: the executing threads that reach this one.
         self.selection: Array | None = None
+        # While an MMA reads shared memory: "A" or "B".
+        self.factor: str | None = None
         self.module, self.launch, self.memory = module, launch, memory
         self.parameters = Memory("the kernel's parameters", module.bytes_in("param"))
         for variable, value in zip(module.kernel.parameters, launch.parameters, strict=True):
@@ -151,6 +153,7 @@ class Block(_HasUnits):
         self.name = f"block {self.index}"
         size = self.device.module.bytes_in("shared") + self.device.launch.smem_bytes
         self.shared = Memory(f"the shared memory of {self.name}", size, SHARED_START)
+        self.dynamic_start = self.shared.end - self.device.launch.smem_bytes
         self.thread_count = math.prod(self.device.launch.block)
         self.warpgroups = [Warpgroup(self, i) for i in range(-(-self.thread_count // WARPGROUP))]
 

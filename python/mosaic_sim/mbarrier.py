@@ -2,23 +2,25 @@
 
 from mosaic_sim.errors import Site, TooManyArrivals, UndefinedBehavior
 from mosaic_sim.machine import Block
+from mosaic_sim.masks import WARPGROUP
 
 SIZE = 8
 MAX_COUNT = 2**20 - 1
 
 
 class MBarrier:
-    def __init__(self, block: Block, name: str, arrivals: int) -> None:
+    def __init__(self, block: Block, offset: int, arrivals: int) -> None:
         if not 1 <= arrivals <= MAX_COUNT:
             raise UndefinedBehavior(f"an mbarrier takes 1 to {MAX_COUNT} arrivals, not {arrivals}")
-        self.name = name
+        self.name = _name(block, offset)
         self.expected = self.pending = arrivals
         self.pending_bytes = 0
         # How many phases have completed.
         self.phase = 0
         self._device = block.device
         self._last_arrival: Site | None = None
-        self.history = block.device.monitor and block.device.monitor.phase_history(block, name)
+        monitor = block.device.monitor
+        self.history = monitor.phase_history(block, offset, self.name) if monitor else None
 
     def arrive(self, count: int = 1) -> None:
         if not 1 <= count <= self.pending:
@@ -26,7 +28,8 @@ class MBarrier:
                 [("the arrival before is here", self._last_arrival)] if self._last_arrival else []
             )
             raise TooManyArrivals(
-                f"{self.name} gets more than its {self.expected} arrivals in phase {self.phase}",
+                f"{self.name} gets more than its {self.expected} arrivals in phase {self.phase}"
+                f"{self._in_warpgroups()}",
                 notes,
             )
         self._last_arrival = self._device.actor_site
@@ -50,13 +53,19 @@ class MBarrier:
         self.expect_tx(-size)
 
     def describe(self) -> str:
-        arrivals = f"{self.pending} of {self.expected} arrivals"
-        state = f"{self.name}, whose phase {self.phase} lacks {arrivals}"
+        lacking = [f"{self.pending} of {self.expected} arrivals"] if self.pending else []
         if self.pending_bytes > 0:
-            return f"{state} and {self.pending_bytes} bytes"
+            lacking.append(f"{self.pending_bytes} bytes")
+        state = [f"lacks {' and '.join(lacking)}"] if lacking else []
         if self.pending_bytes < 0:
-            return f"{state} and got {-self.pending_bytes} bytes more than it expects"
-        return state
+            state.append(f"got {-self.pending_bytes} bytes more than it expects")
+        remark = self._in_warpgroups() if self.pending else ""
+        return f"{self.name}, whose phase {self.phase} {' and '.join(state)}{remark}"
+
+    def _in_warpgroups(self) -> str:
+        """Pallas counts the threads of a warpgroup as one arrival."""
+        count, rest = divmod(self.expected, WARPGROUP)
+        return "" if rest else f" (num_arrivals={count}, of {WARPGROUP} threads each)"
 
     def _complete_phase_if_done(self) -> None:
         if self.pending == self.pending_bytes == 0:
@@ -72,7 +81,7 @@ class _MBarriers(dict[int, MBarrier]):
 
 def initialize(block: Block, offset: int, arrivals: int) -> None:
     block.shared.check(offset, SIZE, "mbarrier", alignment=SIZE)
-    block.unit(_MBarriers)[offset] = MBarrier(block, _name(block, offset), arrivals)
+    block.unit(_MBarriers)[offset] = MBarrier(block, offset, arrivals)
 
 
 def invalidate(block: Block, offset: int) -> None:

@@ -7,6 +7,7 @@ from mosaic_sim.checks import uninitialized
 from mosaic_sim.checks.findings import Checks, OutsideBuffer, Race
 from mosaic_sim.checks.monitor import Monitor
 from mosaic_sim.checks.observers import observed
+from mosaic_sim.checks.registers import RegisterRules
 from mosaic_sim.counting import InstructionCounts, counted
 from mosaic_sim.decoding import Step, decode
 from mosaic_sim.errors import Unsupported
@@ -14,6 +15,7 @@ from mosaic_sim.machine import Device, Launch, Outcome, Threads
 from mosaic_sim.memory import GlobalMemory
 from mosaic_sim.parser import parse
 from mosaic_sim.scheduler import Progress, Scheduler
+from mosaic_sim.syntax import Instruction
 
 DEFAULT_STEP_LIMIT = 10_000_000
 
@@ -24,6 +26,7 @@ class Program:
     def __init__(self, ptx: str) -> None:
         self._module = parse(ptx)
         self._steps: list[Step] = [self._decode_and_run] * len(self._module.instructions)
+        self._register_rules = RegisterRules(self._module)
         self._counts: InstructionCounts | None = None
 
     @property
@@ -88,8 +91,11 @@ class Program:
 
     def _decode_and_run(self, t: Threads) -> Outcome:
         instruction = self._module.instructions[t.pc]
-        step = decode(instruction, self._module, observed)
+        step = decode(instruction, self._module, self._observed)
         if self._counts is not None:
             step = counted(step, instruction, self._counts)
         self._steps[t.pc] = step
         return step(t)
+
+    def _observed(self, instruction: Instruction, step: Step) -> Step:
+        return self._register_rules.watched(instruction, observed(instruction, step))

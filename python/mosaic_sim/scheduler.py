@@ -66,6 +66,8 @@ class Scheduler:
         waiting = _strands_of([cluster])
         if not waiting:
             self._running.remove(cluster)
+            if self._device.monitor:
+                self._device.monitor.finish(cluster)
             self._report()
         elif not any(t.wait and t.wait.is_global for t in waiting):
             raise _deadlock([cluster])

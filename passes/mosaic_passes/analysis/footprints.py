@@ -1,14 +1,30 @@
 """Which buffers each statement of a kernel names, for the simulator to hold its accesses to."""
 
 import collections
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.buffers import CUSTOM_PRIMITIVE, SLICE_SMEM, SLICE_TMEM, TMEM_ALLOC
+from mosaic_passes.analysis.buffers import (
+    CUSTOM_PRIMITIVE,
+    SLICE_SMEM,
+    SLICE_TMEM,
+    TMEM_ALLOC,
+    VECTOR_LOAD,
+    Access,
+    Buffer,
+)
 from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import walk
+from mosaic_passes.analysis.mma import LHS, RHS, TCGEN05_MMA, WGMMA
+from mosaic_passes.analysis.ops import uses, walk
 from mosaic_passes.diagnostics import Position, position_of
+
+_FACTORS = {LHS: "A", RHS: "B"}
+_LOADS = (VECTOR_LOAD, "memref.load")
+_INITIALIZE_BARRIER = "mosaic_gpu.initialize_barrier"
+# By the start of their names: the ops whose results may point to what their operands point to.
+_POINTER_OPS = ("builtin.", "llvm.", "arith.", "memref.", "nvvm.mapa")
 
 
 class Footprint(NamedTuple):
@@ -17,6 +33,8 @@ class Footprint(NamedTuple):
     start: int
     end: int
     name: str
+    # "A" or "B", if the statement is an MMA that names it as that operand.
+    factor: str | None = None
 
 
 Footprints = dict[Position, list[Footprint]]
@@ -25,6 +43,9 @@ Footprints = dict[Position, list[Footprint]]
 class StatementBuffers(NamedTuple):
     smem: Footprints
     tmem: Footprints
+    barriers: Footprints
+    # With their buffers. If a kernel writes no SMEM at all, LLVM drops its loads from the PTX.
+    futile_loads: list[tuple[Position, str]]
 
 
 def statement_buffers(kernel: Kernel) -> StatementBuffers:
@@ -43,22 +64,70 @@ def statement_buffers(kernel: Kernel) -> StatementBuffers:
     }
     # Only the first allocation is known to start at column 0.
     tmem = _footprints(kernel, SLICE_TMEM, unknown) if len(kernel.ops(TMEM_ALLOC)) == 1 else {}
-    return StatementBuffers(_footprints(kernel, SLICE_SMEM, unknown), tmem)
+    smem, futile_loads = _footprints(kernel, SLICE_SMEM, unknown), _futile_loads(kernel)
+    return StatementBuffers(smem, tmem, _barriers(kernel), [] if unknown else futile_loads)
 
 
 def _footprints(kernel: Kernel, slice_name: str, unknown: set[Position]) -> Footprints:
+    # A barrier is not read or written, and an access that lands on one is a stray.
+    named = (
+        (access.op, _footprint(buffer, _factor(access)))
+        for buffer in kernel.buffers(slice_name)
+        if not _is_barrier(buffer)
+        for access in buffer.accesses
+    )
+    return _by_statement(named, unknown)
+
+
+def _barriers(kernel: Kernel) -> Footprints:
+    """JAX reaches a barrier through pointer arithmetic, so all that derives from one counts."""
+    named = []
+    for buffer in filter(_is_barrier, kernel.buffers(SLICE_SMEM)):
+        pending, seen = list(buffer.roots), set(buffer.roots)
+        while pending:
+            for op, _ in uses(pending.pop()):
+                if op.name.startswith("scf."):
+                    return {}
+                is_arithmetic = op.name.startswith(_POINTER_OPS) and op.name != "llvm.inline_asm"
+                if op.name != _INITIALIZE_BARRIER and not is_arithmetic:
+                    named.append((op, _footprint(buffer)))
+                if op.name.startswith(_POINTER_OPS):
+                    pending += (derived := set(op.results) - seen)
+                    seen |= derived
+    return _by_statement(named, set())
+
+
+def _futile_loads(kernel: Kernel) -> list[tuple[Position, str]]:
+    accesses = [(a.op, buffer) for buffer in kernel.buffers(SLICE_SMEM) for a in buffer.accesses]
+    if any(op.name not in _LOADS for op, _ in accesses):
+        return []
+    return [(_position(op), str(buffer)) for op, buffer in accesses]
+
+
+def _by_statement(
+    named: Iterable[tuple[ir.Operation, Footprint]], unknown: set[Position]
+) -> Footprints:
     found: Footprints = collections.defaultdict(list)
-    for buffer in kernel.buffers(slice_name):
-        footprint = Footprint(buffer.offset, buffer.offset + buffer.footprint, str(buffer))
-        # A barrier is not read or written, and an access that lands on one is a stray.
-        for access in () if "barrier" in str(buffer.type) else buffer.accesses:
-            for where in {_position(op) for op in walk(access.op)}:
-                found[where] += [footprint] * (footprint not in found[where])
+    for user, footprint in named:
+        for where in {_position(op) for op in walk(user)}:
+            found[where] += [footprint] * (footprint not in found[where])
     if Position() in unknown:
         return {}
     # In the PTX, an op without a position has that of a neighbour.
     anywhere = found.pop(Position(), [])
     return {where: own + anywhere for where, own in found.items() if where not in unknown}
+
+
+def _is_barrier(buffer: Buffer) -> bool:
+    return "barrier" in str(buffer.type)
+
+
+def _footprint(buffer: Buffer, factor: str | None = None) -> Footprint:
+    return Footprint(buffer.offset, buffer.offset + buffer.footprint, str(buffer), factor)
+
+
+def _factor(access: Access) -> str | None:
+    return _FACTORS.get(access.operand) if access.op.name in (WGMMA, TCGEN05_MMA) else None
 
 
 def _position(op: ir.Operation) -> Position:

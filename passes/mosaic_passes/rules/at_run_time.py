@@ -68,7 +68,8 @@ RACE = Rule(
 
     They may be by warps, copies or MMAs, in any block of a cluster. Order is decided by
     happens-before, so the simulated result may well be right. Two atomic accesses do not race, nor
-    does a store that leaves the bytes as they are.
+    does a store that leaves the bytes as they are. Initializing an mbarrier and freeing TMEM count
+    as writes.
     """,
 )
 MISSING_PROXY_FENCE = Rule(
@@ -103,7 +104,46 @@ OUTSIDE_BUFFER = Rule(
     help="keep dynamic indices within the buffer: slices neither wrap nor clamp",
     doc="""An access is within SMEM or TMEM, but outside the buffers that its statement names.
 
-    It needs Warpgroup semantics, under which the buffers are known.
+    Each operand of an MMA is held to its own buffer, and a barrier to its array. This needs
+    Warpgroup semantics, under which the buffers are known.
     """,
 )
-CHECKS = (RACE, MISSING_PROXY_FENCE, SKIPPED_PHASE, UNINITIALIZED_MEMORY, OUTSIDE_BUFFER)
+# JAX lets kernels break the next three rules, and they need not go wrong.
+MISSING_TCGEN05_FENCE = Rule(
+    "missing-tcgen05-fence",
+    severity="warning",
+    help="create the barrier between the two with orders_tensor_core=True",
+    doc="""Two accesses to TMEM are ordered only by a barrier that does not order the tensor cores.
+
+    The PTX ISA asks for a `tcgen05.fence` on each side of the barrier. Loads and stores are not
+    held to this within their own warpgroup, where JAX emits no fences.
+    """,
+)
+WGMMA_REGISTERS = Rule(
+    "wgmma-registers",
+    severity="warning",
+    help="call plgpu.wgmma_wait(0) before the accumulator is read",
+    doc="""An accumulator is read before its `wgmma` has been waited for.
+
+    The PTX ISA leaves that undefined, and also a first `wgmma` with no `wgmma.fence` before it.
+    """,
+)
+EARLY_EXIT = Rule(
+    "early-exit",
+    severity="warning",
+    help="end the kernel with an arrival at a ClusterBarrier, and a wait for it",
+    doc="""A block can exit while another block of its cluster still accesses its SMEM.
+
+    That memory lasts only as long as the block. Arrivals at its mbarriers count too.
+    """,
+)
+CHECKS = (
+    RACE,
+    MISSING_PROXY_FENCE,
+    SKIPPED_PHASE,
+    UNINITIALIZED_MEMORY,
+    OUTSIDE_BUFFER,
+    MISSING_TCGEN05_FENCE,
+    WGMMA_REGISTERS,
+    EARLY_EXIT,
+)

@@ -15,6 +15,18 @@ class MissingProxyFence(SimulationError):
     rule = "missing-proxy-fence"
 
 
+class MissingTcgen05Fence(SimulationError):
+    rule = "missing-tcgen05-fence"
+
+
+class WgmmaRegisters(SimulationError):
+    rule = "wgmma-registers"
+
+
+class EarlyExit(SimulationError):
+    rule = "early-exit"
+
+
 class SkippedPhase(SimulationError):
     rule = "skipped-phase"
 
@@ -33,6 +45,8 @@ class Region(NamedTuple):
     start: int
     end: int
     name: str
+    # "A" or "B", if the statement is an MMA that names it as that operand.
+    factor: str | None = None
 
 
 SourcePosition = tuple[str | None, int | None, int | None]
@@ -46,6 +60,7 @@ class Checks:
 
     shared_buffers: Regions = dataclasses.field(default_factory=dict)
     tensor_buffers: Regions = dataclasses.field(default_factory=dict)
+    barriers: Regions = dataclasses.field(default_factory=dict)
     findings: list[SimulationError] = dataclasses.field(default_factory=list)
     _seen: set[tuple[object, ...]] = dataclasses.field(default_factory=set, init=False, repr=False)
 

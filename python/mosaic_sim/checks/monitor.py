@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mosaic_sim.checks.exits import check_exit
 from mosaic_sim.checks.findings import Checks
 from mosaic_sim.checks.observers import stream_of
 from mosaic_sim.checks.order import Order, Viewpoint
@@ -16,8 +17,9 @@ from mosaic_sim.machine import Block, Cluster, Device, Threads
 from mosaic_sim.memory import Memory
 from mosaic_sim.types import Array
 
-# Unlike the usual poison, a large finite number in every type.
-_OTHER_POISON = 0x77
+# Bytes for each word in turn. In every type they are large, large and negative, and zero, so that
+# some of them compare otherwise than the usual poison, which is NaN or -1.
+_OTHER_POISON = np.array([0x77, 0xF7, 0], np.uint8).repeat(4)
 
 
 class Experiment(NamedTuple):
@@ -58,13 +60,20 @@ class Monitor:
                 SharedWatcher(self, block, races) if races else ByteWatcher(self, block.shared)
             )
 
+    def finish(self, cluster: Cluster) -> None:
+        if len(cluster.blocks) == 1:
+            return
+        for block in cluster.blocks:
+            if cluster.order and isinstance(block.shared.watcher, SharedWatcher):
+                check_exit(cluster.order, self.checks, block.shared.watcher.place)
+
     def tensor_watcher(self, block: Block) -> TensorWatcher:
         return TensorWatcher(self, block, block.cluster.races)
 
-    def phase_history(self, block: Block, name: str) -> PhaseHistory | None:
+    def phase_history(self, block: Block, offset: int, name: str) -> PhaseHistory | None:
         order, races = block.cluster.order, block.cluster.races
         if order and races:
-            return PhaseHistory(order, self.checks, block, name, races.stamp_completed)
+            return PhaseHistory(order, self.checks, block, offset, name, races.stamp_completed)
         return None
 
     def issue(self, t: Threads) -> Viewpoint | None:
@@ -75,7 +84,9 @@ class Monitor:
         pc = self.device.actor.pc
         self.unwritten_reads.setdefault(pc, memory)
         if self._experiment and pc in self._experiment.pcs:
-            data[is_unwritten] = np.full(data.itemsize, _OTHER_POISON, np.uint8).view(data.dtype)
+            size = np.count_nonzero(is_unwritten) * data.itemsize
+            repeats = -(-size // len(_OTHER_POISON))
+            data[is_unwritten] = np.tile(_OTHER_POISON, repeats)[:size].view(data.dtype)
 
     def written(self, memory: Memory, rows: Array, size: int) -> None:
         if self._experiment and self._experiment.target:

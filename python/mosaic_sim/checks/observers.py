@@ -18,11 +18,19 @@ _STREAMS = {
     "tcgen05.wait::ld": Stream.TMEM_LOAD,
     "tcgen05.wait::st": Stream.TMEM_STORE,
     "tcgen05.alloc": Stream.WARP,
+    "tcgen05.dealloc": Stream.WARP,
     "tcgen05": Stream.TENSOR_CORE,
     "wgmma": Stream.WGMMA,
     "cp.async.bulk": Stream.BULK_STORE,
     "cp.reduce": Stream.BULK_STORE,
     "cp.async": Stream.COPY,
+}
+_FENCES: dict[str, _Effect] = {
+    "fence": Order.fence,
+    "membar": Order.fence,
+    "barrier.cluster.arrive.relaxed": Order.arrived_relaxed,
+    "tcgen05.fence::before_thread_sync": Order.fence_before_sync,
+    "tcgen05.fence::after_thread_sync": Order.fence_after_sync,
 }
 _SYNCHRONIZING = {"volatile", "relaxed", "acquire", "release", "acq_rel"}
 
@@ -61,6 +69,8 @@ def _effect(instruction: Instruction) -> _Effect | None:
     opcode, stream = instruction.opcode, stream_of(instruction.opcode)
     if opcode.startswith("fence.proxy.async") and ".global" not in opcode:
         return Order.fence_proxy
+    if fence := next((f for start, f in _FENCES.items() if opcode.startswith(start)), None):
+        return fence
     if stream is None:
         return None
     if ".commit_group" in opcode:

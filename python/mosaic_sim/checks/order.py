@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.machine import Cluster, Threads
+from mosaic_sim.errors import Site
+from mosaic_sim.machine import Block, Cluster, Threads
 from mosaic_sim.masks import WARP, WARPGROUP
 from mosaic_sim.types import Array
 
@@ -39,6 +40,8 @@ class Stream(enum.IntEnum):
     WGMMA = 5
     TMEM_LOAD = 6
     TMEM_STORE = 7
+    # Not a stream: a warp's epoch at its last tcgen05.fence::before_thread_sync.
+    TENSOR_FENCED = 8
 
 
 class Viewpoint(NamedTuple):
@@ -50,6 +53,8 @@ class Viewpoint(NamedTuple):
     warps: Array
     clocks: Array
     epochs: Array
+    # What their warpgroup knew at its last tcgen05.fence::after_thread_sync.
+    tensor_clock: Array
 
 
 class Meeting:
@@ -96,6 +101,11 @@ class Order:
         # The groups that have been committed and not yet waited for.
         self._commits: dict[tuple[Stream, int], deque[int]] = defaultdict(deque)
         self._wgmma_commits: dict[int, deque[Array]] = defaultdict(deque)
+        self._tensor_clocks = dict.fromkeys(cluster.warpgroups, np.full(self.width, EPOCH - 1))
+        # The warps and epochs that ended at a relaxed arrival, which releases no mbarrier.init.
+        self.unreleased: set[tuple[int, int]] = set()
+        # By an mbarrier's block, and a warp of another: the epoch and site of its last arrival.
+        self.remote_arrivals: dict[Block, dict[int, tuple[int, Site]]] = defaultdict(dict)
         # Atomic and volatile accesses are taken to synchronize with all earlier ones.
         self.atomics = Meeting(self)
         self.atomics.end()
@@ -111,12 +121,15 @@ class Order:
         actor = self._barriers.setdefault(name, self._first_barrier + len(self._barriers))
         return actor if actor < self.width else NOBODY
 
-    def owner(self, actor: int) -> tuple[Stream | None, str]:
-        """The actor's stream, and its warp in words. Or None, and the mbarrier's name."""
+    def owner(self, actor: int) -> tuple[Stream | None, int | None]:
+        """The actor's stream and warp. An mbarrier has neither."""
         if actor >= self._first_barrier:
-            return None, str(list(self._barriers)[actor - self._first_barrier])
+            return None, None
         stream, warp = divmod(actor - 1, self.count)
-        return Stream(stream), self.describe(warp)
+        return Stream(stream), warp
+
+    def block_of(self, warp: int) -> Block:
+        return self.cluster.warpgroups[warp // _WARPS].block
 
     def describe(self, warp: int) -> str:
         group = self.cluster.warpgroups[warp // _WARPS]
@@ -134,7 +147,12 @@ class Order:
 
     def viewpoint(self, t: Threads, stream: Stream | None) -> Viewpoint:
         warps = self.warps(t)
-        return Viewpoint(stream, warps, self.clocks[warps], self.epochs[warps])
+        tensor_clock = self._tensor_clocks[t.warpgroup]
+        return Viewpoint(stream, warps, self.clocks[warps], self.epochs[warps], tensor_clock)
+
+    def known_to(self, block: Block) -> Array:
+        first = self._first_warps[block.warpgroups[0]]
+        return self.clocks[first : first + _WARPS * len(block.warpgroups)].max(axis=0)
 
     def issue(self, t: Threads, stream: Stream | None) -> Viewpoint:
         """What the warps do from here on is not before the operation."""
@@ -148,6 +166,23 @@ class Order:
             warps, self.actors(Stream.WARP)
         ]
         self.epochs[warps] += EPOCH
+
+    def fence(self, t: Threads) -> None:
+        self.epochs[self.warps(t)] += EPOCH
+
+    def arrived_relaxed(self, t: Threads) -> None:
+        warps = self.warps(t)
+        ended = self.epochs[warps] - EPOCH
+        self.unreleased.update(zip(warps.tolist(), ended.tolist(), strict=True))
+
+    def fence_before_sync(self, t: Threads) -> None:
+        warps = self.warps(t)
+        self.clocks[warps, warps + self.actor(Stream.TENSOR_FENCED, 0)] = self.epochs[warps]
+        self.epochs[warps] += EPOCH
+
+    def fence_after_sync(self, t: Threads) -> None:
+        known = self.clocks[self.warps(t)].max(axis=0)
+        self._tensor_clocks[t.warpgroup] = np.maximum(self._tensor_clocks[t.warpgroup], known)
 
     def commit(self, t: Threads, stream: Stream) -> None:
         warps = self.warps(t)

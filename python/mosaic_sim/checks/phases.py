@@ -8,12 +8,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mosaic_sim.checks.findings import Checks, SkippedPhase
+from mosaic_sim.checks.findings import Checks, Race, SkippedPhase
 from mosaic_sim.checks.order import EPOCH, NOBODY, Meeting, Order, Stream
+from mosaic_sim.checks.regions import check_barrier
 from mosaic_sim.errors import Site
 from mosaic_sim.machine import Block, Deferred, Threads, Warpgroup
 from mosaic_sim.masks import Mask
 from mosaic_sim.types import Array
+
+_INITIALIZATION = (
+    "other warps see an mbarrier.init only after a barrier, and after fence.mbarrier_init too if "
+    "that barrier is relaxed"
+)
 
 
 class PhaseHistory:
@@ -22,6 +28,7 @@ class PhaseHistory:
         order: Order,
         checks: Checks,
         block: Block,
+        offset: int,
         name: str,
         stamp_writes: Callable[[Block, int], None],
     ) -> None:
@@ -30,7 +37,13 @@ class PhaseHistory:
         self._stamp_writes, self._actor = stamp_writes, order.barrier_actor(name)
         # A barrier that is initialized again goes on counting.
         self._first = int(order.clocks[:, self._actor].max()) // EPOCH
-        self._phase = 0
+        self._phase, self._offset = 0, offset - block.dynamic_start
+        maker = block.device.actor
+        assert isinstance(maker, Threads)
+        self._maker, self._made_at = int(order.warps(maker)[0]), maker.site
+        self._made_in = int(order.epochs[self._maker])
+        # The warps that are known to come after the initialization.
+        self._users: set[int] = set()
         self._current, self._previous = Meeting(order), Meeting(order)
         self._previous.end()
         self._ended_at: Site | None = None
@@ -40,9 +53,15 @@ class PhaseHistory:
     def signal(self, delivers_bytes: bool) -> None:
         """An arrival, or the completion of a copy, by whoever is acting."""
         order, actor = self._order, self._block.device.actor
+        check_barrier(self._checks, self._block.device, self._offset)
         if isinstance(actor, Threads):
-            self._current.arrive(order.warps(actor))
+            self._check_initialized(warps := order.warps(actor), order.clocks)
+            if actor.block is not self._block:
+                arrival = int(order.epochs[warps[0]]), actor.site
+                order.remote_arrivals[self._block][int(warps[0])] = arrival
+            self._current.arrive(warps)
         elif isinstance(actor, Deferred) and (view := actor.viewpoint):
+            self._check_initialized(view.warps, dict(zip(view.warps, view.clocks, strict=True)))
             self._current.add(view.clocks.max(axis=0))
             if view.stream is not None:
                 own = view.warps + order.actor(view.stream, 0)
@@ -70,14 +89,13 @@ class PhaseHistory:
         """For the phase under way if `blocks`, and otherwise for the one before."""
         order, phase = self._order, self._phase - (not blocks)
         warps = order.warps(t, mask.warps)
+        check_barrier(self._checks, self._block.device, self._offset)
+        self._check_initialized(warps, order.clocks)
         known = order.clocks[warps, self._actor]
         if phase > 0 and self._actor != NOBODY and known.min() < self._epoch(phase - 1) * EPOCH:
-            self._report(
-                int(warps[known.argmin()]),
-                t.site,
-                phase - 1,
-                "it waits for a later one without knowing that this has ended",
-            )
+            missed = max(int(known.min()) // EPOCH - self._first, 0)
+            problem = f"it has not waited for it, and phase {self._phase} has already begun"
+            self._report(int(warps[known.argmin()]), t.site, missed, problem)
         (self._current if blocks else self._previous).wait(warps)
         # A warp that knew the phase had ended has already waited for it, or needs not.
         if phase >= 0 and (is_news := known < self._epoch(phase) * EPOCH).any():
@@ -85,6 +103,23 @@ class PhaseHistory:
             waiting = warps[is_news]
             waits = self._waits.setdefault(phase, {}).setdefault(t.warpgroup, [])
             waits.append((waiting, order.epochs[waiting], t.site))
+
+    def _check_initialized(self, warps: Array, clocks: Array | dict[int, Array]) -> None:
+        """`clocks` are by warp."""
+        if self._users.issuperset(warps.tolist()):
+            return
+        order, device, needed = self._order, self._block.device, self._made_in
+        is_remote = device.actor.warpgroup.block is not self._block
+        if is_remote and (self._maker, needed) in order.unreleased:
+            needed += EPOCH
+        for warp in warps.tolist():
+            if clocks[warp][order.actor(Stream.WARP, self._maker)] >= needed:
+                self._users.add(warp)
+                continue
+            who = order.describe(warp)
+            message = f"{who} uses {self._name}, and nothing orders that with its initialization"
+            finding = Race(message, [("it is initialized here", self._made_at)])
+            self._checks.report(finding, device.actor_site, who, _INITIALIZATION)
 
     def _epoch(self, phase: int) -> int:
         return self._first + phase + 1

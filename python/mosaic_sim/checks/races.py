@@ -5,37 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.checks.findings import Checks, MissingProxyFence, Race
+from mosaic_sim.checks import reports
+from mosaic_sim.checks.findings import Checks
 from mosaic_sim.checks.observers import is_atomic, stream_of
 from mosaic_sim.checks.order import ACTOR, ATOMIC, EPOCH, PC_SHIFT, Order, Stream, Viewpoint
 from mosaic_sim.checks.shadow import Access, Shadow
-from mosaic_sim.errors import Site
 from mosaic_sim.machine import Block, Threads
 from mosaic_sim.masks import WARP
 from mosaic_sim.types import Array
 
 _NEVER = np.iinfo(np.int64).max
-_KINDS = {
-    None: "a copy",
-    Stream.TENSOR_CORE: "an MMA or a copy to TMEM",
-    Stream.BULK_STORE: "a copy",
-    Stream.COPY: "a copy",
-    Stream.WGMMA: "a wgmma",
-    Stream.TMEM_LOAD: "a load",
-    Stream.TMEM_STORE: "a store",
-}
-# When each kind of access is over.
-_ENDS = {
-    None: "a copy is under way until a wait on its mbarrier returns",
-    Stream.WARP: "only a barrier orders the accesses of different warps",
-    Stream.TENSOR_CORE: "a tcgen05.mma or cp is under way until the mbarrier of a later "
-    "tcgen05.commit completes",
-    Stream.BULK_STORE: "a bulk copy may read its source until cp.async.bulk.wait_group returns",
-    Stream.COPY: "a cp.async is under way until it is waited for",
-    Stream.WGMMA: "a wgmma may read its operands until wgmma.wait_group returns",
-    Stream.TMEM_LOAD: "a tcgen05.ld is under way until tcgen05.wait::ld returns",
-    Stream.TMEM_STORE: "a tcgen05.st is under way until tcgen05.wait::st returns",
-}
+# These take effect in the simulator as soon as they are issued.
+_PROMPT = (Stream.WARP, Stream.TMEM_LOAD, Stream.TMEM_STORE)
 
 
 class Place(NamedTuple):
@@ -82,11 +63,13 @@ class RaceDetector:
         owners = None if len(view.warps) == 1 else self._owners(len(rows), quarters)
         access = Access(rows, width, *bounds, self._known(view, place), owners, stamps)
 
-        conflicts = list(place.shadow.unordered_reads(access)) if is_write else []
-        needs_fence = place.is_shared and _is_async_proxy(opcode)
-        written = place.shadow.unordered_writes(
-            access, self._fenced(access.clocks) if needs_fence else access.clocks
-        )
+        clocks = access.clocks
+        if not place.is_shared and view.stream is not Stream.WARP:
+            clocks = self._as_of_tensor_fences(view, clocks)
+        conflicts = list(place.shadow.unordered_reads(access, clocks)) if is_write else []
+        if place.is_shared and _is_async_proxy(opcode):
+            clocks = self._as_of_proxy_fences(clocks)
+        written = place.shadow.unordered_writes(access, clocks)
         benign = None
         if (conflicts or written) and is_silent and view.stream is Stream.WARP:
             benign = is_silent()
@@ -125,9 +108,8 @@ class RaceDetector:
         if view.stream is not Stream.WGMMA:
             return view
         # Every warp reads all of B, and the first stands for all when they wait.
-        return Viewpoint(
-            view.stream, view.warps[:1], view.clocks.min(axis=0)[None], view.epochs[:1]
-        )
+        clocks = view.clocks.min(axis=0)[None]
+        return view._replace(warps=view.warps[:1], clocks=clocks, epochs=view.epochs[:1])
 
     def _owners(self, count: int, quarters: Array | None) -> Array:
         mask, chosen = self._device.actor.mask, self._device.selection
@@ -147,15 +129,31 @@ class RaceDetector:
             # The tensor cores work in the order of issue.
             clocks[:, order.actors(view.stream)] = clocks[:, order.actors(Stream.WARP)]
             return clocks
+        if view.stream is Stream.WARP:
+            # JAX frees tensor memory after a barrier, and leaves it to the hardware to wait.
+            for stream in (Stream.TENSOR_CORE, Stream.TMEM_LOAD, Stream.TMEM_STORE):
+                clocks[:, order.actors(stream)] = clocks[:, order.actors(Stream.WARP)]
+            return clocks
         # A warp's store follows its own loads and stores.
         for stream in {Stream.TMEM_LOAD, view.stream or Stream.TMEM_LOAD}:
             clocks[np.arange(len(clocks)), view.warps + order.actor(stream, 0)] = _NEVER
         return clocks
 
-    def _fenced(self, clocks: Array) -> Array:
+    def _as_of_proxy_fences(self, clocks: Array) -> Array:
         fenced = clocks.copy()
         fenced[:, self._order.actors(Stream.WARP)] = clocks[:, self._order.actors(Stream.FENCED)]
         return fenced
+
+    def _as_of_tensor_fences(self, view: Viewpoint, clocks: Array) -> Array:
+        """JAX puts no such fences between the loads and stores of one warpgroup."""
+        actors, fenced = self._order.actors, clocks.copy()
+        if view.stream is not Stream.TENSOR_CORE:
+            fenced[:, actors(Stream.TENSOR_CORE)] = view.tensor_clock[actors(Stream.TENSOR_CORE)]
+        released = view.tensor_clock[actors(Stream.TENSOR_FENCED)].copy()
+        released.reshape(-1, 4)[view.warps[0] // 4] = _NEVER
+        for stream in (Stream.TMEM_LOAD, Stream.TMEM_STORE):
+            np.minimum(fenced[:, actors(stream)], released, out=fenced[:, actors(stream)])
+        return np.minimum(fenced, clocks, out=fenced)
 
     def _report(
         self,
@@ -170,50 +168,34 @@ class RaceDetector:
         unordered, stamps = found
         if benign is not None:
             unordered = unordered & ~benign[:, None]
-        pcs = np.where(unordered, stamps % EPOCH >> PC_SHIFT, -1)
-        for pc in np.unique(pcs[unordered]).tolist():
-            row, cell = np.argwhere(pcs == pc)[0]
-            earlier = int(stamps[row, cell])
-            owner = 0 if access.owners is None else access.owners[row]
+        owners = np.zeros(len(stamps), int) if access.owners is None else access.owners
+        lacks_only_fence = access.clocks[owners[:, None], stamps & ACTOR] >= stamps
+        kinds = np.where(unordered, (stamps % EPOCH >> PC_SHIFT) * 2 + lacks_only_fence, -1)
+        for kind in np.unique(kinds[unordered]).tolist():
+            row, cell = np.argwhere(kinds == kind)[0]
+            stamp, owner = int(stamps[row, cell]), owners[row]
             where = place.describe(int(access.rows[row]) * access.width + int(cell))
             who = self._order.describe(int(view.warps[owner]))
-            now = _Side(_agent(view.stream, who), is_write, self._device.actor_site)
-            stream, name = self._order.owner(earlier & ACTOR)
-            other = "a copy" if stream is None else _agent(stream, name)
-            then = _Side(other, was_write, self._device.module.instructions[pc].site)
-            if access.clocks[owner, earlier & ACTOR] >= earlier:
-                message = f"{now} {where} with no proxy fence since {then.agent} wrote it"
-                self._checks.report(
-                    MissingProxyFence(message, [("it is written here", then.site)]), now.site
-                )
-                continue
-            # An operation completes late, so a thread that got there first came after its issue.
-            is_thread = stream in (Stream.WARP, Stream.TMEM_LOAD, Stream.TMEM_STORE)
-            if is_thread and not isinstance(self._device.actor, Threads):
-                now, then, stream = then, now, view.stream
-            message = (
-                f"{now} {where}, and nothing orders that with {then.agent}, which {then.verb} it"
-            )
-            self._checks.report(
-                Race(message, [(f"{then} it here", then.site)]), now.site, because=_ENDS[stream]
-            )
+            now = reports.Side(view.stream, who, is_write, self._device.actor_site)
+            site = self._device.module.instructions[kind // 2].site
+            stream, warp = self._order.owner(stamp & ACTOR)
+            other = None if warp is None else self._order.describe(warp)
+            then = reports.Side(stream, other, was_write, site)
+            if not lacks_only_fence[row, cell]:
+                if self._overtook(stamp, view.clocks[owner]):
+                    now, then = then, now
+                self._checks.report(*reports.race(now, where, then))
+            elif place.is_shared:
+                self._checks.report(*reports.missing_proxy_fence(now, where, then))
+            else:
+                self._checks.report(*reports.missing_tcgen05_fence(now, where, then))
 
-
-class _Side(NamedTuple):
-    agent: str
-    is_write: bool
-    site: Site
-
-    @property
-    def verb(self) -> str:
-        return "writes" if self.is_write else "reads"
-
-    def __str__(self) -> str:
-        return f"{self.agent} {self.verb}"
-
-
-def _agent(stream: Stream | None, warp: str) -> str:
-    return warp if stream is Stream.WARP else f"{_KINDS[stream]} by {warp}"
+    def _overtook(self, stamp: int, clock_at_issue: Array) -> bool:
+        """Whether a thread's access came between the issue of an operation and its late end."""
+        stream, warp = self._order.owner(stamp & ACTOR)
+        if isinstance(self._device.actor, Threads) or warp is None or stream not in _PROMPT:
+            return False
+        return bool(clock_at_issue[self._order.actor(Stream.WARP, warp)] < stamp)
 
 
 def _is_async_proxy(opcode: str) -> bool:

@@ -49,11 +49,18 @@ class Shadow:
         """Which cells have a write that `clocks` do not know of, and all the cells' stamps."""
         return _unordered(self._writes, access, clocks)
 
-    def unordered_reads(self, access: Access) -> Iterator[tuple[Array, Array]]:
+    def unordered_reads(self, access: Access, clocks: Array) -> Iterator[tuple[Array, Array]]:
         for readers in self._readers.values():
             is_near = readers.low < access.high and access.low < readers.high
-            if is_near and (found := _unordered(readers.stamps, access, access.clocks)):
+            if is_near and (found := _unordered(readers.stamps, access, clocks)):
                 yield found
+
+    def unknown_to(self, clock: Array) -> Iterator[tuple[int, bool]]:
+        """The stamps that `clock` does not know of, and whether each is a write's."""
+        reads = ((r.stamps[r.low : r.high], False) for r in self._readers.values())
+        for stamps, is_write in ((self._writes, True), *reads):
+            unknown = stamps[clock.take(stamps & ACTOR) < stamps]
+            yield from ((stamp, is_write) for stamp in np.unique(unknown).tolist())
 
     def read(self, access: Access, group: Hashable) -> None:
         if group not in self._readers:

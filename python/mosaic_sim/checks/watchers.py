@@ -1,12 +1,11 @@
 """Sees every access to one memory, and passes it to the checks."""
 
-from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mosaic_sim.checks.findings import OutsideBuffer, Region, Regions
 from mosaic_sim.checks.races import Place, RaceDetector
+from mosaic_sim.checks.regions import check_regions, describe_position
 from mosaic_sim.checks.shadow import Shadow
 from mosaic_sim.machine import Block
 from mosaic_sim.memory import Memory
@@ -44,10 +43,10 @@ class SharedWatcher(ByteWatcher):
     def __init__(self, monitor: "Monitor", block: Block, races: RaceDetector) -> None:
         super().__init__(monitor, block.shared)
         self._races, self._cell = races, _CELL_BYTES
-        self._place = Place(
+        self.place = Place(
             block, Shadow(block.shared.capacity // _CELL_BYTES), True, self._describe
         )
-        self._dynamic_start = block.shared.end - block.device.launch.smem_bytes
+        self._dynamic_start = block.dynamic_start
 
     def read(self, rows: Array, data: Array, low: int, high: int) -> None:
         super().read(rows, data, low, high)
@@ -60,7 +59,7 @@ class SharedWatcher(ByteWatcher):
     def _access(self, rows: Array, data: Array, low: int, high: int, is_write: bool) -> None:
         size, rows = data.shape[-1], rows.reshape(-1)
         if size < self._cell:
-            self._place.shadow.refine(self._cell // size)
+            self.place.shadow.refine(self._cell // size)
             self._cell = size
 
         def is_silent() -> Array:
@@ -68,23 +67,22 @@ class SharedWatcher(ByteWatcher):
 
         bounds = low // self._cell, high // self._cell
         self._races.access(
-            self._place, rows, size // self._cell, bounds, is_write, is_silent if is_write else None
+            self.place, rows, size // self._cell, bounds, is_write, is_silent if is_write else None
         )
         start = self._dynamic_start
-        _check_regions(
-            self._monitor,
-            self._monitor.checks.shared_buffers,
-            low - start,
-            high - start,
+        check_regions(
+            checks := self._monitor.checks,
+            checks.shared_buffers,
+            self._monitor.device,
+            (low - start, high - start),
             lambda: rows * size - start,
-            "byte {} of shared memory",
-            is_write,
+            f"a {'write' if is_write else 'read'} of byte {{}} of shared memory",
         )
 
     def _describe(self, cell: int) -> str:
         offset = cell * self._cell - self._dynamic_start
-        regions, block = self._monitor.checks.shared_buffers, self._place.block
-        return f"byte {_within(regions, self._monitor, offset, 'SMEM')} in {block.name}"
+        regions, block = self._monitor.checks.shared_buffers, self.place.block
+        return f"byte {describe_position(regions, block.device, offset, 'SMEM')} in {block.name}"
 
 
 class TensorWatcher:
@@ -92,11 +90,16 @@ class TensorWatcher:
         self._monitor, self._block, self._races = monitor, block, races
         self._name = f"the tensor memory of {block.name}"
         self._is_written = np.zeros((LANES, COLUMNS), bool)
-        self._place = Place(block, Shadow(LANES // _LANE_GROUP * COLUMNS), False, self._describe)
+        self.place = Place(block, Shadow(LANES // _LANE_GROUP * COLUMNS), False, self._describe)
 
     def allocate(self, columns: slice) -> None:
         self._is_written[:, columns] = False
-        self._place.shadow.forget(_cells(np.arange(LANES), columns), 1)
+        self.place.shadow.forget(_cells(np.arange(LANES), columns), 1)
+
+    def deallocate(self, columns: slice) -> None:
+        if self._races:
+            rows = _cells(np.arange(LANES), columns)
+            self._races.access(self.place, rows, 1, (rows[0], rows[-1] + 1), is_write=True)
 
     def access_cells(self, cells: Array, values: Array, is_write: bool) -> None:
         """`cells` are `lane * COLUMNS + column`. Each warp has its own quarter of the lanes."""
@@ -123,61 +126,23 @@ class TensorWatcher:
     def _access(self, rows: Array, is_write: bool, quarters: Array | None = None) -> None:
         if not (self._races and len(rows)):
             return
-        self._races.access(self._place, rows, 1, (rows[0], rows[-1] + 1), is_write, None, quarters)
+        self._races.access(self.place, rows, 1, (rows[0], rows[-1] + 1), is_write, None, quarters)
         columns = rows % COLUMNS
-        _check_regions(
-            self._monitor,
-            self._monitor.checks.tensor_buffers,
-            int(columns.min()),
-            int(columns.max()) + 1,
+        check_regions(
+            checks := self._monitor.checks,
+            checks.tensor_buffers,
+            self._monitor.device,
+            (int(columns.min()), int(columns.max()) + 1),
             lambda: columns,
-            "column {} of tensor memory",
-            is_write,
+            f"a {'write' if is_write else 'read'} of column {{}} of tensor memory",
         )
 
     def _describe(self, cell: int) -> str:
         regions, column = self._monitor.checks.tensor_buffers, cell % COLUMNS
-        return f"column {_within(regions, self._monitor, column, 'TMEM')} in {self._block.name}"
+        position = describe_position(regions, self._block.device, column, "TMEM")
+        return f"column {position} in {self._block.name}"
 
 
 def _cells(lanes: Array, columns: slice) -> Array:
     groups = np.flatnonzero(np.bincount(lanes // _LANE_GROUP))
     return (groups[:, None] * COLUMNS + np.arange(columns.start, columns.stop)).reshape(-1)
-
-
-def _regions_here(regions: Regions, monitor: "Monitor") -> Sequence[Region]:
-    site = monitor.device.actor_site
-    return regions.get((site.file, site.line, site.column), ())
-
-
-def _within(regions: Regions, monitor: "Monitor", position: int, memory: str) -> str:
-    holders = (r for r in _regions_here(regions, monitor) if r.start <= position < r.end)
-    return next((f"{position - r.start} of {r.name}" for r in holders), f"{position} of {memory}")
-
-
-def _check_regions(
-    monitor: "Monitor",
-    regions: Regions,
-    low: int,
-    high: int,
-    positions: Callable[[], Array],
-    unit: str,
-    is_write: bool,
-) -> None:
-    allowed = _regions_here(regions, monitor)
-    if not allowed or any(region.start <= low and high <= region.end for region in allowed):
-        return
-    strays = positions()
-    for region in allowed:
-        strays = strays[(strays < region.start) | (strays >= region.end)]
-    if len(strays):
-        stray = int(strays[0])
-        own = min(allowed, key=lambda region: max(region.start - stray, stray - region.end))
-        message = (
-            f"a {'write' if is_write else 'read'} of {unit.format(stray)} is outside {own.name}, "
-            f"which is from {own.start} to {own.end - 1}"
-        )
-        actor = monitor.device.actor
-        monitor.checks.report(
-            OutsideBuffer(message), monitor.device.actor_site, actor.warpgroup.describe(actor.mask)
-        )

@@ -47,13 +47,18 @@ def register_reader(operand: Operand, type_: str, rows: int, k: int) -> Reader:
     return read
 
 
-def shared_reader(operand: Operand, type_: str, rows: int, k: int, is_k_major: bool) -> Reader:
+def shared_reader(
+    factor: str, operand: Operand, type_: str, rows: int, k: int, is_k_major: bool
+) -> Reader:
     """Gives the `rows` x `k` values that a `wgmma` descriptor points to."""
     descriptor, bits = reader(operand, "b64"), BITS[type_]
 
     def read(t: Threads) -> Array:
         layout = _decode_descriptor(uniform(descriptor(t), "a matrix descriptor"))
-        return values_of(read_matrix(t.block.shared, layout, rows, k, bits, is_k_major), type_)
+        t.block.device.factor = factor
+        codes = read_matrix(t.block.shared, layout, rows, k, bits, is_k_major)
+        t.block.device.factor = None
+        return values_of(codes, type_)
 
     return read
 

@@ -61,8 +61,8 @@ def _product_reader(op: Op, n: int, k: int, is_integer: bool, is_sparse: bool) -
     is_negated = immediates[:2].count(-1) == 1
     # The last flag is always B's. Registers and all but 16-bit types have none.
     transposes_a, transposes_b = [0, 0, *immediates[2:]][-2:]
-    read_a = _operand_reader(a, a_type, _M, k // 2 if is_sparse else k, transposes_a)
-    read_b = _operand_reader(b, b_type, n, k, transposes_b)
+    read_a = _operand_reader("A", a, a_type, _M, k // 2 if is_sparse else k, transposes_a)
+    read_b = _operand_reader("B", b, b_type, n, k, transposes_b)
     metadata = metadata_reader(op.operands[3], op.operands[4], BITS[a_type]) if is_sparse else None
 
     def read(t: Threads) -> Array:
@@ -74,8 +74,10 @@ def _product_reader(op: Op, n: int, k: int, is_integer: bool, is_sparse: bool) -
     return read
 
 
-def _operand_reader(operand: Operand, type_: str, rows: int, k: int, transposes: int) -> Reader:
+def _operand_reader(
+    factor: str, operand: Operand, type_: str, rows: int, k: int, transposes: int
+) -> Reader:
     if not isinstance(operand, Vector):
-        return shared_reader(operand, type_, rows, k, is_k_major=not transposes)
+        return shared_reader(factor, operand, type_, rows, k, is_k_major=not transposes)
     by_warp = register_reader(operand, type_, rows // WARPS, k)
     return lambda t: by_warp(t).reshape(rows, k)

@@ -128,7 +128,9 @@ def _in_shared(
         )
 
     def read() -> Array:
+        block.device.factor = factor.name
         codes = operand.read(block.shared, rows, k, mma.bits, factor.is_k_major)
+        block.device.factor = None
         return codes if bits == mma.bits else unpad(codes, bits)
 
     return read

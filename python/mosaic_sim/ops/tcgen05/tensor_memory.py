@@ -52,6 +52,8 @@ class TensorMemory:
                 f"which has {self.describe()}"
             )
         del self._allocations[address]
+        if self.watcher:
+            self.watcher.deallocate(slice(address, address + count))
         self._allocated &= ~_column_bits(address, count)
 
     def describe(self) -> str:

@@ -1,0 +1,36 @@
+"""Whether a block outlives the accesses of its peers to its shared memory.
+
+The ISA asks no such thing for a block's own copies, and JAX's kernels do exit before those end.
+"""
+
+from mosaic_sim.checks.findings import Checks, EarlyExit
+from mosaic_sim.checks.order import ACTOR, EPOCH, PC_SHIFT, Order, Stream
+from mosaic_sim.checks.races import Place
+from mosaic_sim.checks.reports import Side
+
+_BECAUSE = "a block must not exit until its peers have completed their accesses to its SMEM"
+# Of what completes on an mbarrier, these are taken to come from a peer.
+_FROM_PEERS = ("multicast", "st.async", "red.async")
+
+
+def check_exit(order: Order, checks: Checks, place: Place) -> None:
+    """Once the cluster has ended: what the block's warps never learned of can outlast them."""
+    block = place.block
+    known = order.known_to(block)
+    for stamp, is_write in place.shadow.unknown_to(known):
+        instruction = block.device.module.instructions[stamp % EPOCH >> PC_SHIFT]
+        stream, warp = order.owner(stamp & ACTOR)
+        if warp is None:
+            is_from_peer = any(part in instruction.opcode for part in _FROM_PEERS)
+        else:
+            is_from_peer = order.block_of(warp) is not block
+        if is_from_peer:
+            who = None if warp is None else order.describe(warp)
+            side = Side(stream, who, is_write, instruction.site)
+            message = f"{block.name} can exit while {side} its shared memory"
+            checks.report(EarlyExit(message), side.site, who, _BECAUSE)
+    for guest, (epoch, site) in order.remote_arrivals[block].items():
+        if known[order.actor(Stream.WARP, guest)] < epoch:
+            who = order.describe(guest)
+            message = f"{block.name} can exit before {who} arrives at one of its mbarriers"
+            checks.report(EarlyExit(message), site, who, _BECAUSE)

@@ -1,0 +1,106 @@
+"""Whether a warpgroup keeps to the rules for the registers of `wgmma`."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+
+from mosaic_sim.checks.findings import WgmmaRegisters
+from mosaic_sim.decoding import Step
+from mosaic_sim.errors import Site
+from mosaic_sim.machine import Outcome, Threads
+from mosaic_sim.operands import constant, items_of
+from mosaic_sim.syntax import Instruction, Module, Operand, Register
+
+_MMA = "wgmma.mma_async"
+
+
+class _InFlight:
+    """A result's registers are views of one array, and remain so when `mov` copies them."""
+
+    def __init__(self) -> None:
+        self.has_fenced = False
+        # By the array's id: the array, which keeps the id in use, and its wgmma.
+        self.results: dict[int, tuple[object, Site]] = {}
+        # The last group has not been committed.
+        self.groups: deque[list[int]] = deque([[]])
+
+
+class RegisterRules:
+    def __init__(self, module: Module) -> None:
+        self._accumulators = _accumulator_slots(module)
+
+    def watched(self, instruction: Instruction, step: Step) -> Step:
+        if instruction.opcode.startswith("wgmma"):
+            return _tracked(instruction, step)
+        slots = [slot for slot in _slots(instruction.operands[1:]) if slot in self._accumulators]
+        if not slots or instruction.opcode.startswith(("mov", "selp")):
+            return step
+
+        def run(t: Threads) -> Outcome:
+            if t.block.cluster.order and (results := t.warpgroup.unit(_InFlight).results):
+                for slot in slots:
+                    if result := results.get(id(t.registers[slot].base)):
+                        _report_early_read(t, result[1])
+            return step(t)
+
+        return run
+
+
+def _tracked(instruction: Instruction, step: Step) -> Step:
+    opcode, operands = instruction.opcode, instruction.operands
+
+    def run(t: Threads) -> Outcome:
+        outcome = step(t)
+        if not t.block.cluster.order:
+            return outcome
+        state = t.warpgroup.unit(_InFlight)
+        if opcode.startswith(_MMA):
+            if not state.has_fenced:
+                because = "a wgmma.fence must come before the first wgmma of a warpgroup"
+                _report(t, WgmmaRegisters("no wgmma.fence comes before this wgmma"), because)
+            result = t.registers[next(_slots(operands))].base
+            state.results[id(result)] = result, instruction.site
+            state.groups[-1].append(id(result))
+        elif opcode.startswith("wgmma.fence"):
+            state.has_fenced = True
+        elif opcode.startswith("wgmma.commit_group"):
+            state.groups.append([])
+        else:
+            while len(state.groups) > constant(operands[0]) + 1:
+                for key in state.groups.popleft():
+                    state.results.pop(key, None)
+        return outcome
+
+    return run
+
+
+def _report_early_read(t: Threads, wgmma: Site) -> None:
+    message = "this reads an accumulator whose wgmma has not been waited for"
+    because = "the registers of a wgmma must not be accessed until wgmma.wait_group returns"
+    _report(t, WgmmaRegisters(message, [("the wgmma is here", wgmma)]), because)
+
+
+def _report(t: Threads, finding: WgmmaRegisters, because: str) -> None:
+    assert t.block.device.monitor
+    t.block.device.monitor.checks.report(finding, t.site, t.warpgroup.describe(t.mask), because)
+
+
+def _slots(operands: Iterable[Operand]) -> Iterator[int]:
+    items = (item for operand in operands for item in items_of(operand))
+    return (item.slot for item in items if isinstance(item, Register))
+
+
+def _accumulator_slots(module: Module) -> set[int]:
+    """The registers that a wgmma writes, and their copies."""
+    unvisited: list[int] = []
+    copies = defaultdict(list)
+    for instruction in module.instructions:
+        match instruction.opcode, instruction.operands:
+            case opcode, (Register(target), Register(source)) if opcode.startswith("mov"):
+                copies[source].append(target)
+            case opcode, operands if opcode.startswith(_MMA):
+                unvisited += _slots(operands[:1])
+    found = set()
+    while unvisited:
+        found.add(slot := unvisited.pop())
+        unvisited += copies.pop(slot, ())
+    return found

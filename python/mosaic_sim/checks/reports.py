@@ -1,0 +1,83 @@
+"""Puts two accesses that are not ordered into words."""
+
+from typing import NamedTuple
+
+from mosaic_sim.checks.findings import MissingProxyFence, MissingTcgen05Fence, Race
+from mosaic_sim.checks.order import Stream
+from mosaic_sim.errors import SimulationError, Site
+
+# By a part of the instruction. The first match holds.
+_KINDS = {
+    "tcgen05.mma": "an MMA",
+    "tcgen05.shift": "a shift",
+    "tcgen05.ld": "a load",
+    "tcgen05.st": "a store",
+    "wgmma": "a wgmma",
+    "st.async": "an asynchronous store",
+    "red.async": "an asynchronous reduction",
+    "try_cancel": "a try_cancel",
+}
+# When each kind of access is over.
+_ENDS = {
+    None: "a copy is under way until a wait on its mbarrier returns",
+    Stream.WARP: "only a barrier orders the accesses of different warps",
+    Stream.TENSOR_CORE: "a tcgen05.mma or cp is under way until the mbarrier of a later "
+    "tcgen05.commit completes",
+    Stream.BULK_STORE: "a bulk copy may read its source until cp.async.bulk.wait_group returns",
+    Stream.COPY: "a cp.async is under way until it is waited for",
+    Stream.WGMMA: "a wgmma may read its operands until wgmma.wait_group returns",
+    Stream.TMEM_LOAD: "a tcgen05.ld is under way until tcgen05.wait::ld returns",
+    Stream.TMEM_STORE: "a tcgen05.st is under way until tcgen05.wait::st returns",
+}
+_TCGEN05_FENCES = (
+    "a barrier orders tcgen05 operations only between tcgen05.fence::before_thread_sync, which "
+    "tcgen05.commit implies, and tcgen05.fence::after_thread_sync"
+)
+
+
+class Side(NamedTuple):
+    stream: Stream | None
+    # None if it is not known who issued the operation.
+    warp: str | None
+    is_write: bool
+    site: Site
+
+    @property
+    def agent(self) -> str:
+        if self.warp and self.stream is Stream.WARP:
+            return self.warp
+        kind = next((kind for part, kind in _KINDS.items() if part in self.site.text), "a copy")
+        return f"{kind} by {self.warp}" if self.warp else kind
+
+    @property
+    def verb(self) -> str:
+        if "tcgen05.dealloc" in self.site.text:
+            return "frees"
+        return "writes" if self.is_write else "reads"
+
+    def __str__(self) -> str:
+        return f"{self.agent} {self.verb}"
+
+
+class Report(NamedTuple):
+    finding: SimulationError
+    site: Site
+    threads: str | None = None
+    because: str | None = None
+
+
+def race(now: Side, where: str, then: Side) -> Report:
+    message = f"{now} {where}, and nothing orders that with {then.agent}, which {then.verb} it"
+    finding = Race(message, [(f"{then} it here", then.site)])
+    return Report(finding, now.site, because=_ENDS[then.stream])
+
+
+def missing_proxy_fence(now: Side, where: str, then: Side) -> Report:
+    message = f"{now} {where} with no proxy fence since {then.agent} wrote it"
+    return Report(MissingProxyFence(message, [("it is written here", then.site)]), now.site)
+
+
+def missing_tcgen05_fence(now: Side, where: str, then: Side) -> Report:
+    message = f"{now} {where}, but no barrier since {then.agent} orders the tensor cores"
+    finding = MissingTcgen05Fence(message, [(f"{then} it here", then.site)])
+    return Report(finding, now.site, because=_TCGEN05_FENCES)
