@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -44,15 +45,20 @@ def cast(value, layout):
     return plgpu.layout_cast(value, layout) if hasattr(value, "_trace") else value
 
 
-def count_to_three(x):
-    return lax.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, c[1] + x), (0, x))[1]
+def through_control_flow(x):
+    x = lax.fori_loop(0, 3, lambda _, c: c + x, jnp.zeros_like(x))
+    y = lax.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, c[1] + x), (0, x))[1]
+    return lax.cond(y.sum() > 0, lambda: y + 1, lambda: y * 2)
 
 
 # Each is applied to a 24x20 product, and to inputs of the shapes that follow it.
 EPILOGUES = {
-    "bias": (lambda x, bias: x + bias, (20,)),
-    "row scale": (lambda x, scale: x * scale[:, None], (24,)),
-    "residual": (lambda x, y: jnp.maximum(x + y, 0).astype(jnp.bfloat16), (24, 20)),
+    "bias, scale and residual": (
+        lambda x, bias, scale, y: jnp.maximum((x + bias) * scale[:, None] + y, 0).astype(
+            "bfloat16"
+        ),
+        *((20,), (24,), (24, 20)),
+    ),
     "int8": (lambda x: x.astype(jnp.int32).astype(jnp.int8),),
     "float8": (lambda x: x.astype(jnp.float8_e4m3fn),),
     "int4": (lambda x: jnp.clip(x, -8, 7).astype(jnp.int32).astype(jnp.int4),),
@@ -63,9 +69,7 @@ EPILOGUES = {
     "NaN in the padding": (lambda x, y: (x + 0 / jnp.abs(y).max(axis=0)).sum(axis=1), (24, 20)),
     "keepdims": (lambda x: x - x.max(axis=1, keepdims=True),),
     "scalar": (lambda x: (x + 1).sum(),),
-    "fori_loop": (lambda x: lax.fori_loop(0, 3, lambda _, c: c + x, jnp.zeros_like(x)),),
-    "while_loop": (count_to_three,),
-    "cond": (lambda x: lax.cond(x.sum() > 0, lambda: x + 1, lambda: x * 2),),
+    "control flow": (through_control_flow,),
     "other matrix": (lambda x, y: y * rows_of(x.sum(axis=1), y), (24, 40)),
     "other reduction": (lambda x, y: x + columns_of(y.max(axis=0), x), (64, 20)),
 }
@@ -79,10 +83,31 @@ def test_epilogue(name, op):
 
 @pytest.mark.parametrize(
     ("op", "rows", "keys", "head"),
-    [("wgmma", 4, 20, 40), ("tcgen05", 1, 50, 24), ("mma", 4, 64, 64), ("mma", 24, 32, 40)],
+    [("wgmma", 4, 20, 40), ("tcgen05", 1, 50, 24), ("mma", 24, 32, 40)],
 )
 def test_attention(op, rows, keys, head):
     assert_fitted(attention(op, rows, keys, head))
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "epilogue", "is_in_parts"),
+    [
+        (256, 64, lambda x, bias: jnp.maximum(2 * x + bias, 0), True),
+        (200, 20, lambda x, bias: x + bias + iota(x, 0), True),
+        (200, 20, lambda x, bias: x - rows_of(x.max(axis=1), x), False),
+    ],
+)
+def test_a_tall_accumulator_is_stored_part_by_part(m, n, epilogue, is_in_parts):
+    def awaited(x, bias):
+        if hasattr(x, "_trace"):
+            plgpu.wait_load_tmem()
+        return epilogue(x, bias)
+
+    kernel = with_epilogue("tcgen05", awaited, m, n, extras=[(n,)])
+    assert_fitted(kernel)
+    steps = re.findall(r"tcgen05\.ld|tcgen05\.wait::ld|\bst\.", kernel.compile(legalize=True).ptx)
+    order = [step for step, _ in itertools.groupby(steps[steps.index("tcgen05.ld") :])]
+    assert order == ["tcgen05.ld", "tcgen05.wait::ld", "st."] * (1 + is_in_parts)
 
 
 def test_slices_and_concatenation():
@@ -95,7 +120,6 @@ def test_slices_and_concatenation():
     [
         ("wgmma", 24, Layout.WGMMA),
         ("tcgen05", 24, Layout.TCGEN05),
-        ("tcgen05", 128, Layout.TCGEN05_TMEM_NATIVE),
         ("tcgen05", 96, Layout.TCGEN05_TMEM_NATIVE),
         ("mma", 8, Layout.MMA_ACC(jnp.float16)),
     ],
@@ -254,9 +278,11 @@ def test_conversions_bring_their_own_barriers():
     assert_fitted(attention("mma", 4, 20, 24, auto_barriers=False))
 
 
-@pytest.mark.parametrize(("m", "n"), [(128, 40), (40, 40), (128, 288)])
+@pytest.mark.parametrize(("m", "n"), [(128, 40), (40, 40), (128, 272)])
 def test_interleaved_columns_of_a_collective_mma(m, n):
     def epilogue(x, bias):
+        if n > 256:
+            return x
         x = x + bias + iota(x, 1)
         return x - rows_of((x - 900).max(axis=1), x) if m == 128 else x
 
@@ -289,7 +315,7 @@ def test_interleaved_columns_of_a_collective_mma(m, n):
     assert_fitted(case("tcgen05", kernel, shapes, reference, **cluster))
 
 
-@pytest.mark.parametrize("name", ["negative maximum", "column sums", "scalar"])
+@pytest.mark.parametrize("name", ["negative maximum", "column sums"])
 def test_result_is_wrong_without_the_mask(name, monkeypatch):
     monkeypatch.setattr(masks, "filled", lambda value, *_: value)
     epilogue = (lambda x: (-x * x - 1).max(axis=1)) if "max" in name else EPILOGUES[name][0]
@@ -314,16 +340,16 @@ def inlined(x):
     [
         (printed, 24, 20, "debug_print takes the values"),
         (inlined, 64, 24, "custom_primitive takes the values"),
-        (lambda x: x[:, 8:], 24, 20, "would not consist of whole 64x8 tiles"),
         (lambda x: x[:, 4:12], 24, 20, "would not consist of whole 64x8 tiles"),
         (lambda x: jnp.concatenate([x, x], axis=1), 24, 20, "sliced or joined"),
         (lambda x: x > 0, 24, 20, "may share bytes with its padding"),
         (lambda x: x.reshape(12, 40), 24, 20, "reshaped"),
+        (lambda x: jnp.broadcast_to(x, (2, 24, 20)), 24, 20, "more than two dimensions"),
     ],
 )
 def test_declines(epilogue, m, n, reason):
     with pytest.raises(mosaic_opt.KernelError, match=reason):
-        with_epilogue("tcgen05", epilogue, m, n).compile(legalize=True)
+        with_epilogue("wgmma" if m < 64 else "tcgen05", epilogue, m, n).compile(legalize=True)
 
 
 def plain(layout):

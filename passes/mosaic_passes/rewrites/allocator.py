@@ -17,6 +17,8 @@ from mosaic_passes.rewrites.rewrite import Cost, Declined
 SCRATCH = "mosaic_opt.scratch"
 # On a slice that reaches past its buffer's end, into bytes that nothing else uses.
 PADDED_VIEW = "mosaic_opt.padded_view"
+# On a slice that is only another way to see a buffer's bytes.
+ALIAS = "mosaic_opt.alias"
 
 _SMEM_ALIGNMENT = targets.SWIZZLE_ROWS * max(targets.SWIZZLES)
 _TMEM_ALIGNMENT = 8

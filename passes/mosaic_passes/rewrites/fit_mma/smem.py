@@ -21,7 +21,7 @@ from mosaic_passes.analysis.mma import TCGEN05_MMA, WGMMA
 from mosaic_passes.analysis.ops import round_up, strides_of
 from mosaic_passes.analysis.views import Extent, View
 from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.allocator import Allocator
+from mosaic_passes.rewrites.allocator import ALIAS, Allocator
 from mosaic_passes.rewrites.fit_mma.arrangement import Arrangement, Panel
 from mosaic_passes.rewrites.fit_mma.storage import Start, Storage, start_of
 from mosaic_passes.rewrites.rewrite import Declined, require_allocated_here, require_sole_owner
@@ -122,6 +122,8 @@ class PaddedSmem(Storage):
         type_ = emit.smem_type([*self._stages, *matrix], self.buffer.type.element_type)
         alias_id = self._alias_ids[transforms.swizzle or 0, bool(transforms.tiling)]
         root = mosaic_gpu.slice_smem(type_, self.buffer.offset, alias_id=alias_id)
+        if self._wholes.keys() >= set(self.buffer.roots):
+            root.owner.attributes[ALIAS] = ir.UnitAttr.get()
         return emit.with_transforms(root, transforms)
 
     def _tiled(self, panel: Panel) -> ir.Value:

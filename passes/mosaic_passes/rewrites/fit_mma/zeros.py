@@ -13,6 +13,7 @@ from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.analysis.ops import element_bits, enclosing, is_transposed
 from mosaic_passes.rewrites import emit
 from mosaic_passes.rewrites.addressing import Addressing
+from mosaic_passes.rewrites.allocator import ALIAS
 from mosaic_passes.rewrites.emit import Index, i32
 from mosaic_passes.rewrites.fit_mma.arrangement import Panel
 from mosaic_passes.rewrites.fit_mma.smem import PaddedSmem
@@ -31,6 +32,7 @@ def clear_at_start(kernel: Kernel, storages: list[tuple[PaddedSmem, int]]) -> No
         for storage, alias_id in storages:
             type_ = emit.smem_type([storage.size], emit.integer(8))
             raw = mosaic_gpu.slice_smem(type_, storage.buffer.offset, alias_id=alias_id)
+            raw.owner.attributes[ALIAS] = ir.UnitAttr.get()
             with emit.custom_primitive([raw], [Transforms()]) as ([view], _):
                 thread, threads = (
                     emit.to_i32(gpu.thread_id(gpu.Dimension.x)),
