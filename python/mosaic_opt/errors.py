@@ -1,6 +1,6 @@
 """The exceptions of the public API."""
 
-from mosaic_passes import DiagnosticError, catalog
+from mosaic_passes import DiagnosticError, catalog, releases
 
 LOWERING_FAILED = catalog.LOWERING_FAILED.name
 
@@ -11,3 +11,11 @@ class KernelError(DiagnosticError):
 
 class ToolchainError(RuntimeError):
     """The tools that make PTX are missing or broken. The kernel is not at fault."""
+
+
+class UnsupportedJaxError(ToolchainError, releases.UnsupportedRelease):
+    """The installed JAX lacks something that mosaic-opt hooks into."""
+
+
+class UntestedJaxWarning(UserWarning):
+    """The installed JAX is not one of the releases that mosaic-opt is tested with."""

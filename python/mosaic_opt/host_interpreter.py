@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 
 from mosaic_sim import Unsupported
 
+# Neither the C wrapper, nor the function that loads the kernel's binary.
 _FUNCTION = re.compile(
-    r"^define [^@]*@(?!_mlir_ciface)[^\n]*?\((.*)\)[^\n]*\{\n([\s\S]*?)^\}", re.M
+    r'^define [^@]*@(?!"?_mlir_ciface)(?![^\n(]*_init"?\()[^\n]*?\((.*)\)[^\n]*\{\n([\s\S]*?)^\}',
+    re.M,
 )
 _STATEMENT = re.compile(
     r"\s*(?:(%\S+) = )?(\w+) (?:(?:inbounds|nuw|nusw|nsw|exact|nneg|disjoint) )*(.*?)(?:, !.*)?"

@@ -6,10 +6,12 @@ No earlier: JAX reads its environment variables on import, and programs set them
 import contextlib
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
+
+from mosaic_passes.releases import UnsupportedRelease
 
 if TYPE_CHECKING:
     from mosaic_opt import SimulatedGpu
@@ -47,14 +49,23 @@ class GpuOnImport:
             def execute(module: ModuleType) -> None:
                 del loader.exec_module
                 sys.meta_path.remove(self)
-                loader.exec_module(module)
+                with self._refusing_unsupported_jax():
+                    loader.exec_module(module)
                 self._start()
 
             loader.exec_module = execute  # type: ignore[method-assign]
         return spec
 
+    @contextlib.contextmanager
+    def _refusing_unsupported_jax(self) -> Iterator[None]:
+        try:
+            yield
+        except UnsupportedRelease as error:
+            self._refuse(str(error))
+
     def _start(self) -> None:
-        from mosaic_opt import SimulatedGpu, ToolchainError
+        with self._refusing_unsupported_jax():
+            from mosaic_opt import SimulatedGpu, ToolchainError
 
         try:
             self.gpu = self._stack.enter_context(SimulatedGpu(**self._settings))

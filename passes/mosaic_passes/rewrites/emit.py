@@ -8,6 +8,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, gpu, llvm, memref, nvvm, scf
 from jaxlib.mosaic.python import mosaic_gpu
 
+from mosaic_passes import dialect
 from mosaic_passes.analysis.layouts import TiledLayout, Transforms
 from mosaic_passes.analysis.ops import is_smem
 from mosaic_passes.targets import WARPGROUP_THREADS
@@ -86,7 +87,12 @@ def ptx(
     constraints = ",".join(_PTX_REGISTER_CLASSES[operand.type.width] for operand in operands)
     void = ir.Type.parse("!llvm.void")
     llvm.inline_asm(
-        void, operands, instruction, constraints, has_side_effects=True, convergent=convergent
+        void,
+        operands,
+        instruction,
+        constraints,
+        has_side_effects=True,
+        **dialect.convergence(convergent),
     )
 
 

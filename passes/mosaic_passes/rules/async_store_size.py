@@ -19,7 +19,7 @@ from mosaic_passes.analysis.buffers import (
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import TiledLayout
 from mosaic_passes.analysis.ops import element_bits, format_shape, is_smem, size_in_bytes
-from mosaic_passes.rules.rule import Finding, Rule
+from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule
 from mosaic_passes.targets import ASYNC_STORE_GRANULE_BYTES, ASYNC_STORE_REGISTER_BITS
 
 
@@ -112,7 +112,7 @@ RULE = Rule(
         f"store a multiple of {ASYNC_STORE_GRANULE_BYTES} bytes, from a tiled layout that spreads "
         "32- or 64-bit registers over all 128 threads, to a tiled and swizzled buffer"
     ),
-    note="this is a limit of JAX 0.12.1; the hardware sends as little as 4 bytes",
+    note=f"{JAX_LIMIT}; the hardware sends as little as 4 bytes",
     fix="rewrite the transfer",
     doc=__doc__,
 )

@@ -134,7 +134,7 @@ RULE = Rule(
         "give each operand TilingTransform((8, swizzle // itemsize)) and "
         "SwizzleTransform(swizzle), with a swizzle of 32, 64 or 128"
     ),
-    note="this is a limit of JAX 0.12.1; the hardware also takes unswizzled operands",
+    note=f"{JAX_LIMIT}; the hardware also takes unswizzled operands",
     fix="re-swizzle it",
     doc=__doc__,
     follows=("op-not-on-target", "mma-types", "mma-m", "mma-n", "mma-k", "mma-operand-order"),

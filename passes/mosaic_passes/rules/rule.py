@@ -5,12 +5,14 @@ from collections.abc import Callable
 
 from jaxlib.mlir import ir
 
+from mosaic_passes import releases
 from mosaic_passes.analysis.buffers import Buffer
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.diagnostics import Diagnostic, Note, Position, Severity, position_of
 
 HARDWARE_LIMIT = "this is a limit of the hardware"
-JAX_LIMIT = "this is a limit of JAX 0.12.1"
+JAX = f"JAX {releases.INSTALLED}"
+JAX_LIMIT = f"this is a limit of {JAX}"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,7 @@ from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import TCGEN05_MMA, Mma
 from mosaic_passes.analysis.ops import format_shape, is_tmem
 from mosaic_passes.rules import mma_shape_mismatch
-from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
 from mosaic_passes.targets import SPARSE_MMA_M
 
 
@@ -44,7 +44,7 @@ RULE = Rule(
     candidates=lambda kernel: kernel.ops(TCGEN05_MMA),
     check=_check,
     help=f"use a {SPARSE_MMA_M}-row tile",
-    note="this is a limit of JAX 0.12.1; the hardware allows M=64",
+    note=f"{JAX_LIMIT}; the hardware allows M=64",
     fix="pad it",
     doc=__doc__,
     follows=("op-not-on-target",),

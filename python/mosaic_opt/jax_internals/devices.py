@@ -7,15 +7,15 @@ import jax
 import jax.extend.backend
 from jax._src import hardware_utils, xla_bridge
 from jax._src.interpreters import mlir
-from jax.experimental.mosaic.gpu import core, fragmented_array, utils
+from jax.experimental.mosaic.gpu import fragmented_array
 
 from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.releases.launches import ARCH_MODULE
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_opt.toolchain import ptx_isa_version
 from mosaic_passes import Target
 
 PATCHES = PatchSet()
-_ARCH_MODULE = utils if hasattr(utils, "_infer_arch") else core
 
 
 class StandIn:
@@ -59,7 +59,7 @@ def arch_is_a_guess() -> bool:
     if session and session.target:
         return False
     device = jax.extend.backend.get_default_device()
-    return not hasattr(device, "compute_capability") and _ARCH_MODULE._infer_arch() == (9, 0)
+    return not hasattr(device, "compute_capability") and ARCH_MODULE._infer_arch() == (9, 0)
 
 
 def _offline_target() -> Target | None:
@@ -67,7 +67,7 @@ def _offline_target() -> Target | None:
     return session.target if session and session.offline else None
 
 
-@PATCHES.wrap(_ARCH_MODULE, "_infer_arch")
+@PATCHES.wrap(ARCH_MODULE, "_infer_arch")
 def _infer_arch(original: Callable[[], tuple[int, int]]) -> tuple[int, int]:
     session = current_session()
     return session.target.capability if session and session.target else original()

@@ -16,6 +16,7 @@ from jax.experimental.mosaic.gpu import core
 from mosaic_opt.errors import LOWERING_FAILED, KernelError
 from mosaic_opt.jax_internals import catchable, failures, hooks
 from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.releases import pallas
 from mosaic_opt.jax_internals.session import Findings, Session, current_session, thread_session
 from mosaic_passes.diagnostics import has_errors
 
@@ -33,7 +34,7 @@ def lower_kernel(rule: Callable[..., Any], ctx: Any, *args: Any, **params: Any) 
         return rule(ctx, *args, **params)
     journal.kernels += 1
     text = _plain_texts.get(params.get("module"))
-    is_pallas = "jaxprs" in params
+    is_pallas = pallas.body_of(params) is not None
 
     def lower_again() -> None:
         rule(ctx, *args, **params | {"debug": False})
@@ -72,8 +73,8 @@ def as_fault(error: BaseException) -> KernelError | None:
 
 
 def _name(found: Findings, params: dict[str, Any]) -> str:
-    if "jaxprs" in params:
-        return params["name"] or params["jaxprs"][0].debug_info.func_name
+    if (body := pallas.body_of(params)) is not None:
+        return params["name"] or body.debug_info.func_name
     return found.kernels[-1].name if found.kernels else "kernel"
 
 

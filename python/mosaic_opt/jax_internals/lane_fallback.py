@@ -7,7 +7,8 @@ from typing import Any
 from jax.experimental.mosaic.gpu import core
 
 from mosaic_opt.errors import KernelError
-from mosaic_opt.jax_internals.session import current_session
+from mosaic_opt.jax_internals.releases import pallas
+from mosaic_opt.jax_internals.session import Session, current_session
 from mosaic_passes import Diagnostic, Note
 from mosaic_passes.catalog import CATALOG
 
@@ -27,7 +28,7 @@ def lower_with_retry(lower: Callable[[Any, tuple[Diagnostic, ...]], Any], option
         return lower(options, ())
     except KernelError as error:
         fixable = [d for d in error.diagnostics if d.severity == "error" and CATALOG[d.rule].fix]
-        if not (fixable and session and session.legalize and is_lane(options)):
+        if not (fixable and session and _may_retry(session) and is_lane(options)):
             raise
         first = error
     cause = fixable[0]
@@ -43,6 +44,11 @@ def lower_with_retry(lower: Callable[[Any, tuple[Diagnostic, ...]], Any], option
         )
     noted = dataclasses.replace(cause, notes=cause.notes + notes, help=_without_offer(cause))
     raise KernelError(noted if d is cause else d for d in first.diagnostics) from first.__cause__
+
+
+def _may_retry(session: Session) -> bool:
+    """Where Lane is the default, few kernels with a fault could be captured otherwise."""
+    return session.legalize or (session.capture and pallas.LANE_IS_DEFAULT)
 
 
 def _without_offer(error: Diagnostic) -> str | None:

@@ -18,6 +18,7 @@ from jax._src.pallas.mosaic_gpu import lowering
 from jaxlib.mlir import ir
 
 from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.releases import pallas
 from mosaic_opt.jax_internals.scratch_source import scratch_positions
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_opt.jax_internals.user_lines import is_users, is_users_code
@@ -95,18 +96,16 @@ def _note_origin(original: Callable[..., None], ref: Any) -> None:
         vars(ref)[_ORIGIN] = _caller()
 
 
-def _carry_origin(original: Callable[..., tuple[Any, ...]], ref: Any) -> tuple[Any, ...]:
+def _carry_origin(ref: Any, transforms: tuple[Any, ...]) -> tuple[Any, ...]:
     origin = origin_of(ref)
     if not origin or not current_session():
-        return original(ref)
-    transforms = _LocatedTransforms(original(ref))
-    transforms.origin = origin
-    return transforms
+        return transforms
+    located = _LocatedTransforms(transforms)
+    located.origin = origin
+    return located
 
 
-if hasattr(pallas_core.GPUMemoryRef, "get_ref_transforms"):
-    PATCHES.wrap(pallas_core.GPUMemoryRef, "get_ref_transforms")(_carry_origin)
-    PATCHES.wrap(pallas_core.RefUnion, "get_ref_transforms")(_carry_origin)
+pallas.replace_scoped_transforms(PATCHES, _carry_origin)
 
 
 @PATCHES.wrap(lowering.mosaic_lowering_rules[pallas_core.WGxWG_SEMANTICS], primitives.run_scoped_p)

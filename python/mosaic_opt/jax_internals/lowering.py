@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax._src import config
 
-from mosaic_opt.errors import KernelError
+from mosaic_opt.errors import KernelError, ToolchainError
 from mosaic_opt.jax_internals import devices, failures, hooks
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Findings, Session, thread_session
 from mosaic_opt.simulated_kernel import Simulation
@@ -49,6 +49,8 @@ def lower_kernels(
     except KernelError as error:
         found.diagnostics += error.diagnostics
         found.cause = found.cause or error.__cause__
+    except ToolchainError:
+        raise
     except Exception as error:
         if not has_errors(found.diagnostics):
             found.diagnostics += session.rules.apply_to_failure(failures.explain(error), error)

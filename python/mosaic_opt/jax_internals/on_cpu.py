@@ -12,14 +12,13 @@ from jax._src import callback
 from jax._src import core as jax_core
 from jax._src.interpreters import mlir
 from jax._src.lax.control_flow import conditionals
-from jax._src.pallas import mpmd
-from jax._src.pallas.mosaic_gpu import core as pallas_core
 from jax.experimental.mosaic.gpu import core
 
 from mosaic_opt import assembler
 from mosaic_opt.errors import KernelError
 from mosaic_opt.jax_internals import dispatching, hooks, journaling
 from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.releases import pallas
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_opt.journal import Journal
 from mosaic_opt.simulated_kernel import SimulatedKernel
@@ -48,10 +47,12 @@ def _lower_plain_kernel(_: None, ctx: Any, *args: Any, **params: Any) -> Any:
     return journaling.lower_kernel(core._mosaic_gpu_lowering_rule, ctx, *args, **params)
 
 
-def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
-    if not _is_pallas_kernel(params):
-        return original(ctx, *args, **params)
-    return journaling.lower_kernel(mpmd._mpmd_map_mgpu_lowering, ctx, *args, **params)
+def _lower_pallas_kernel(
+    cpu_rule: Callable[..., Any], gpu_rule: Callable[..., Any], ctx: Any, *args: Any, **params: Any
+) -> Any:
+    if not (_is_simulating() and pallas.is_kernel(params)):
+        return cpu_rule(ctx, *args, **params)
+    return journaling.lower_kernel(gpu_rule, ctx, *args, **params)
 
 
 def _lower_conditional(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
@@ -72,10 +73,10 @@ def _lower_platform_index(original: Callable[..., Any], ctx: Any, *, platforms: 
 
 _RULES: dict[Any, Callable[..., Any]] = {
     core.mosaic_gpu_p: _lower_plain_kernel,
-    mpmd.mpmd_map_p: _lower_pallas_kernel,
     conditionals.cond_p: _lower_conditional,
     conditionals.platform_index_p: _lower_platform_index,
 }
+pallas.divert_kernels(PATCHES, _RULES, _lower_pallas_kernel)
 
 
 def _branch_for(platform: str, platforms: _Platforms) -> int | None:
@@ -86,14 +87,10 @@ def _as_on_gpu(platforms: _Platforms) -> _Platforms:
     return tuple(names and (("cpu",) if "cuda" in names else ("none",)) for names in platforms)
 
 
-def _is_pallas_kernel(params: dict[str, Any]) -> bool:
-    return isinstance(params["meshes"][0], pallas_core.Mesh) and not params["interpret"]
-
-
 def _has_kernel(jaxpr: Any) -> bool:
     return any(
         equation.primitive is core.mosaic_gpu_p
-        or (equation.primitive is mpmd.mpmd_map_p and _is_pallas_kernel(equation.params))
+        or (equation.primitive in pallas.KERNEL_PRIMITIVES and pallas.is_kernel(equation.params))
         or any(map(_has_kernel, jax_core.jaxprs_in_params(equation.params)))
         for equation in jaxpr.eqns
     )

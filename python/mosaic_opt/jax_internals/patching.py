@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from mosaic_opt.jax_internals.releases import support
+
 Wrapper = Callable[..., Any]
 
 
@@ -32,8 +34,10 @@ class PatchSet:
     def installed(self) -> Iterator[None]:
         with self._lock:
             if self._users == 0:
-                for patch in self._patches:
-                    self._undo.enter_context(_patched(*patch))
+                with contextlib.ExitStack() as undo:  # All of them, or none.
+                    for patch in self._patches:
+                        undo.enter_context(_patched(*patch))
+                    self._undo = undo.pop_all()
             self._users += 1
         try:
             yield
@@ -48,6 +52,8 @@ class PatchSet:
 def _patched(owner: Any, key: Any, wrapper: Wrapper) -> Iterator[None]:
     table = owner if isinstance(owner, dict) else vars(owner)
     assign = owner.__setitem__ if isinstance(owner, dict) else functools.partial(setattr, owner)
+    if key not in table:
+        raise support.missing(owner, key)
     original = table[key]
 
     @functools.wraps(original)
@@ -55,7 +61,9 @@ def _patched(owner: Any, key: Any, wrapper: Wrapper) -> Iterator[None]:
         return wrapper(original, *args, **kwargs)
 
     assign(key, replacement)
-    yield
-    # Whoever has replaced it since then has the last word.
-    if table[key] is replacement:
-        assign(key, original)
+    try:
+        yield
+    finally:
+        # Whoever has replaced it since then has the last word.
+        if table.get(key) is replacement:
+            assign(key, original)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import io
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from jax.experimental.mosaic.gpu import launch_context as launch
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, llvm
 
+from mosaic_opt.jax_internals.releases import launches
 from mosaic_opt.results import LoweredKernel
 from mosaic_passes import Diagnostic
 from mosaic_passes.analysis.kernel import LAUNCH, Kernel, kernels_of
@@ -49,24 +51,13 @@ def capture_text(context: Any, warpgroup_semantics: bool, call: CallOptions | No
     keys = {
         _offset_of(pointer): descriptor_key(k) for k, pointer in context.tma_descriptors.items()
     }
-    offsets = tuple(scratch.descriptor_offsets)
+    fields = launches.recorded_fields(context)
     record = CaptureRecord(
         jax_version=jax.__version__,
         warpgroup_semantics=warpgroup_semantics,
         auto_barriers=call.auto_barriers if call else True,
-        descriptor_bytes=scratch.next_offset,
-        descriptor_offsets=offsets,
-        descriptor_keys=tuple(keys.get(offset, "") for offset in offsets),
-        prefetched_descriptors=tuple(
-            offset
-            for offset, wanted in zip(offsets, scratch.descriptor_prefetch, strict=True)
-            if wanted
-        ),
-        num_peers=context.num_peers,
-        num_params=context.num_params,
-        barrier_semaphore=context.use_barrier_semaphore,
-        multihost=context.multihost_kernel,
-        device_collective=context.is_device_collective,
+        descriptor_keys=tuple(keys.get(offset, "") for offset in fields["descriptor_offsets"]),
+        **fields,
         profiler_entries=context.profiler.entries_per_wg if context.profiler else 0,
     )
     if call:
@@ -83,7 +74,9 @@ def lowered_text(module: ir.Module) -> str:
 
 def descriptor_key(key: tuple[Any, ...]) -> str:
     """JAX's cache key for a TMA descriptor, in a form that outlives the process."""
-    array, box, bounds, strides, swizzle, transforms, peer, element = key
+    array, box, bounds, strides, swizzle, transforms, peer, element = launches.full_descriptor_key(
+        key
+    )
     if isinstance(peer, ir.Value):
         return ""
     argument = array.owner.attributes[launch.KERNEL_ARG_ID_ATTR].value
@@ -110,6 +103,7 @@ def lowered_kernel(
         kernel.smem_bytes or 0,
         _tmem_columns(kernel),
         diagnostics,
+        threads=math.prod(block) if (block := kernel.block) else None,
     )
 
 

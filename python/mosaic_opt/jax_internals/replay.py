@@ -1,5 +1,6 @@
 """Hands a loaded module to JAX's own lowering."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -11,6 +12,7 @@ from jaxlib.mlir.dialects import llvm
 
 from mosaic_opt.errors import KernelError
 from mosaic_opt.jax_internals import devices, failures, inference, recording
+from mosaic_opt.jax_internals.releases import launches, support
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Session, thread_session
 from mosaic_opt.results import LoweredKernel
 from mosaic_passes import Diagnostic, Target
@@ -36,13 +38,14 @@ def lower(
     )
     kernel = _only_kernel(module)
     record = CaptureRecord.read(module.operation) or _assumed_record(kernel, auto_barriers)
-    if auto_barriers is None:
-        auto_barriers = record.auto_barriers
-    semantics = core.LoweringSemantics["Warpgroup" if record.warpgroup_semantics else "Lane"]
+    if auto_barriers is not None:
+        record = dataclasses.replace(record, auto_barriers=auto_barriers)
+    support.warn_if_untested()
     devices.start_backends_quietly()
     with (
         devices.PATCHES.installed(),
         inference.PATCHES.installed(),
+        support.naming_what_is_missing(),
         thread_session(session),
         module.context,
         module.operation.location,
@@ -50,12 +53,12 @@ def lower(
         where = kernel.position
         context = _launch_context(module, kernel, record)
         try:
-            core.lower_mgpu_module(module, context, semantics, auto_barriers=auto_barriers)
+            launches.lower_module(module, context, record)
         except Exception as error:
             explained = failures.explain(error, fallback=where, traced=False)
             raise KernelError(session.rules.apply_to_failure(explained, error)) from error
         # What is left needs no more lowering, and can be emitted as PTX as it is.
-        CaptureRecord(jax.__version__, False, auto_barriers).write(module.operation)
+        CaptureRecord(jax.__version__, False, record.auto_barriers).write(module.operation)
 
 
 def serialize(module: ir.Module) -> LoweredKernel:
@@ -99,28 +102,13 @@ def _tagged(kernel: Kernel, tag: str) -> list[ir.Operation]:
 
 
 def _launch_context(module: ir.Module, kernel: Kernel, record: CaptureRecord) -> Any:
-    scratch = launch.Scratch(kernel.root.opview)
+    context = launches.restored_context(module, kernel.root, kernel.cluster or (), record)
+    scratch = context.scratch
     scratch._ops_created = bool(_tagged(kernel, launch.MOSAIC_GPU_SMEM_ALLOC_ATTR))
-    scratch.next_offset = record.descriptor_bytes
-    scratch.descriptor_offsets = list(record.descriptor_offsets)
-    scratch.descriptor_prefetch = [
-        offset in record.prefetched_descriptors for offset in record.descriptor_offsets
-    ]
     scratch.host_init = [
         functools.partial(recording.connect_descriptor_memory, placeholder)
         for placeholder in _tagged(kernel, recording.DESCRIPTOR_PLACEHOLDER)
     ]
-    context = launch.LaunchContext(
-        module,
-        scratch,
-        kernel.cluster,
-        kernel.root.block.arguments[1],
-        num_peers=record.num_peers,
-        num_params=record.num_params,
-        use_barrier_semaphore=record.barrier_semaphore,
-        is_device_collective=record.device_collective,
-        multihost_kernel=record.multihost,
-    )
     context.tma_descriptors = _Descriptors(scratch, record)
     for op in kernel.root.block:
         name = op.attributes.get(recording.CACHED)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+from jax._src import dispatch
 
 from mosaic_opt.errors import KernelError
 from mosaic_opt.jax_internals import devices, on_cpu
@@ -39,6 +40,7 @@ def run_on_cpu(
                 raise
         finally:
             simulation.cancelled.set()  # After Ctrl-C, XLA's thread would otherwise carry on.
+    dispatch.runtime_tokens.clear()  # They hold the failure too, and would raise it at exit.
     raise simulation.failure
 
 

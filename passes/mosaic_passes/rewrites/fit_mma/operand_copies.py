@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, gpu
 
+from mosaic_passes import dialect
 from mosaic_passes.analysis.buffers import ASYNC_LOAD, Access
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.ops import (
@@ -26,7 +27,6 @@ from mosaic_passes.rewrites.fit_mma.smem import PaddedSmem
 from mosaic_passes.rewrites.fit_mma.windows import Window, pass_into_warp_map
 from mosaic_passes.rewrites.rewrite import Declined
 
-_EXPECT = "mosaic_gpu.arrive_expect_tx"
 _FILL_WITH_ZEROS = 2
 _TMA_ALIGNMENT, _MAX_BOX = 128, 256
 
@@ -110,10 +110,10 @@ class OperandCopy:
         op, extents = self._access.op, self._access.view.extents
         if self._expectation:
             columns = extents[-1].size
-            expected = constant_value(self._expectation.operands[1]) or 0
+            expected = dialect.expected_bytes(self._expectation) or 0
             with ir.InsertionPoint(self._expectation), op.location:
                 widened = expected // columns * self._panels[-1].end
-                self._expectation.operands[1] = emit.i32(widened)
+                dialect.set_expected_bytes(self._expectation, widened)
             op.attributes["oob_fill_mode"] = ir.IntegerAttr.get(emit.integer(32), _FILL_WITH_ZEROS)
         starts = [
             [panel.start for panel in self._panels]
@@ -173,7 +173,7 @@ def _collective_dims(op: ir.Operation) -> list[int]:
 def _expectation_of(copy: ir.Operation) -> ir.Operation:
     """Pallas announces the bytes of a copy right before it, perhaps under a condition."""
     barrier = copy.operands[operand_group(copy, BARRIER_GROUP)[0]]
-    announced = {user for user, _ in uses(barrier) if user.name == _EXPECT}
+    announced = {user for user, _ in uses(barrier) if user.name == dialect.EXPECT}
     earlier = itertools.takewhile(lambda op: op.operation != copy, copy.block.operations)
     for previous in reversed(list(earlier)):
         found = [op for op in walk(previous.operation) if op in announced]
@@ -182,7 +182,7 @@ def _expectation_of(copy: ir.Operation) -> ir.Operation:
         if found:
             size = size_in_bytes(copy.operands[1].type)
             # A pair's leader counts both blocks' bytes.
-            if constant_value(found[0].operands[1]) in (size, 2 * size):
+            if dialect.expected_bytes(found[0]) in (size, 2 * size):
                 return found[0]
             break
     raise Declined("a copy has to be widened, but its barrier's byte count is not stated beside it")

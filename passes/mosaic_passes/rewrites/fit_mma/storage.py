@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, vector
-from jaxlib.mosaic.python import mosaic_gpu
 
+from mosaic_passes import dialect
 from mosaic_passes.analysis.buffers import WARP_MAP, Access, Buffer, root_of
 from mosaic_passes.analysis.ops import ancestors, enclosing, producer, uses
 from mosaic_passes.analysis.views import Extent, View
@@ -113,7 +113,7 @@ def vector_part(value: ir.Value, offsets: Sequence[int], sizes: Sequence[int]) -
 
 
 def joined(parts: Sequence[ir.Value], dim: int) -> ir.Value:
-    return mosaic_gpu.vector_concat(parts, dim) if len(parts) > 1 else parts[0]
+    return dialect.concatenate(parts, dim)
 
 
 def starts_of(sizes: Sequence[int]) -> list[tuple[int, int]]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
+from mosaic_passes import dialect
 from mosaic_passes.analysis import layouts
 from mosaic_passes.analysis.buffers import LOAD_TMEM, STORE_TMEM, Buffer
 from mosaic_passes.analysis.kernel import Kernel
@@ -62,7 +63,7 @@ class PaddedTmem(Storage):
     def _new_root(self, old: ir.Operation) -> ir.Value:
         like = self.buffer.type
         type_ = ir.MemRefType.get(self._shape, like.element_type, memory_space=like.memory_space)
-        root = mosaic_gpu.slice_tmem(
+        root = dialect.slice_tmem(
             type_, old.operands[0], self.buffer.offset, alias_id=self._alias_id
         )
         return mosaic_gpu.tmem_layout_cast(root, self._layout.to_attribute())

@@ -10,6 +10,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, memref
 from jaxlib.mosaic.python import mosaic_gpu
 
+from mosaic_passes import dialect
 from mosaic_passes.analysis.buffers import WARP_MAP, Buffer
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import Mma
@@ -66,9 +67,9 @@ class SmemLhsPadding:
         buffer = self._buffer
         # Slices share their transforms only through an alias id.
         if buffer.alias_id is None:
-            alias_id = ir.IntegerAttr.get(emit.integer(64), self._allocator.new_alias_id())
+            alias_id = self._allocator.new_alias_id()
             for op in buffer.slices:
-                op.attributes["alias_id"] = alias_id
+                dialect.set_alias_id(op, alias_id)
         if self._type.shape != buffer.type.shape:
             self._grow()
         for split in self._splits:

@@ -11,6 +11,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import vector
 from jaxlib.mosaic.python import mosaic_gpu
 
+from mosaic_passes import dialect
 from mosaic_passes.analysis import layouts
 from mosaic_passes.analysis.buffers import LOAD_TMEM, STORE_TMEM, TMEM_ALLOC, Access, Buffer
 from mosaic_passes.analysis.kernel import Kernel
@@ -122,8 +123,7 @@ class _StagedTransfer:
             starts = range(0, self._columns, self._width)
             if op.name == LOAD_TMEM:
                 chunks = [self._load(start, tile) for start in starts]
-                whole = mosaic_gpu.vector_concat(chunks, 1) if len(chunks) > 1 else chunks[0]
-                op.results[0].replace_all_uses_with(whole)
+                op.results[0].replace_all_uses_with(dialect.concatenate(chunks, 1))
             else:
                 value = emit.layout_cast(op.operands[0], self._half_layout)
                 for start in starts:

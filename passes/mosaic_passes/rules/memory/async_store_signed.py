@@ -11,7 +11,7 @@ from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.ops import attribute_value
 from mosaic_passes.capture_record import SIGNED
 from mosaic_passes.rules.memory.async_store_atomic import atomic_of
-from mosaic_passes.rules.rule import Finding, Rule
+from mosaic_passes.rules.rule import JAX, Finding, Rule
 
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
@@ -32,7 +32,7 @@ RULE = Rule(
         "use uint32, flipping the top bit before and after if values can be negative, or use "
         "LoweringSemantics.Lane"
     ),
-    note="this is a fault of JAX 0.12.1; the hardware has the signed comparison",
+    note=f"this is a fault of {JAX}; the hardware has the signed comparison",
     severity="warning",
     doc=__doc__,
     follows=("async-store-atomic", "async-store-size"),

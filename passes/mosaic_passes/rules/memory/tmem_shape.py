@@ -20,7 +20,7 @@ from mosaic_passes.rules.memory.limits import (
     TMEM_MAX_PACKING,
     TMEM_ROW_COUNTS,
 )
-from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule
+from mosaic_passes.rules.rule import JAX, JAX_LIMIT, Finding, Rule
 
 
 def check_rank(shape: Sequence[int]) -> Finding | None:
@@ -51,7 +51,7 @@ def check_shape(shape: Sequence[int], packing: int) -> Finding | None:
         return Finding(
             f"a TMEM buffer needs {half} or {full} rows, but it is {actual}",
             hint=f"split it into {-(-rows // full)} buffers of {legal}, with one MMA for each",
-            limit=f"TMEM has {full} lanes, and JAX 0.12.1 does not fold further rows into columns",
+            limit=f"TMEM has {full} lanes, and {JAX} does not fold further rows into columns",
         )
     if rows != legal_rows:
         needs = f"a TMEM buffer needs {half} or {full} rows"

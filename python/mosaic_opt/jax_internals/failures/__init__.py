@@ -12,12 +12,12 @@ from typing import Any
 from jax._src import core as jax_core
 from jax._src import dtypes
 from jax._src.pallas.mosaic_gpu import primitives
-from jax.experimental.mosaic.gpu import core
 
 from mosaic_opt.errors import LOWERING_FAILED
 from mosaic_opt.jax_internals import user_lines
 from mosaic_opt.jax_internals.failures import buffers, copies, layouts, mma, products, raisers
 from mosaic_opt.jax_internals.failures.failure import Failure
+from mosaic_opt.jax_internals.releases import launches, support
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_passes import Diagnostic, Note, Target
 from mosaic_passes.analysis.ops import format_shape
@@ -43,6 +43,7 @@ def explain(
     traced: bool = True,
 ) -> list[Diagnostic]:
     """The diagnostics for `error`, which JAX raised while tracing, or while lowering `jaxpr`."""
+    support.raise_if_name_is_missing(error)
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][::-1]
     equations = (frame.f_locals.get("eqn") for frame in frames if jaxpr is not None)
     equation = next((e for e in equations if isinstance(e, jax_core.JaxprEqn)), None)
@@ -80,7 +81,7 @@ def _is_caused_by(mma_errors: list[Diagnostic], failure: Failure) -> bool:
 
 def _faulty_mmas(failure: Failure, target: Target | None, lane_semantics: bool) -> list[Diagnostic]:
     """The errors in the jaxpr's MMAs, unless the passes have had the IR."""
-    is_verified = any(f.f_code.co_name == core.lower_mgpu_module.__name__ for f in failure.frames)
+    is_verified = any(map(launches.is_lowering_step, failure.frames))
     if failure.jaxpr is None or is_verified:
         return []
     session = current_session()

@@ -9,6 +9,7 @@ from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_opt.jax_internals.failures.layout_search import layout_name
+from mosaic_opt.jax_internals.releases.launches import TRANSFER_ERRORS
 from mosaic_passes import Diagnostic
 from mosaic_passes.analysis.buffers import ASYNC_STORE_SMEM, VECTOR_LOAD, VECTOR_STORE
 from mosaic_passes.analysis.ops import strides_of
@@ -43,7 +44,7 @@ def _call_of_equation(equation: Any) -> str | None:
 def explain(failure: Failure, op: ir.Operation | None) -> list[Diagnostic]:
     """`op` is the one that JAX was lowering; Lane semantics has none."""
     error = failure.error
-    if not isinstance(error, fa.TransferPlanDerivationError | fa.UnsupportedTransferError):
+    if not isinstance(error, TRANSFER_ERRORS):
         return []
     frames = {frame.f_code.co_name: frame.f_locals for frame in failure.frames}
     if "transfer_tiled" not in frames:

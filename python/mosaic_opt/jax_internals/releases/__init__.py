@@ -1,0 +1,5 @@
+"""All that differs between JAX's releases, and what happens on one that is not supported.
+
+Each difference is found by looking for the older release's own name. So an unknown release is
+treated as the newest, and an error names what that one has.
+"""

@@ -1,0 +1,89 @@
+"""A launch's state, and the steps that lower its module."""
+
+import dataclasses
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+from jax.experimental.mosaic.gpu import core, dialect_lowering, layout_inference, utils
+from jax.experimental.mosaic.gpu import fragmented_array as fa
+from jax.experimental.mosaic.gpu import launch_context as launch
+from jaxlib.mlir import ir
+from jaxlib.mlir.passmanager import PassManager
+
+from mosaic_passes.capture_record import CaptureRecord
+
+# The module with `_infer_arch`, which moved in 0.11.2.
+ARCH_MODULE = core if hasattr(core, "_infer_arch") else utils
+# 0.10 raises a plain ValueError for a transfer that no plan could make.
+TRANSFER_ERRORS = (
+    fa.TransferPlanDerivationError,
+    getattr(fa, "UnsupportedTransferError", ValueError),
+)
+
+_LOWERING_STEPS = ("lower_mgpu_module", "infer_layout", "lower_mgpu_dialect", "finalize_size")
+# By their names in `LaunchContext`, the fields of a record. Older releases lack some.
+_RECORDED_FIELDS = {
+    "num_peers": "num_peers",
+    "num_params": "num_params",
+    "use_barrier_semaphore": "barrier_semaphore",
+    "is_device_collective": "device_collective",
+    "multihost_kernel": "multihost",
+}
+
+
+def lower_module(module: ir.Module, context: Any, record: CaptureRecord) -> None:
+    if hasattr(core, "lower_mgpu_module"):
+        semantics = core.LoweringSemantics["Warpgroup" if record.warpgroup_semantics else "Lane"]
+        core.lower_mgpu_module(module, context, semantics, auto_barriers=record.auto_barriers)
+        return
+    # In 0.10, Pallas and `as_gpu_kernel` each have these steps inline, and only Pallas runs CSE.
+    if record.warpgroup_semantics:
+        passes = "canonicalize,cse" if record.num_inputs else "canonicalize"
+        PassManager.parse(f"builtin.module({passes})", module.context).run(module.operation)
+        layout_inference.infer_layout(module, arch=ARCH_MODULE._infer_arch())
+        dialect_lowering.lower_mgpu_dialect(module, context, auto_barriers=record.auto_barriers)
+    context.scratch.finalize_size()
+    module.operation.verify()
+
+
+def is_lowering_step(frame: FrameType) -> bool:
+    """Whether the frame works on a finished module, which the passes have seen."""
+    return frame.f_code.co_name in _LOWERING_STEPS
+
+
+def recorded_fields(context: Any) -> dict[str, Any]:
+    """The fields of a `CaptureRecord` that come from a launch context and its descriptors."""
+    scratch = context.scratch
+    # 0.10 prefetches no descriptor, and 0.11 all that it lists.
+    listed = getattr(scratch, "descriptor_offsets", [])
+    wanted = getattr(scratch, "descriptor_prefetch", [True] * len(listed))
+    offsets = listed or range(0, scratch.next_offset, launch.TMA_DESCRIPTOR_BYTES)
+    fields = {
+        field: getattr(context, name)
+        for name, field in _RECORDED_FIELDS.items()
+        if hasattr(context, name)
+    }
+    return fields | {
+        "descriptor_bytes": scratch.next_offset,
+        "descriptor_offsets": tuple(offsets),
+        "prefetched_descriptors": tuple(o for o, yes in zip(listed, wanted, strict=True) if yes),
+    }
+
+
+def restored_context(
+    module: ir.Module, launch_op: ir.Operation, cluster: Sequence[int], record: CaptureRecord
+) -> Any:
+    """The inverse of `recorded_fields`."""
+    scratch = launch.Scratch(launch_op.opview)
+    scratch.next_offset = record.descriptor_bytes
+    scratch.descriptor_offsets = list(record.prefetched_descriptors)
+    scratch.descriptor_prefetch = [True] * len(record.prefetched_descriptors)
+    known = {field.name for field in dataclasses.fields(launch.LaunchContext)}
+    fields = {name: getattr(record, f) for name, f in _RECORDED_FIELDS.items() if name in known}
+    return launch.LaunchContext(module, scratch, cluster, launch_op.block.arguments[1], **fields)
+
+
+def full_descriptor_key(key: tuple[Any, ...]) -> tuple[Any, ...]:
+    """JAX's cache key for a TMA descriptor. The windows of im2col came with 0.12."""
+    return (*key[:2], None, None, *key[2:]) if len(key) == 6 else key

@@ -1,0 +1,108 @@
+"""How a Pallas kernel gets to Mosaic GPU.
+
+From 0.11 on, every kernel is an `mpmd_map` with a lowering rule of its own. In 0.10, that and
+`core_map` become a `pallas_call`, which users also write directly.
+"""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jax._src import config
+from jax._src.pallas import core as generic_core
+from jax._src.pallas import mpmd, pallas_call
+from jax._src.pallas import primitives as generic_primitives
+from jax._src.pallas.mosaic_gpu import core as pallas_core
+from jax._src.pallas.mosaic_gpu import lowering, primitives
+from jax._src.pallas.mosaic_gpu import pallas_call_registration as registration
+from jax._src.state.types import TransformedRef
+from jax.experimental.mosaic.gpu import core
+
+from mosaic_opt.jax_internals.patching import PatchSet, Wrapper
+
+_USES_PALLAS_CALL = hasattr(registration, "pallas_call_lowering")
+
+KERNEL_PRIMITIVES = (mpmd.mpmd_map_p, *[pallas_call.pallas_call_p] * _USES_PALLAS_CALL)
+LANE_IS_DEFAULT = pallas_core.CompilerParams().lowering_semantics == core.LoweringSemantics.Lane
+# From 0.11 on, each scoped buffer has an `alias_id`.
+NUMBERS_SCOPED_BUFFERS = hasattr(lowering.ModuleContext, "next_smem_allocation_id")
+# `plgpu.mma` came with 0.11.
+REGISTER_MMA = getattr(primitives, "mma_p", None)
+
+
+def wrap_lowering_rule(patches: PatchSet) -> Callable[[Wrapper], Wrapper]:
+    """Like `PatchSet.wrap`, for the rule that lowers every kernel."""
+    if not _USES_PALLAS_CALL:
+        return patches.wrap(registration, "mpmd_map_mgpu_lowering_rule")
+
+    def registered_rule(original: Callable[..., Any], params_type: type, platform: str) -> Any:
+        """The registry holds the function itself, and would bypass its wrapper."""
+        is_ours = params_type is pallas_core.CompilerParams and platform == "gpu"
+        return registration.pallas_call_lowering if is_ours else original(params_type, platform)
+
+    patches.wrap(generic_core, "get_lowering_rule")(registered_rule)
+    return patches.wrap(registration, "pallas_call_lowering")
+
+
+def divert_kernels(patches: PatchSet, rules: dict[Any, Wrapper], lower: Callable[..., Any]) -> None:
+    """Sends the kernels of a CPU computation to `lower`.
+
+    That gets the CPU's rule, the GPU's rule and their arguments. `rules` is a table of wrappers
+    for lowering rules, by primitive.
+    """
+
+    def divert(cpu_rule: Callable[..., Any], *args: Any, **params: Any) -> Any:
+        if _USES_PALLAS_CALL:
+            return lower(cpu_rule, registration.pallas_call_lowering, *args, **params)
+        return lower(cpu_rule, mpmd._mpmd_map_mgpu_lowering, *args, **params)
+
+    rules[KERNEL_PRIMITIVES[-1]] = divert
+    if _USES_PALLAS_CALL:
+        patches.wrap(pallas_call, "_pallas_call_lowering")(divert)  # `mpmd_map` calls it directly.
+
+
+def replace_scoped_transforms(
+    patches: PatchSet, replace: Callable[[Any, tuple[Any, ...]], tuple[Any, ...]]
+) -> None:
+    """`replace` gets each type of a `run_scoped`, and the transforms that go into its jaxpr."""
+
+    def transforms_of(original: Callable[..., Any], ref: Any) -> tuple[Any, ...]:
+        return replace(ref, original(ref))
+
+    def aval_of(original: Callable[..., Any], ref: Any) -> Any:
+        """Before 0.12, `run_scoped` takes the transforms from the aval."""
+        aval = original(ref)
+        if sys._getframe(2).f_code.co_qualname.partition(".")[0] != "run_scoped":
+            return aval
+        if isinstance(aval, TransformedRef):
+            return TransformedRef(aval.ref, replace(ref, aval.transforms))
+        return TransformedRef(aval, replace(ref, ()))
+
+    def plain(original: Callable[..., Any], body: Any, transforms: Any) -> Any:
+        """Inside the body they are flattened, which only a real tuple can be."""
+        return original(body, tuple(map(tuple, transforms)))
+
+    owners = pallas_core.GPUMemoryRef, pallas_core.RefUnion
+    if hasattr(pallas_core.GPUMemoryRef, "get_ref_transforms"):
+        for owner in owners:
+            patches.wrap(owner, "get_ref_transforms")(transforms_of)
+        return
+    for owner in owners:
+        patches.wrap(owner, "get_ref_aval")(aval_of)
+    patches.wrap(generic_primitives, "wrap_with_transforms")(plain)
+
+
+def is_kernel(params: Mapping[str, Any]) -> bool:
+    """Whether one of `KERNEL_PRIMITIVES` is for Mosaic GPU, and not for an interpreter."""
+    if params["interpret"]:
+        return False
+    if mesh := params["meshes"][0] if "meshes" in params else params["mesh"]:
+        return isinstance(mesh, pallas_core.Mesh)
+    if (options := params["compiler_params"]) is None:
+        return config.jax_pallas_use_mosaic_gpu.value
+    return isinstance(options, pallas_core.CompilerParams)
+
+
+def body_of(params: Mapping[str, Any]) -> Any:
+    """The jaxpr in a kernel's parameters; None for a kernel that was built without Pallas."""
+    return params["jaxprs"][0] if "jaxprs" in params else params.get("jaxpr")
