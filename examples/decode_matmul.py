@@ -87,7 +87,7 @@ if __name__ == "__main__":
 
     [compiled] = mosaic_opt.compile(decode_matmul, x, weights, legalize=True)
     print("Legalized:\n", *compiled.diagnostics, sep="\n")
-    print(f"\nptxas assembled it: {compiled.resources}")
+    print(f"\nptxas assembled it:\n{compiled.resources}")
 
     out = mosaic_opt.simulate(
         decode_matmul, x, weights, legalize=True, lockstep=False, on_diagnostic=lambda _: None

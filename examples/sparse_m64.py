@@ -57,4 +57,4 @@ if __name__ == "__main__":
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(compiled.ptx)
     print(f"\nWrote {len(compiled.ptx.splitlines())} lines of sm_100a PTX to {output}.")
-    print(f"ptxas assembled them: {compiled.resources}")
+    print(f"ptxas assembled them:\n{compiled.resources}")

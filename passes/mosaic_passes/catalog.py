@@ -35,6 +35,15 @@ VERIFY_DIAGNOSTICS = Rule(
     "verify-diagnostics",
     doc="Under `--verify-diagnostics`, an `expected-*` comment is malformed or was not met.",
 )
+SPILL_BUDGET = Rule(
+    "spill-budget",
+    help="keep fewer values live, with smaller tiles or a loop over their parts",
+    doc="""ptxas spills more registers to memory than `--max-spill-bytes` allows.
+
+    The limit holds for the bytes that a thread stores and for those that it loads, each as ptxas
+    counts them. Without the flag, spills are no error; `--emit=resources` shows them.
+    """,
+)
 NOT_ASSEMBLED = Rule(
     "not-assembled",
     severity="warning",
@@ -61,6 +70,7 @@ BUILT_IN = (
     INVALID_INPUT,
     PASS_FAILED,
     VERIFY_DIAGNOSTICS,
+    SPILL_BUDGET,
     NOT_ASSEMBLED,
     NO_KERNEL,
     *at_run_time.FAULTS,

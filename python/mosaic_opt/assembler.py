@@ -6,10 +6,14 @@ import subprocess
 import tempfile
 
 from mosaic_opt.errors import LOWERING_FAILED, KernelError
-from mosaic_opt.results import CompiledKernel, LoweredKernel, Resources
+from mosaic_opt.ptxas_report import PtxasReport
+from mosaic_opt.ptxas_tap import Assembly
+from mosaic_opt.resources import Limits, Resources
+from mosaic_opt.results import CompiledKernel, LoweredKernel
 from mosaic_opt.toolchain import find_ptxas
-from mosaic_opt.workers import worker_for
-from mosaic_passes import Diagnostic
+from mosaic_opt.workers import NativeResult, worker_for
+from mosaic_passes import TARGETS, Diagnostic, Note
+from mosaic_passes.catalog import SPILL_BUDGET
 
 _CAUSE = re.compile(r"LLVM ERROR: .*|\b(?:error|fatal) +: .*|(?<=error: ).*|Check failed.*")
 _MAX_CAUSES = 3
@@ -22,38 +26,61 @@ def to_ptx(kernel: LoweredKernel, arch: str) -> str:
 
 
 def to_ptx_and_host_code(kernel: LoweredKernel, arch: str) -> tuple[str, str]:
-    result = worker_for(arch).compile(kernel.bytecode)
-    if result.failure:
-        raise _failure(kernel, result.failure, result.stderr)
+    result = _compile(kernel, arch)
     return result.stdout, result.host_code
 
 
-def to_binary(kernel: LoweredKernel, arch: str) -> CompiledKernel:
-    ptx = to_ptx(kernel, arch)
-    # The plugin keeps its own cubin to itself.
+def to_binary(
+    kernel: LoweredKernel, arch: str, max_spill_bytes: int | None = None
+) -> CompiledKernel:
+    result = _compile(kernel, arch)
+    cubin, log = result.assembly or _assemble(kernel, result.stdout)
+    resources = Resources(
+        **PtxasReport.parse(log)._asdict(),
+        smem_bytes=kernel.smem_bytes,
+        tmem_columns=kernel.tmem_columns,
+        threads=kernel.threads,
+        arch=arch,
+        limits=Limits.of(TARGETS[arch], kernel.threads),
+        buffers=kernel.memory,
+    )
+    if max_spill_bytes is not None and resources.spill_bytes > max_spill_bytes:
+        raise _too_many_spills(kernel, resources, max_spill_bytes)
+    return CompiledKernel(kernel.name, result.stdout, cubin, resources, kernel.diagnostics)
+
+
+def _compile(kernel: LoweredKernel, arch: str) -> NativeResult:
+    result = worker_for(arch).compile(kernel.bytecode)
+    if result.failure:
+        raise _failure(kernel, result.failure, result.stderr)
+    return result
+
+
+def _assemble(kernel: LoweredKernel, ptx: str) -> Assembly:
+    """Runs ptxas again, for a worker that could not keep what the first run made."""
     with tempfile.TemporaryDirectory(prefix="mosaic-opt-") as folder:
         source, cubin = pathlib.Path(folder, "kernel.ptx"), pathlib.Path(folder, "kernel.cubin")
         source.write_text(ptx, encoding="utf-8")
         # For sm_120, JAX asks for the variant with all features, sm_120a.
         [variant] = _TARGET.findall(ptx)
-        flags = [f"-arch={variant}", "--generate-line-info", "--verbose"]
-        command = [str(find_ptxas()), *flags, source.name, "-o", cubin.name]
+        flags = [f"-arch={variant}", "--warn-on-spills", "--generate-line-info", "--verbose"]
+        command = [str(find_ptxas()), source.name, "-o", cubin.name, *flags]
         run = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         if run.returncode:
             raise _failure(kernel, "ptxas failed", run.stderr)
-        binary = cubin.read_bytes()
+        return Assembly(cubin.read_bytes(), run.stderr)
 
-    def reported(what: str) -> int:
-        return max(map(int, re.findall(rf"(\d+) {what}", run.stderr)), default=0)
 
-    resources = Resources(
-        registers=reported("registers"),
-        spill_store_bytes=reported("bytes spill stores"),
-        spill_load_bytes=reported("bytes spill loads"),
-        smem_bytes=kernel.smem_bytes,
-        tmem_columns=kernel.tmem_columns,
+def _too_many_spills(kernel: LoweredKernel, used: Resources, allowed: int) -> KernelError:
+    message = (
+        f"each thread spills {used.spill_store_bytes:,} bytes and loads {used.spill_load_bytes:,} "
+        f"back, but at most {allowed:,} are allowed"
     )
-    return CompiledKernel(kernel.name, ptx, binary, resources, kernel.diagnostics)
+    notes = (Note(f"ptxas has used {used.registers} registers for each thread"),)
+    error = Diagnostic(
+        SPILL_BUDGET.name, "error", message, *kernel.position, help=SPILL_BUDGET.help, notes=notes
+    )
+    return KernelError([*kernel.diagnostics, error])
 
 
 def _failure(kernel: LoweredKernel, summary: str, log: str) -> KernelError:

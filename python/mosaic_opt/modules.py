@@ -5,15 +5,19 @@ Each function lowers the module in place. `auto_barriers` overrides what the mod
 which rules may explain a failure; only the passes run the rules themselves.
 """
 
+import dataclasses
+
 from jaxlib.mlir import ir
 
 from mosaic_opt import assembler
 from mosaic_opt.errors import KernelError
 from mosaic_opt.jax_internals import replay
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT
+from mosaic_opt.memory_map import memory_map
 from mosaic_opt.results import CompiledKernel, LoweredKernel
 from mosaic_opt.workers import worker_for
 from mosaic_passes import TARGETS, Diagnostic, Target
+from mosaic_passes.analysis.kernel import LAUNCH, kernels_of
 from mosaic_passes.analysis.ops import position
 from mosaic_passes.loader import RULE as INVALID_INPUT
 from mosaic_passes.rule_settings import RuleLevels
@@ -46,8 +50,15 @@ def to_binary(
     *,
     rules: RuleLevels | None = None,
     time_limit: float | None = DEFAULT_TIME_LIMIT,
+    max_spill_bytes: int | None = None,
 ) -> CompiledKernel:
-    return assembler.to_binary(*_lower_for_assembly(module, auto_barriers, time_limit, rules))
+    """Raises `KernelError` if ptxas spills more than `max_spill_bytes`."""
+    worker_for(_target(module).name).start()
+    maps = [memory_map(k) for k in kernels_of(module.operation) if k.root.name == LAUNCH]
+    kernel, arch = _lower_for_assembly(module, auto_barriers, time_limit, rules)
+    # The lowering has refused any other number of kernels.
+    [memory] = maps
+    return assembler.to_binary(dataclasses.replace(kernel, memory=memory), arch, max_spill_bytes)
 
 
 def _lower_for_assembly(

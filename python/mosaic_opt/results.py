@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from mosaic_opt.resources import MemoryBuffer, Resources
 from mosaic_passes import Diagnostic
 from mosaic_passes.analysis.footprints import StatementBuffers
 from mosaic_passes.diagnostics import Position
@@ -19,17 +20,9 @@ class LoweredKernel:
     diagnostics: tuple[Diagnostic, ...] = ()
     # Known only for a kernel that is to be simulated.
     buffers: StatementBuffers | None = None
-
-
-@dataclasses.dataclass(frozen=True)
-class Resources:
-    """What one block needs. Registers and spills are per thread, as ptxas reports them."""
-
-    registers: int
-    spill_store_bytes: int
-    spill_load_bytes: int
-    smem_bytes: int
-    tmem_columns: int
+    threads: int | None = None
+    # Known only if the IR named its buffers before it was lowered.
+    memory: tuple[MemoryBuffer, ...] | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,6 +19,7 @@ import threading
 from typing import IO
 
 from mosaic_opt.errors import ToolchainError
+from mosaic_opt.ptxas_tap import Assembly, PtxasTap
 from mosaic_opt.toolchain import find_toolchain
 from mosaic_passes import TARGETS
 
@@ -37,6 +38,8 @@ class NativeResult:
     stderr: str
     # The LLVM IR that prepares the launch. It is not part of `stdout`, which is the PTX.
     host_code: str = ""
+    # None if the worker could not keep it.
+    assembly: Assembly | None = None
 
 
 class Worker:
@@ -82,6 +85,8 @@ class Worker:
         self.stop()
         ptxas, plugin, runtime = find_toolchain()
         self._folder = tempfile.mkdtemp(prefix="mosaic-opt-")
+        self._tap = PtxasTap(ptxas, self._folder)
+        ptxas = self._tap.ptxas
         environment = {k: v for k, v in os.environ.items() if not k.startswith(_INHERITED_SETTINGS)}
         environment |= {
             "TF_CPP_MIN_LOG_LEVEL": "1",
@@ -128,7 +133,8 @@ class Worker:
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             failure = f"the native compiler crashed ({cause})"
         ptx, *host_code = _HOST_CODE.split(_drain(self._stdout), maxsplit=1)
-        return NativeResult(failure, ptx, _drain(self._stderr), *host_code)
+        assembly = self._tap.take(ptx)
+        return NativeResult(failure, ptx, _drain(self._stderr), "".join(host_code), assembly)
 
 
 def _drain(file: IO[bytes]) -> str:

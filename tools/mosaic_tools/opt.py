@@ -7,7 +7,7 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.passmanager import PassManager
@@ -18,6 +18,9 @@ from mosaic_passes.loader import RULE, decode
 from mosaic_tools import expectations, files
 from mosaic_tools.options import UsageError, parse_arguments
 from mosaic_tools.outputs import SEPARATOR, Outputs
+
+if TYPE_CHECKING:
+    from mosaic_opt import CompiledKernel
 
 _SPLIT_MARKER = re.compile(r"^[ \t]*// -----[ \t]*$", re.MULTILINE)
 _VERIFYING_PASSES = ("mosaic-verify", "mosaic-legalize")
@@ -137,14 +140,23 @@ def _emit(module: ir.Module, options: argparse.Namespace) -> bytes:
         if options.time_limit is not None:
             settings["time_limit"] = options.time_limit or None
         try:
-            if options.emit == "ptx":
-                return modules.to_ptx(module, options.auto_barriers, **settings).encode()
-            if options.emit == "cubin":
-                return modules.to_binary(module, options.auto_barriers, **settings).cubin
+            if options.emit != "lowered":
+                settings["max_spill_bytes"] = options.max_spill_bytes
+                kernel = modules.to_binary(module, options.auto_barriers, **settings)
+                return _compiled_as(options.emit, kernel)
         except ToolchainError as error:
             raise UsageError(error) from None
         modules.lower(module, options.auto_barriers, **settings)
     return (module.operation.get_asm(**_print_options(options)).rstrip("\n") + "\n").encode()
+
+
+def _compiled_as(kind: str, kernel: "CompiledKernel") -> bytes:
+    if kind == "resources":
+        name = printable(kernel.name)
+        return f"kernel {name}, for {kernel.resources.arch}\n{kernel.resources}\n".encode()
+    if kind == "resources-json":
+        return f"{kernel.resources.to_json(name=kernel.name)}\n".encode()
+    return kernel.cubin if kind == "cubin" else kernel.ptx.encode()
 
 
 def _print_options(options: argparse.Namespace) -> dict[str, bool]:

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import importlib.metadata
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -25,6 +26,7 @@ NATIVE_PASSES = {
     "symbol-dce": "Remove unused symbols",
 }
 
+_COMPILED_KINDS = ("ptx", "cubin", "resources", "resources-json")
 _LONG_FLAG = re.compile(r"--?([a-z][\w-]+)(?:=(.*))?", re.DOTALL)
 
 
@@ -36,6 +38,12 @@ class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         version = importlib.metadata.version
         print(f"mosaic-opt {version('mosaic-opt')} (jaxlib {version('jaxlib')})")
+        parser.exit()
+
+
+class _CMakeDir(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        print(os.path.join(os.path.dirname(os.path.abspath(__file__)), "cmake"))
         parser.exit()
 
 
@@ -70,6 +78,12 @@ class _Explain(argparse.Action):
         parser.exit()
 
 
+def _byte_count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of bytes, from 0 up")
+    return int(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mosaic-opt",
@@ -85,10 +99,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--arch", choices=TARGETS, help="the target; by default the module's own")
     add(
         "--emit",
-        choices=("mlir", "lowered", "ptx", "cubin"),
+        choices=("mlir", "lowered", *_COMPILED_KINDS),
         default="mlir",
         help="the output's kind",
     )
+    add("--max-spill-bytes", type=_byte_count, metavar="N", help="fail if ptxas spills more")
     add("--auto-barriers", choices=("on", "off"), help="for a module that does not record it")
     add(
         "--output-format",
@@ -123,6 +138,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--list-passes", action=_ListPasses, nargs=0, help="list the passes")
     add("--list-rules", action=_ListRules, nargs=0, help="list the rules")
     add("--explain", action=_Explain, metavar="RULE", help="describe a rule")
+    add("--cmake-dir", action=_CMakeDir, nargs=0, help="print the CMake package's folder")
     add("--version", action=_Version, nargs=0, help="print the version")
     return parser
 
@@ -149,6 +165,13 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         parser.error("--pass-pipeline cannot be combined with flags for single passes")
     if options.split_input_file and options.emit == "cubin":
         parser.error("--emit=cubin cannot be combined with --split-input-file")
+    if options.max_spill_bytes is not None and options.emit not in _COMPILED_KINDS:
+        parser.error(f"--max-spill-bytes needs --emit with one of {', '.join(_COMPILED_KINDS)}")
+    if "resources" in options.emit and options.output_format != "text" and not options.output:
+        parser.error(
+            "--output-format is for diagnostics, and takes standard output; "
+            "use -o FILE, or only --emit=resources-json"
+        )
     if options.output_format == "text":
         options.output = "-" if options.output is None else options.output
     elif options.output == "-":

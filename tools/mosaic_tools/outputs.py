@@ -12,7 +12,11 @@ from mosaic_tools.options import UsageError
 SEPARATOR = b"// -----\n"
 
 # Any other kind's suffix is its name.
-_SUFFIXES = {"lowered": "lowered.mlir"}
+_SUFFIXES = {
+    "lowered": "lowered.mlir",
+    "resources": "resources.txt",
+    "resources-json": "resources.json",
+}
 
 
 class Outputs:
