@@ -3,6 +3,7 @@
 python3 tools/dev.py example            turn a kernel that JAX rejects into Blackwell PTX
 python3 tools/dev.py test               run the lit and pytest suites
 python3 tools/dev.py lint               run ruff, mypy and the check of the import order
+python3 tools/dev.py wheel              build the wheel, and test it outside the checkout
 python3 tools/dev.py docs               generate docs/rules.md from the rules
 python3 tools/dev.py differential ARGS  hold the rules against the real toolchain
 python3 tools/dev.py numerics ARGS      hold simulated kernels against NumPy
@@ -37,6 +38,7 @@ TASKS = {
         ["ctest", "--test-dir", "build/cmake", "--verbose"],
     ],
     "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]],
+    "wheel": [["python", "tools/check_wheel.py"]],
     "docs": [["python", "-m", "mosaic_tools.reference", "docs/rules.md"]],
     "differential": [["python", "-m", "support.differential"]],
     "numerics": [["python", "-m", "support.numerics"]],
