@@ -1,22 +1,23 @@
 """Reads a module, also one whose `mosaic_gpu` ops the dialect's verifier rejects."""
 
-import codecs
+import contextlib
 import dataclasses
 import re
+from collections.abc import Iterator
 
 from jaxlib.mlir import ir
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes import placeholders
+from mosaic_passes import bytecode, input_limits, placeholders, text_encodings
 from mosaic_passes.analysis.mma import Mma
 from mosaic_passes.analysis.ops import native_errors, walk
 from mosaic_passes.capture_record import CaptureRecord
 from mosaic_passes.diagnostics import Diagnostic, DiagnosticError, from_mlir_error, position_of
+from mosaic_passes.input_limits import BadInput
 
 RULE = "invalid-input"
 
-_BYTECODE_MAGIC = b"ML\xefR"
 _UNNAMED_BUFFER = "-"
 # Verifier messages for an op that lacks its declared operands, results or attributes.
 _MALFORMED = re.compile(
@@ -24,6 +25,14 @@ _MALFORMED = re.compile(
     r"|failed to satisfy constraint"
 )
 _WRONG_TYPE = re.compile(r"(operand|result) #\d+ must be")
+# What users take for a Mosaic GPU module, by how it shows in a file that does not parse.
+_OTHER_KINDS = {
+    r"\b(?:stablehlo|mhlo|vhlo)[.\0]|\AHloModule ": "StableHLO or HLO",
+    r"\bstable_mosaic_gpu[.\0]": "a kernel that JAX has already lowered and serialized",
+    r"// -----// IR Dump ": "a log of passes over already lowered IR",
+    r"(?m)^\.version \d": "PTX",
+}
+CAPTURE_HELP = "save the kernel with mosaic_opt.capture"
 
 
 def new_context() -> ir.Context:
@@ -40,15 +49,9 @@ def new_context() -> ir.Context:
 
 def decode(data: bytes, name: str) -> str | bytes:
     """The text in `data`, or `data` itself if it is MLIR bytecode."""
-    if data.startswith(_BYTECODE_MAGIC):
-        return data
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        message = f"the file is neither MLIR bytecode nor UTF-8 or UTF-16 text (byte {error.start})"
-        raise DiagnosticError([Diagnostic(RULE, "error", message, name)]) from None
-    return re.sub(r"\r\n?", "\n", text)
+    with _reading(name):
+        input_limits.check_size(data)
+        return data if data.startswith(bytecode.MAGIC) else text_encodings.to_text(data)
 
 
 def load(
@@ -57,29 +60,54 @@ def load(
     """Parses text or bytecode. Raises `DiagnosticError` if it is no well-formed module."""
     if isinstance(source, bytes):
         source = decode(source, name)
-    with context or new_context(), ir.Location.unknown():
+    with _reading(name), context or new_context(), ir.Location.unknown():
         try:
-            module = _parse(source)
-            CaptureRecord.read(module.operation)
-        except DiagnosticError as error:
-            raise DiagnosticError(
-                dataclasses.replace(d, file=name) if d.file in (_UNNAMED_BUFFER, None) else d
-                for d in error.diagnostics
-            ) from None
+            module = _parse(_checked_text(source))
+        except (BadInput, DiagnosticError):
+            _refuse_other_kinds(source if isinstance(source, str) else source.decode("latin-1"))
+            raise
+        CaptureRecord.read(module.operation)
         _name_locations(module, name)
     return module
 
 
-def _parse(source: str | bytes) -> ir.Module:
+@contextlib.contextmanager
+def _reading(name: str) -> Iterator[None]:
     try:
-        return ir.Module.parse(source)
-    except ir.MLIRError as error:
-        if isinstance(source, bytes):
-            raise DiagnosticError(from_mlir_error(error, RULE)) from None
+        yield
+    except BadInput as error:
+        raise DiagnosticError([Diagnostic(RULE, "error", str(error), name, error.line)]) from None
+    except DiagnosticError as error:
+        raise DiagnosticError(
+            dataclasses.replace(d, file=name) if d.file in (_UNNAMED_BUFFER, None) else d
+            for d in error.diagnostics
+        ) from None
+
+
+def _checked_text(source: str | bytes) -> str:
+    input_limits.check_size(source)
+    text = bytecode.to_text(source) if isinstance(source, bytes) else source
+    input_limits.check_nesting(text)
+    return text_encodings.normalized(text)
+
+
+def _refuse_other_kinds(text: str) -> None:
+    # A kernel's locations may name anything.
+    if "gpu.launch" in text:
+        text = text.partition("\n")[0]
+    for sign, kind in _OTHER_KINDS.items():
+        if re.search(sign, text):
+            message = f"this is {kind}, and the passes need a Mosaic GPU module"
+            raise DiagnosticError([Diagnostic(RULE, "error", message, help=CAPTURE_HELP)])
+
+
+def _parse(text: str) -> ir.Module:
+    with contextlib.suppress(ir.MLIRError):
+        return ir.Module.parse(text)
     try:
-        module, restored = placeholders.parse_unverified(source)
+        module, restored = placeholders.parse_unverified(text)
     except ir.MLIRError as error:
-        raise DiagnosticError(from_mlir_error(error, RULE)) from None
+        raise DiagnosticError(_syntax_errors(error, text)) from None
     errors = [error for op in restored for error in _structural_errors(op)]
     errors += [
         Diagnostic(RULE, "error", f"unknown operation '{op.name}'", *position_of(op.location))
@@ -89,6 +117,14 @@ def _parse(source: str | bytes) -> ir.Module:
     if errors:
         raise DiagnosticError(errors)
     return module
+
+
+def _syntax_errors(error: ir.MLIRError, text: str) -> list[Diagnostic]:
+    errors = from_mlir_error(error, RULE)
+    # The definitions of the locations come last.
+    if "alias was never defined" in errors[0].message or input_limits.ends_inside_brackets(text):
+        return [dataclasses.replace(errors[0], help="the file seems to be cut off")]
+    return errors
 
 
 def _structural_errors(op: ir.Operation) -> list[Diagnostic]:

@@ -9,6 +9,7 @@ import re
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.ops import walk
+from mosaic_passes.input_limits import STRING_OR_COMMENT
 
 _DIALECT = "mosaic_gpu."
 # As long as the real name, so that columns do not move.
@@ -23,7 +24,6 @@ _STRUCTURAL = {
     "warp_map",
 }
 
-_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*')
 _OPERAND_LIST = re.compile(r"\s*\(")
 _CUSTOM_MMA = re.compile(r"(?<![\w.#!])mosaic_gpu\.(wgmma|mma)(?=\s+accumulator\b)")
 _ATTRIBUTE_NAME = re.compile(r"[{,]\s*(\w+)\s*(?=[=,}])")
@@ -32,8 +32,8 @@ _ATTRIBUTE_NAME = re.compile(r"[{,]\s*(\w+)\s*(?=[=,}])")
 def parse_unverified(text: str) -> tuple[ir.Module, list[ir.Operation]]:
     """The module in `text`, and those of its ops that nothing has verified."""
     context = ir.Context.current
-    text = _STRING_OR_COMMENT.sub(_blank_comment, text)
-    text = _disguise_custom_mmas(_STRING_OR_COMMENT.sub(_disguise_generic_op, text))
+    text = STRING_OR_COMMENT.sub(_blank_comment, text)
+    text = _disguise_custom_mmas(STRING_OR_COMMENT.sub(_disguise_generic_op, text))
     allowed, context.allow_unregistered_dialects = context.allow_unregistered_dialects, True
     try:
         module = ir.Module.parse(text)
@@ -66,7 +66,7 @@ def _disguise_generic_op(string: re.Match[str]) -> str:
 def _disguise_custom_mmas(text: str) -> str:
     """Respells `mosaic_gpu.wgmma accumulator(%x : T) a(..) b(..) {..} ->` in generic form."""
     # Brackets are matched in a copy whose strings are blank.
-    masked = _STRING_OR_COMMENT.sub(lambda string: "_" * len(string[0]), text)
+    masked = STRING_OR_COMMENT.sub(lambda string: "_" * len(string[0]), text)
     pieces, copied = [], 0
     for match in _CUSTOM_MMA.finditer(masked):
         end, operands = match.end(), []

@@ -5,6 +5,8 @@ import pathlib
 import shutil
 import sys
 
+from mosaic_passes.input_limits import MAX_BYTES
+
 
 def display_name(path: str) -> str:
     """MLIR's locations hold UTF-8 only, and a path may be any bytes."""
@@ -12,7 +14,11 @@ def display_name(path: str) -> str:
 
 
 def read_input(path: str) -> bytes:
-    return sys.stdin.buffer.read() if path == "-" else pathlib.Path(path).read_bytes()
+    """Stops just past the limit of size, as a pipe or a device may never end."""
+    if path == "-":
+        return sys.stdin.buffer.read(MAX_BYTES + 1)
+    with open(path, "rb") as file:
+        return file.read(MAX_BYTES + 1)
 
 
 def write_output(path: str, data: bytes) -> None:
@@ -24,7 +30,7 @@ def write_output(path: str, data: bytes) -> None:
         pathlib.Path(path).write_bytes(data)
         return
     destination = pathlib.Path(path).resolve()
-    partial = destination.with_name(f".{destination.name}.{os.getpid()}.partial")
+    partial = destination.with_name(f".mosaic-opt-{os.urandom(8).hex()}.partial")
     try:
         partial.write_bytes(data)
         if destination.exists():

@@ -1,0 +1,149 @@
+"""What `mosaic-opt` does with one input."""
+
+import argparse
+import dataclasses
+import re
+from typing import TYPE_CHECKING, Any
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.passmanager import PassManager
+
+from mosaic_passes import (
+    PASSES,
+    Diagnostic,
+    DiagnosticError,
+    load,
+    run_pipeline,
+)
+from mosaic_passes.catalog import PASS_FAILED
+from mosaic_passes.diagnostics import describe_exception, has_errors, printable
+from mosaic_passes.loader import decode
+from mosaic_tools import expectations, files, usable
+from mosaic_tools.options import UsageError
+from mosaic_tools.outputs import SEPARATOR
+
+if TYPE_CHECKING:
+    from mosaic_opt import CompiledKernel
+
+_SPLIT_MARKER = re.compile(r"^[ \t]*// -----[ \t]*$", re.MULTILINE)
+_VERIFYING_PASSES = ("mosaic-verify", "mosaic-legalize")
+
+
+@dataclasses.dataclass
+class Outcome:
+    """Of one input."""
+
+    output: bytes = b""
+    diagnostics: list[Diagnostic] = dataclasses.field(default_factory=list)
+    # For excerpts, if a diagnostic points into it.
+    text: str = ""
+    wrong_call: UsageError | None = None
+
+
+def process_file(path: str, options: argparse.Namespace) -> Outcome:
+    name = files.display_name(path)
+    try:
+        source = decode(files.read_input(path), name)
+    except OSError as error:
+        return Outcome(wrong_call=UsageError(f"cannot read {name}: {error.strerror}"))
+    except DiagnosticError as error:
+        return Outcome(diagnostics=list(error.diagnostics))
+
+    text = source if isinstance(source, str) else ""
+    outputs, reported = [], []
+    for chunk in _chunks(text) if options.split_input_file and text else [source]:
+        try:
+            output, diagnostics = _process(chunk, name, options)
+        except UsageError as error:
+            return Outcome(b"", reported, text, error)
+        if options.verify_diagnostics:
+            comments = chunk if isinstance(chunk, str) else ""
+            diagnostics = expectations.mismatches(comments, name, diagnostics)
+        reported += diagnostics
+        outputs.append(output)
+    return Outcome(SEPARATOR.join(outputs), reported, text if reported else "")
+
+
+def unforeseen(message: str, name: str) -> Diagnostic:
+    help_ = "the file may hold a malformed op; if it is as JAX wrote it, this is a bug to report"
+    return Diagnostic(PASS_FAILED.name, "error", message, name, help=help_)
+
+
+def _chunks(text: str) -> list[str]:
+    """The parts of `text`, each led by blank lines that keep its line numbers."""
+    chunks, line = [], 0
+    for part in _SPLIT_MARKER.split(text):
+        chunks.append("\n" * line + part)
+        line += part.count("\n")
+    return chunks
+
+
+def _process(
+    source: str | bytes, name: str, options: argparse.Namespace
+) -> tuple[bytes, list[Diagnostic]]:
+    def configure(manager: PassManager) -> None:
+        if options.mlir_print_ir_after_all:
+            manager.enable_ir_printing(**_print_options(options))
+        if options.mlir_timing:
+            manager.enable_timing()
+
+    passes, diagnostics = list(options.passes), []
+    if options.emit != "mlir" and not (passes and passes[-1] in _VERIFYING_PASSES):
+        passes.append("mosaic-verify")
+    try:
+        module = load(source, name)
+        if not options.split_input_file:
+            usable.require_content(module, name)
+        if ours := next(filter(PASSES.__contains__, options.passes), None):
+            usable.require_unlowered(module, name, ours)
+        diagnostics = run_pipeline(
+            module,
+            passes,
+            arch=options.arch,
+            auto_barriers=options.auto_barriers,
+            rules=options.rules,
+            configure=configure,
+        )
+        return (b"" if has_errors(diagnostics) else _emit(module, options)), diagnostics
+    except DiagnosticError as error:
+        return b"", [*diagnostics, *error.diagnostics]
+    except UsageError:
+        raise
+    except Exception as error:  # One file must not end the report on the others.
+        return b"", [*diagnostics, unforeseen(describe_exception(error), name)]
+
+
+def _emit(module: ir.Module, options: argparse.Namespace) -> bytes:
+    if options.emit != "mlir":
+        # Importing JAX takes longer than all that the passes do.
+        from mosaic_opt import ToolchainError, modules
+
+        settings: dict[str, Any] = {"rules": options.rules}
+        if options.time_limit is not None:
+            settings["time_limit"] = options.time_limit or None
+        try:
+            if options.emit != "lowered":
+                settings["max_spill_bytes"] = options.max_spill_bytes
+                kernel = modules.to_binary(module, options.auto_barriers, **settings)
+                return _compiled_as(options.emit, kernel)
+        except ToolchainError as error:
+            raise UsageError(error) from None
+        modules.lower(module, options.auto_barriers, **settings)
+        module.operation.attributes[usable.LOWERED] = ir.UnitAttr.get(module.context)
+    return (module.operation.get_asm(**_print_options(options)).rstrip("\n") + "\n").encode()
+
+
+def _compiled_as(kind: str, kernel: "CompiledKernel") -> bytes:
+    if kind == "resources":
+        name = printable(kernel.name)
+        return f"kernel {name}, for {kernel.resources.arch}\n{kernel.resources}\n".encode()
+    if kind == "resources-json":
+        return f"{kernel.resources.to_json(name=kernel.name)}\n".encode()
+    return kernel.cubin if kind == "cubin" else kernel.ptx.encode()
+
+
+def _print_options(options: argparse.Namespace) -> dict[str, bool]:
+    return {
+        "enable_debug_info": options.mlir_print_debuginfo,
+        "print_generic_op_form": options.mlir_print_op_generic,
+    }
