@@ -88,6 +88,8 @@ class Device:
         self.selection: Array | None = None
         # While an MMA reads shared memory: "A" or "B".
         self.factor: str | None = None
+        # While a load executes whose values nothing uses.
+        self.is_discarding = False
         self.module, self.launch, self.memory = module, launch, memory
         self.parameters = Memory("the kernel's parameters", module.bytes_in("param"))
         for variable, value in zip(module.kernel.parameters, launch.parameters, strict=True):

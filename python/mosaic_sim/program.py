@@ -4,6 +4,7 @@ import numpy as np
 
 from mosaic_sim import ops  # noqa: F401  Registers the instructions.
 from mosaic_sim.checks import uninitialized
+from mosaic_sim.checks.dead_loads import DeadLoads
 from mosaic_sim.checks.findings import Checks, OutsideBuffer, Race
 from mosaic_sim.checks.monitor import Monitor
 from mosaic_sim.checks.observers import observed
@@ -27,6 +28,7 @@ class Program:
         self._module = parse(ptx)
         self._steps: list[Step] = [self._decode_and_run] * len(self._module.instructions)
         self._register_rules = RegisterRules(self._module)
+        self._dead_loads = DeadLoads(self._module)
         self._counts: InstructionCounts | None = None
 
     @property
@@ -98,4 +100,5 @@ class Program:
         return step(t)
 
     def _observed(self, instruction: Instruction, step: Step) -> Step:
+        step = self._dead_loads.unwatched(instruction, step)
         return self._register_rules.watched(instruction, observed(instruction, step))

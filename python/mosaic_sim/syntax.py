@@ -1,6 +1,7 @@
 """A parsed PTX module, with every name resolved."""
 
 import dataclasses
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from mosaic_sim.errors import Site
@@ -92,6 +93,16 @@ class Address:
 Operand = (
     Register | Immediate | Special | Symbol | Label | Function | Sink | Negated | Vector | Address
 )
+
+
+def register_slots(operands: Iterable[Operand]) -> Iterator[int]:
+    for operand in operands:
+        if isinstance(operand, Register):
+            yield operand.slot
+        elif isinstance(operand, Vector):
+            yield from register_slots(operand.items)
+        elif isinstance(operand, Address):
+            yield from register_slots((operand.base, *operand.coordinates))
 
 
 class Instruction(NamedTuple):

@@ -69,6 +69,21 @@ def test_an_arrival_at_a_named_barrier_does_not_wait():
     np.testing.assert_array_equal(result_of(body, 256, smem_bytes=4), [42] * 128 + [1] * 128)
 
 
+@pytest.mark.parametrize("lockstep", [True, False])
+@pytest.mark.parametrize(
+    ("reduction", "expected"),
+    [
+        ("bar.red.popc.u32 %r0, 1, %p0;", 200),
+        ("barrier.red.popc.aligned.u32 %r0, 1, 256, !%p0;", 56),
+        ("bar.red.and.pred %p1, 1, %p0; selp.u32 %r0, 1, 0, %p1;", 0),
+        ("bar.red.or.pred %p1, 1, 256, !%p0; selp.u32 %r0, 1, 0, %p1;", 1),
+    ],
+)
+def test_a_barrier_reduces_the_predicates_of_all_its_threads(reduction, expected, lockstep):
+    body = f"setp.lt.u32 %p0, %thread, 200; {reduction}"
+    np.testing.assert_array_equal(result_of(body, 256, lockstep=lockstep), [expected] * 256)
+
+
 def test_a_barrier_does_not_wait_for_warps_that_have_exited():
     body = "setp.ge.u32 %p0, %thread, 160; @%p0 exit; bar.sync 0; mov.u32 %r0, 1;"
     np.testing.assert_array_equal(result_of(body, 384), [1] * 160 + [0] * 224)
@@ -170,7 +185,7 @@ def test_an_endless_loop_stops():
             "transaction count",
         ),
         ("{ .reg .b64 top; stacksave.u64 top; }", Unsupported, "does not model stacksave.u64"),
-        ("bar.red.popc.u32 %r0, 0, %p0;", Unsupported, "bar.red.popc.u32"),
+        ("pmevent 1;", Unsupported, "pmevent"),
         ("mov.u32 %r0, %pm0;", Unsupported, "%pm0"),
     ],
 )

@@ -39,11 +39,6 @@ READINGS = (
         is_redundant=False,
     ),
     Reading(
-        r"\[tcgen05\.fence::after_thread_sync\] mbarrier\.try_wait",
-        "the fence between a load of the accumulator and the next MMA is not checked",
-        is_redundant=False,
-    ),
-    Reading(
         r"\[tcgen05\.fence::after_thread_sync\] mbarrier\.arrive",
         "the warp only starts TMA copies",
     ),

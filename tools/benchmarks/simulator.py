@@ -1,6 +1,7 @@
 """Times `mosaic_opt.simulate` beside Pallas's interpreter, and against the size of the grid.
 
 Every time includes tracing and compiling. Each side runs in a fresh process, one after the other.
+Only the cost of the checks is the simulator's own CPU time, with both sides in one process.
 """
 
 import argparse
@@ -20,6 +21,7 @@ import jax
 import numpy as np
 from jax._src.pallas.mosaic_gpu.interpret import params
 
+import mosaic_sim
 from mosaic_opt.jax_internals.devices import StandIn
 from mosaic_passes import TARGETS
 from support import dense, numerics, shipped
@@ -114,10 +116,41 @@ def measure_scaling() -> None:
         print(f"  {blocks:4} blocks: {taken:4.1f} s, or {each:.1f} ms for each beyond {fewer}")
 
 
+def _seconds_without_and_with_checks(case: Any) -> list[float]:
+    """The CPU time of the simulator alone, summed over the case's kernels."""
+    run, seconds = mosaic_sim.Program.run, [0.0, 0.0]
+
+    def timed_run(program: Any, launch: Any, memory: Any, checks: Any, **options: Any) -> int:
+        steps = run(program, launch, memory.copy(), **options)  # Decodes the instructions.
+        for side, (target, setting) in enumerate([(memory.copy(), None), (memory, checks)]):
+            start = time.thread_time()
+            run(program, launch, target, checks=setting, **options)
+            seconds[side] += time.thread_time() - start
+        return steps
+
+    with mock.patch.object(mosaic_sim.Program, "run", timed_run):
+        case.assert_simulates_right()
+    return seconds
+
+
+def measure_checks(title: str, cases: list[Any]) -> None:
+    times = [_seconds_without_and_with_checks(case) for case in cases]
+    off, on = map(sum, zip(*times, strict=True))
+    ratios = sorted(b / a for a, b in times)
+    print(f"{title}: checks on / off {on / off:.2f}  ({on:.1f} s / {off:.1f} s)")
+    print(f"  by kernel: best {ratios[0]:.2f}, median {median(ratios):.2f}, worst {ratios[-1]:.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=30, help="random kernels of each family")
-    count = parser.parse_args().count
+    parser.add_argument("--only-checks", action="store_true", help="time nothing but the checks")
+    options = parser.parse_args()
+    count = options.count
+    measure_checks("Production kernels", _production_kernels(count))
+    measure_checks("Single tiles", _single_tiles(count))
+    if options.only_checks:
+        return
     compare("Production kernels", _production_kernels, count)
     compare("Single tiles", _single_tiles, count)
     measure_scaling()

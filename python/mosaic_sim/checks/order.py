@@ -42,6 +42,8 @@ class Stream(enum.IntEnum):
     TMEM_STORE = 7
     # Not a stream: a warp's epoch at its last tcgen05.fence::before_thread_sync.
     TENSOR_FENCED = 8
+    # Not a stream: a warp's epoch when another of its warpgroup arrived in the name of all.
+    REPRESENTED = 9
 
 
 class Viewpoint(NamedTuple):
@@ -53,7 +55,7 @@ class Viewpoint(NamedTuple):
     warps: Array
     clocks: Array
     epochs: Array
-    # What their warpgroup knew at its last tcgen05.fence::after_thread_sync.
+    # What the first of them knew at its last tcgen05.fence::after_thread_sync.
     tensor_clock: Array
 
 
@@ -101,7 +103,7 @@ class Order:
         # The groups that have been committed and not yet waited for.
         self._commits: dict[tuple[Stream, int], deque[int]] = defaultdict(deque)
         self._wgmma_commits: dict[int, deque[Array]] = defaultdict(deque)
-        self._tensor_clocks = dict.fromkeys(cluster.warpgroups, np.full(self.width, EPOCH - 1))
+        self._tensor_clocks = [np.full(self.width, EPOCH - 1)] * self.count
         # The warps and epochs that ended at a relaxed arrival, which releases no mbarrier.init.
         self.unreleased: set[tuple[int, int]] = set()
         # By an mbarrier's block, and a warp of another: the epoch and site of its last arrival.
@@ -147,7 +149,7 @@ class Order:
 
     def viewpoint(self, t: Threads, stream: Stream | None) -> Viewpoint:
         warps = self.warps(t)
-        tensor_clock = self._tensor_clocks[t.warpgroup]
+        tensor_clock = self._tensor_clocks[warps[0]]
         return Viewpoint(stream, warps, self.clocks[warps], self.epochs[warps], tensor_clock)
 
     def known_to(self, block: Block) -> Array:
@@ -175,14 +177,20 @@ class Order:
         ended = self.epochs[warps] - EPOCH
         self.unreleased.update(zip(warps.tolist(), ended.tolist(), strict=True))
 
+    def represent_warpgroup(self, t: Threads) -> None:
+        everyone = self.warps(t, t.warpgroup.live.warps)
+        represented = everyone + self.actor(Stream.REPRESENTED, 0)
+        self.clocks[self.warps(t)[:, None], represented] = self.epochs[everyone]
+        self.epochs[everyone] += EPOCH
+
     def fence_before_sync(self, t: Threads) -> None:
         warps = self.warps(t)
         self.clocks[warps, warps + self.actor(Stream.TENSOR_FENCED, 0)] = self.epochs[warps]
         self.epochs[warps] += EPOCH
 
     def fence_after_sync(self, t: Threads) -> None:
-        known = self.clocks[self.warps(t)].max(axis=0)
-        self._tensor_clocks[t.warpgroup] = np.maximum(self._tensor_clocks[t.warpgroup], known)
+        for warp in self.warps(t).tolist():
+            self._tensor_clocks[warp] = self.clocks[warp].copy()
 
     def commit(self, t: Threads, stream: Stream) -> None:
         warps = self.warps(t)

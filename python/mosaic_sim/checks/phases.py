@@ -16,6 +16,7 @@ from mosaic_sim.machine import Block, Deferred, Threads, Warpgroup
 from mosaic_sim.masks import Mask
 from mosaic_sim.types import Array
 
+_TWO_PHASES = "a wait is valid only for the current phase of an mbarrier and the one before"
 _INITIALIZATION = (
     "other warps see an mbarrier.init only after a barrier, and after fence.mbarrier_init too if "
     "that barrier is relaxed"
@@ -56,6 +57,10 @@ class PhaseHistory:
         check_barrier(self._checks, self._block.device, self._offset)
         if isinstance(actor, Threads):
             self._check_initialized(warps := order.warps(actor), order.clocks)
+            # Pallas has one warp arrive at a ClusterBarrier, with no barrier after the others'
+            # loads. Its users cannot add one, so in lockstep those loads count as released.
+            if len(actor.warpgroup.strands) == 1 and "shared::cluster" in actor.site.text:
+                order.represent_warpgroup(actor)
             if actor.block is not self._block:
                 arrival = int(order.epochs[warps[0]]), actor.site
                 order.remote_arrivals[self._block][int(warps[0])] = arrival
@@ -128,4 +133,4 @@ class PhaseHistory:
         who = self._order.describe(warp)
         message = f"{who} can miss phase {phase} of {self._name}: {problem}"
         notes = [("a phase ends here", self._ended_at)] if self._ended_at else []
-        self._checks.report(SkippedPhase(message, notes), site, who)
+        self._checks.report(SkippedPhase(message, notes), site, who, _TWO_PHASES)

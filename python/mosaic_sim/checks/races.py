@@ -67,6 +67,8 @@ class RaceDetector:
         if not place.is_shared and view.stream is not Stream.WARP:
             clocks = self._as_of_tensor_fences(view, clocks)
         conflicts = list(place.shadow.unordered_reads(access, clocks)) if is_write else []
+        if conflicts and place.is_shared:
+            conflicts = list(place.shadow.unordered_reads(access, self._with_represented(clocks)))
         if place.is_shared and _is_async_proxy(opcode):
             clocks = self._as_of_proxy_fences(clocks)
         written = place.shadow.unordered_writes(access, clocks)
@@ -138,6 +140,12 @@ class RaceDetector:
         for stream in {Stream.TMEM_LOAD, view.stream or Stream.TMEM_LOAD}:
             clocks[np.arange(len(clocks)), view.warps + order.actor(stream, 0)] = _NEVER
         return clocks
+
+    def _with_represented(self, clocks: Array) -> Array:
+        known, warps = clocks.copy(), self._order.actors(Stream.WARP)
+        represented = clocks[:, self._order.actors(Stream.REPRESENTED)]
+        known[:, warps] = np.maximum(clocks[:, warps], represented)
+        return known
 
     def _as_of_proxy_fences(self, clocks: Array) -> Array:
         fenced = clocks.copy()

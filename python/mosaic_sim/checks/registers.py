@@ -1,14 +1,13 @@
 """Whether a warpgroup keeps to the rules for the registers of `wgmma`."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
 
 from mosaic_sim.checks.findings import WgmmaRegisters
 from mosaic_sim.decoding import Step
 from mosaic_sim.errors import Site
 from mosaic_sim.machine import Outcome, Threads
-from mosaic_sim.operands import constant, items_of
-from mosaic_sim.syntax import Instruction, Module, Operand, Register
+from mosaic_sim.operands import constant
+from mosaic_sim.syntax import Instruction, Module, Register, register_slots
 
 _MMA = "wgmma.mma_async"
 
@@ -31,7 +30,9 @@ class RegisterRules:
     def watched(self, instruction: Instruction, step: Step) -> Step:
         if instruction.opcode.startswith("wgmma"):
             return _tracked(instruction, step)
-        slots = [slot for slot in _slots(instruction.operands[1:]) if slot in self._accumulators]
+        slots = [
+            slot for slot in register_slots(instruction.operands[1:]) if slot in self._accumulators
+        ]
         if not slots or instruction.opcode.startswith(("mov", "selp")):
             return step
 
@@ -57,7 +58,7 @@ def _tracked(instruction: Instruction, step: Step) -> Step:
             if not state.has_fenced:
                 because = "a wgmma.fence must come before the first wgmma of a warpgroup"
                 _report(t, WgmmaRegisters("no wgmma.fence comes before this wgmma"), because)
-            result = t.registers[next(_slots(operands))].base
+            result = t.registers[next(register_slots(operands))].base
             state.results[id(result)] = result, instruction.site
             state.groups[-1].append(id(result))
         elif opcode.startswith("wgmma.fence"):
@@ -84,11 +85,6 @@ def _report(t: Threads, finding: WgmmaRegisters, because: str) -> None:
     t.block.device.monitor.checks.report(finding, t.site, t.warpgroup.describe(t.mask), because)
 
 
-def _slots(operands: Iterable[Operand]) -> Iterator[int]:
-    items = (item for operand in operands for item in items_of(operand))
-    return (item.slot for item in items if isinstance(item, Register))
-
-
 def _accumulator_slots(module: Module) -> set[int]:
     """The registers that a wgmma writes, and their copies."""
     unvisited: list[int] = []
@@ -98,7 +94,7 @@ def _accumulator_slots(module: Module) -> set[int]:
             case opcode, (Register(target), Register(source)) if opcode.startswith("mov"):
                 copies[source].append(target)
             case opcode, operands if opcode.startswith(_MMA):
-                unvisited += _slots(operands[:1])
+                unvisited += register_slots(operands[:1])
     found = set()
     while unvisited:
         found.add(slot := unvisited.pop())

@@ -12,14 +12,17 @@ import numpy as np
 from mosaic_sim.checks.findings import Checks, UninitializedMemory
 from mosaic_sim.checks.monitor import Experiment, Monitor
 from mosaic_sim.errors import SimulationError
-from mosaic_sim.memory import GlobalMemory
-from mosaic_sim.syntax import Module
+from mosaic_sim.memory import GlobalMemory, Memory
+from mosaic_sim.syntax import Module, Special
 
 Run = Callable[[GlobalMemory, Monitor], object]
+# JAX's profiler reads this, and copies all of its SMEM, used or not, to the last output.
+_PROFILER_START = Special("%globaltimer_lo")
 
 
 class Ending(NamedTuple):
-    memory: GlobalMemory
+    # The buffers whose contents matter.
+    results: Sequence[Memory]
     fault: SimulationError | None
 
     def differs_from(self, other: "Ending") -> bool:
@@ -28,7 +31,7 @@ class Ending(NamedTuple):
         return self.first_difference(other) is not None
 
     def first_difference(self, other: "Ending") -> tuple[str, int] | None:
-        for mine, theirs in zip(self.memory.buffers, other.memory.buffers, strict=True):
+        for mine, theirs in zip(self.results, other.results, strict=True):
             rows = np.arange(mine.capacity // 16)
             if len(found := np.flatnonzero(mine.peek(rows, 16) != theirs.peek(rows, 16))):
                 return mine.name, int(found[0])
@@ -36,11 +39,17 @@ class Ending(NamedTuple):
 
 
 def attempt(run: Run, memory: GlobalMemory, monitor: Monitor) -> Ending:
+    fault = None
     try:
         run(memory, monitor)
-    except SimulationError as fault:
-        return Ending(memory, fault)
-    return Ending(memory, None)
+    except SimulationError as error:
+        fault = error
+    return Ending(memory.buffers, fault)
+
+
+def _results(ending: Ending, module: Module) -> Ending:
+    is_profiled = any(_PROFILER_START in i.operands for i in module.instructions)
+    return ending._replace(results=ending.results[:-1]) if is_profiled else ending
 
 
 def investigate(
@@ -54,8 +63,9 @@ def investigate(
     """`reads` are the instructions that read unwritten memory in the run that ended as `first`."""
 
     def with_other_values(pcs: Sequence[int]) -> Ending:
-        return attempt(run, initial.copy(), Monitor(checks, Experiment(set(pcs))))
+        return _results(attempt(run, initial.copy(), Monitor(checks, Experiment(set(pcs)))), module)
 
+    first = _results(first, module)
     suspects = list(reads)
     if not (second := with_other_values(suspects)).differs_from(first):
         return

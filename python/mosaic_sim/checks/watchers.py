@@ -49,6 +49,8 @@ class SharedWatcher(ByteWatcher):
         self._dynamic_start = block.dynamic_start
 
     def read(self, rows: Array, data: Array, low: int, high: int) -> None:
+        if self._monitor.device.is_discarding:
+            return
         super().read(rows, data, low, high)
         self._access(rows, data, low, high, is_write=False)
 

@@ -1,16 +1,21 @@
 """The barriers of a warp, a block and a cluster, and fences."""
 
 import collections
+from collections.abc import Callable
+
+import numpy as np
 
 from mosaic_sim.checks.order import Meeting
 from mosaic_sim.decoding import ORDERING, Op, Step, instruction, nothing
 from mosaic_sim.errors import UndefinedBehavior
 from mosaic_sim.machine import Move, Outcome, Threads, Wait, Warpgroup
-from mosaic_sim.masks import WARP, Mask, mask_from_bits, warp_bits
-from mosaic_sim.operands import reader, uniform
+from mosaic_sim.masks import WARP, WARPGROUP, Mask, mask_from_bits, warp_bits
+from mosaic_sim.operands import reader, uniform, writer
 from mosaic_sim.syntax import Immediate
+from mosaic_sim.types import DTYPES
 
 _NAMED_BARRIERS = 16
+_REDUCTIONS: dict[str, Callable[[list[bool]], int]] = {"and": all, "or": any, "popc": sum}
 
 
 class _Round:
@@ -20,6 +25,9 @@ class _Round:
         self.threads, self._members = threads, members
         self._arrived: list[tuple[Warpgroup, int]] = []
         self._is_over = False
+        # For `bar.red`: the predicates of all that have arrived, and who gets them.
+        self.votes: list[bool] = []
+        self.on_end: list[Callable[[list[bool]], None]] = []
         self._order = t.block.cluster.order
         self._meeting = self._order and Meeting(self._order)
 
@@ -38,6 +46,8 @@ class _Round:
             self._is_over = True
             if self._meeting:
                 self._meeting.end()
+            for deliver in self.on_end:
+                deliver(self.votes)
         return self._is_over
 
     def missing_warps(self) -> int:
@@ -74,11 +84,27 @@ def _threads_of(t: Threads, warp: int) -> Mask:
     return mask_from_bits(t.mask.bits & warp_bits(warp))
 
 
+def _voter(op: Op) -> Callable[[Threads, Mask, _Round], None]:
+    """Adds a warp's predicates to a round, at whose end the warp gets the reduction of all."""
+    reduce, type_ = _REDUCTIONS[op.choice(*_REDUCTIONS)], op.choice("pred", "u32")
+    write, predicate = writer(op.operands[0], type_), reader(op.operands[-1], "pred")
+
+    def vote(t: Threads, mask: Mask, round_: _Round) -> None:
+        voters = Threads(t.warpgroup, mask, t.pc)
+        round_.votes += predicate(t)[mask.lanes].tolist()
+        round_.on_end.append(
+            lambda votes: write(voters, np.full(WARPGROUP, reduce(votes), DTYPES[type_]))
+        )
+
+    return vote
+
+
 @instruction("bar", "barrier", converges=WARP)
 def _named_barrier(op: Op) -> Step:
     op.ignore("cta", "aligned")
-    waits = op.choice("sync", "arrive") == "sync"
-    number, *counts = (reader(operand, "u32") for operand in op.operands)
+    form = op.choice("sync", "arrive", "red")
+    vote, operands = (_voter(op), op.operands[1:-1]) if form == "red" else (None, op.operands)
+    number, *counts = (reader(operand, "u32") for operand in operands)
 
     def step(t: Threads) -> Outcome:
         numbers, threads = number(t), counts[0](t) if counts else None
@@ -94,8 +120,10 @@ def _named_barrier(op: Op) -> Step:
                 )
             round_ = t.block.unit(_NamedBarriers)[index].current(t, count, t.block.warpgroups)
             round_.arrive(t, warp)
+            if vote:
+                vote(t, mask, round_)
             tickets.append((round_, f"barrier {index}", warp))
-        return _hold(t, tickets) if waits else None
+        return None if form == "arrive" else _hold(t, tickets)
 
     return step
 
