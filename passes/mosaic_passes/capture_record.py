@@ -11,6 +11,8 @@ ATTRIBUTE = "mosaic_opt.capture"
 FORMAT_VERSION = 1
 # On an atomic `async_store_smem`: whether its integers are signed. MLIR's types do not say.
 SIGNED = "mosaic_opt.signed"
+# On a copy with an untiled buffer: its swizzle, where the dialect cannot give such a buffer one.
+SWIZZLE = "mosaic_opt.swizzle"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,6 +4,8 @@ import dataclasses
 
 from jaxlib.mlir import ir
 
+from mosaic_passes import releases
+
 WARPGROUP_THREADS = 128
 TMEM_LANES = 128
 SWIZZLES = (32, 64, 128)
@@ -14,6 +16,11 @@ SPARSE_MMA_M = 128
 # JAX's async store gives every thread at least one 32-bit register.
 ASYNC_STORE_GRANULE_BYTES = 4 * WARPGROUP_THREADS
 ASYNC_STORE_REGISTER_BITS = (32, 64)
+# In 0.10, a buffer whose tiles have rows of 32, 64 or 128 bytes always gets that swizzle, and no
+# other buffer can have one.
+SWIZZLE_FOLLOWS_TILING = not releases.is_at_least(0, 11)
+# Before 0.12, all threads announce a transfer's bytes, also on a barrier that counts only one.
+EXPECTS_ON_TENSOR_CORE_BARRIERS = releases.is_at_least(0, 12)
 
 _ARCH_ATTRIBUTES = ("mosaic_gpu.arch_major", "mosaic_gpu.arch_minor")
 

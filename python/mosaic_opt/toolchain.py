@@ -9,6 +9,7 @@ import subprocess
 from typing import NamedTuple
 
 from mosaic_opt.errors import ToolchainError
+from mosaic_passes.releases import numbers_of
 
 # By extra: the plugin's distribution, and the one that holds ptxas.
 _EXTRAS = {
@@ -29,16 +30,37 @@ def find_ptxas() -> pathlib.Path:
 
 
 def find_toolchain() -> Toolchain:
-    for plugin, compiler in _EXTRAS.values():
+    return _installed()[1]
+
+
+def _installed() -> tuple[str, Toolchain]:
+    """The first toolchain that is whole and suits jaxlib, with its compiler's distribution."""
+    mismatch = None
+    for extra, (plugin, compiler) in _EXTRAS.items():
+        pjrt = plugin.replace("plugin", "pjrt")
         with contextlib.suppress(importlib.metadata.PackageNotFoundError, StopIteration):
-            return Toolchain(
+            if found := _mismatch(plugin, extra) or _mismatch(pjrt, extra):
+                mismatch = mismatch or found
+                continue
+            return compiler, Toolchain(
                 _file_of(compiler, "ptxas"),
-                _file_of(plugin.replace("plugin", "pjrt"), "xla_cuda_plugin.so"),
+                _file_of(pjrt, "xla_cuda_plugin.so"),
                 _file_of(plugin, "libmosaic_gpu_runtime.so"),
             )
-    raise ToolchainError(
+    raise mismatch or ToolchainError(
         "making PTX needs JAX's CUDA plugin and NVIDIA's ptxas, though no GPU; in a checkout of "
         'mosaic-opt, run: pip install ".[cuda13]" (or ".[cuda12]")'
+    )
+
+
+def _mismatch(distribution: str, extra: str) -> ToolchainError | None:
+    """The plugin reads what jaxlib has serialized, and shares its binary interfaces."""
+    found, wanted = map(importlib.metadata.version, (distribution, "jaxlib"))
+    if numbers_of(found) == numbers_of(wanted):
+        return None
+    return ToolchainError(
+        f"{distribution} {found} does not match jaxlib {wanted}; "
+        f'run: pip install "jax[{extra}-local]=={wanted}"'
     )
 
 
@@ -61,6 +83,6 @@ def ptx_isa_version() -> int | None:
 
 def cuda_version() -> int:
     """That of the wheel's ptxas, as 13010 for 13.1."""
-    compiler = next(c for _, c in _EXTRAS.values() if any(importlib.metadata.distributions(name=c)))
+    compiler = _installed()[0]
     major, minor = map(int, importlib.metadata.version(compiler).split(".")[:2])
     return 1000 * major + 10 * minor

@@ -7,7 +7,7 @@ import pytest
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from mosaic_opt import modules
-from mosaic_passes import load, run_pipeline
+from mosaic_passes import dialect, load, run_pipeline
 from mosaic_passes.analysis.buffers import ASYNC_LOAD, SLICE_SMEM, SLICE_TMEM, TMEM_ALLOC
 from mosaic_passes.analysis.kernel import kernels_of
 from mosaic_passes.analysis.ops import constant_value, size_in_bytes
@@ -60,7 +60,7 @@ def spans(kernel, slice_name):
 
 
 def expected_and_copied_bytes(kernel):
-    expected = [constant_value(op.operands[1]) for op in kernel.ops("mosaic_gpu.arrive_expect_tx")]
+    expected = [dialect.expected_bytes(op) for op in kernel.ops(dialect.EXPECT)]
     return sum(expected), sum(size_in_bytes(op.operands[1].type) for op in kernel.ops(ASYNC_LOAD))
 
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes.analysis.ops import format_shape, is_transposed
-from mosaic_passes.targets import SWIZZLE_ROWS, TMEM_LANES
+from mosaic_passes.analysis.ops import element_bits, format_shape, is_transposed
+from mosaic_passes.targets import SWIZZLE_FOLLOWS_TILING, SWIZZLE_ROWS, SWIZZLES, TMEM_LANES
 
 _NO_SWIZZLE = 16
 
@@ -32,7 +32,10 @@ class Transforms:
                 tiling = tuple(transform.tiling)
             elif isinstance(transform, mosaic_gpu.SwizzleTransformAttr):
                 swizzle = transform.swizzle
-        return cls(_reorder(tiling, view), None if swizzle == _NO_SWIZZLE else swizzle)
+        tiling = _reorder(tiling, view)
+        if SWIZZLE_FOLLOWS_TILING and swizzle is None:
+            swizzle = row_swizzle(tiling, view)
+        return cls(tiling, None if swizzle == _NO_SWIZZLE else swizzle)
 
     def to_attribute(self, view: ir.MemRefType) -> ir.ArrayAttr:
         transforms = []
@@ -46,6 +49,11 @@ class Transforms:
         tiling = f"{format_shape(self.tiling)} tiles" if self.tiling else "no tiling"
         swizzle = f"the {self.swizzle}-byte swizzle" if self.swizzle else "no swizzle"
         return f"{tiling} and {swizzle}"
+
+
+def row_swizzle(tiling: tuple[int, ...], view: ir.MemRefType) -> int | None:
+    """The swizzle that is as wide as the rows of a tile, if any is."""
+    return next((s for s in SWIZZLES if tiling and tiling[-1] * element_bits(view) == 8 * s), None)
 
 
 def _reorder(tiling: tuple[int, ...], view: ir.MemRefType) -> tuple[int, ...]:

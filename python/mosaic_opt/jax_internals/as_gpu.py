@@ -82,6 +82,11 @@ def _backend(original: Callable[..., Any], platform: Any = None) -> Any:
     return original("cpu" if platform in (None, "gpu", "cuda") else platform)
 
 
+@_PATCHES.wrap(xla_bridge, "canonicalize_platform")
+def _canonical_platform(original: Callable[[str], str], platform: str) -> str:
+    return "cuda" if platform == "gpu" else original(platform)
+
+
 @_PATCHES.wrap(jax, "default_backend")
 def _default_backend(_: Callable[[], str]) -> str:
     return "gpu"

@@ -12,7 +12,7 @@ from jaxlib.mlir.dialects import llvm
 
 from mosaic_opt.errors import KernelError
 from mosaic_opt.jax_internals import devices, failures, inference, recording
-from mosaic_opt.jax_internals.releases import launches, support
+from mosaic_opt.jax_internals.releases import copies, launches, support
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Session, thread_session
 from mosaic_opt.results import LoweredKernel
 from mosaic_passes import Diagnostic, Target
@@ -43,6 +43,7 @@ def lower(
     support.warn_if_untested()
     devices.start_backends_quietly()
     with (
+        copies.PATCHES.installed(),
         devices.PATCHES.installed(),
         inference.PATCHES.installed(),
         support.naming_what_is_missing(),

@@ -22,10 +22,12 @@ from mosaic_passes.analysis.ops import (
     walk,
 )
 from mosaic_passes.analysis.tma import BARRIER_GROUP
+from mosaic_passes.capture_record import SWIZZLE
 from mosaic_passes.rewrites import copies, emit
 from mosaic_passes.rewrites.fit_mma.smem import PaddedSmem
 from mosaic_passes.rewrites.fit_mma.windows import Window, pass_into_warp_map
 from mosaic_passes.rewrites.rewrite import Declined
+from mosaic_passes.targets import SWIZZLE_FOLLOWS_TILING
 
 _FILL_WITH_ZEROS = 2
 _TMA_ALIGNMENT, _MAX_BOX = 128, 256
@@ -163,6 +165,9 @@ class OperandCopy:
                 index = arith.addi(index, arith.muli(block, arith.constant(index.type, gap)))
             operands[axis.index_operand] = index
         piece = copies.clone(op, operands, lengths)
+        if SWIZZLE_FOLLOWS_TILING and not self._is_tiled:
+            swizzle = storage.panel_at(offsets[self._columns]).swizzle
+            piece.attributes[SWIZZLE] = ir.IntegerAttr.get(emit.integer(32), swizzle)
         return self._window.redirect(piece, offsets[self._columns]) if self._window else piece
 
 

@@ -25,7 +25,7 @@ from mosaic_passes.rewrites.allocator import ALIAS, Allocator
 from mosaic_passes.rewrites.fit_mma.arrangement import Arrangement, Panel
 from mosaic_passes.rewrites.fit_mma.storage import Start, Storage, start_of
 from mosaic_passes.rewrites.rewrite import Declined, require_allocated_here, require_sole_owner
-from mosaic_passes.targets import SWIZZLE_ROWS
+from mosaic_passes.targets import SWIZZLE_FOLLOWS_TILING, SWIZZLE_ROWS
 
 _PADDABLE = (ASYNC_LOAD, ASYNC_STORE, VECTOR_LOAD, VECTOR_STORE, TCGEN05_MMA, WGMMA)
 # An offset from the start of an extent.
@@ -124,7 +124,8 @@ class PaddedSmem(Storage):
         root = mosaic_gpu.slice_smem(type_, self.buffer.offset, alias_id=alias_id)
         if self._wholes.keys() >= set(self.buffer.roots):
             root.owner.attributes[ALIAS] = ir.UnitAttr.get()
-        return emit.with_transforms(root, transforms)
+        is_left_to_copy = SWIZZLE_FOLLOWS_TILING and not transforms.tiling
+        return emit.with_transforms(root, Transforms() if is_left_to_copy else transforms)
 
     def _tiled(self, panel: Panel) -> ir.Value:
         return self._alias(self._matrix(panel), Transforms.for_mma(panel.swizzle, self.buffer.bits))

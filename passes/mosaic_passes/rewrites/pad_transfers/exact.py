@@ -128,7 +128,7 @@ def _arrive(transfer: Transfer, barrier: ir.Value, expected_bytes: int) -> None:
     """Every thread arrives, or one for all if the barrier orders the tensor core."""
     is_first = arith.cmpi(arith.CmpIPredicate.eq, emit.thread_in_warpgroup(), i32(0))
     predicate = None
-    if transfer.barrier.type.element_type.orders_tensor_core:
+    if transfer.orders_tensor_core:
         emit.ptx("tcgen05.fence::before_thread_sync;")
         emit.warpgroup_barrier()
         predicate = is_first

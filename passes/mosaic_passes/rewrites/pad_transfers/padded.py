@@ -17,7 +17,11 @@ from mosaic_passes.rewrites.allocator import PADDED_VIEW, Allocator
 from mosaic_passes.rewrites.pad_transfers.transfer import Transfer
 from mosaic_passes.rewrites.staging import Staging
 from mosaic_passes.state import PassState
-from mosaic_passes.targets import ASYNC_STORE_GRANULE_BYTES, WARPGROUP_THREADS
+from mosaic_passes.targets import (
+    ASYNC_STORE_GRANULE_BYTES,
+    EXPECTS_ON_TENSOR_CORE_BARRIERS,
+    WARPGROUP_THREADS,
+)
 
 _SWIZZLED = Transforms((32,), 128)
 
@@ -32,6 +36,7 @@ def can_pad(transfer: Transfer, allocator: Allocator) -> bool:
         transfer.bits == 32
         # JAX's own op would compare them as unsigned.
         and not transfer.compares_signed
+        and (EXPECTS_ON_TENSOR_CORE_BARRIERS or not transfer.orders_tensor_core)
         and bool(buffer.slices)
         and buffer.is_traced
         and buffer.type.shape == transfer.type.shape == [transfer.count]

@@ -33,6 +33,10 @@ class Transfer:
         self.cluster = kernel.cluster
 
     @property
+    def orders_tensor_core(self) -> bool:
+        return self.barrier.type.element_type.orders_tensor_core
+
+    @property
     def _compares(self) -> bool:
         return self.atomic in ("min", "max")
 

@@ -10,6 +10,7 @@ from mosaic_opt.jax_internals import locations
 from mosaic_opt.jax_internals.failures import allocations
 from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_opt.jax_internals.failures.raisers import Locals, explains, locals_of, report
+from mosaic_opt.jax_internals.releases import launches
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_passes import Diagnostic
 from mosaic_passes.diagnostics import Position
@@ -32,8 +33,8 @@ def _largest(buffers: list[Allocation]) -> Position | None:
 
 @explains(core, "_launch")
 def _launch(failure: Failure, names: Locals) -> Diagnostic | None:
-    if "max_cols" in names:
-        return _tmem_budget(failure, names["cols_used"], names["max_cols"])
+    if "Total TMEM allocation exceeds" in str(failure.error):
+        return _tmem_budget(failure, names["cols_used"], launches.tmem_columns(names))
     if "max_smem_bytes" not in names:
         return None
     session = current_session()
@@ -45,7 +46,7 @@ def _launch(failure: Failure, names: Locals) -> Diagnostic | None:
 
 @explains(tcgen05, "tmem_alloc_exact_ncols")
 def _tmem_allocation(failure: Failure, names: Locals) -> Diagnostic | None:
-    return _tmem_budget(failure, names["ncols"], names["max_cols"])
+    return _tmem_budget(failure, names["ncols"], launches.tmem_columns(names))
 
 
 def _tmem_budget(failure: Failure, needed: int, available: int) -> Diagnostic | None:

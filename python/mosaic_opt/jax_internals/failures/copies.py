@@ -1,6 +1,7 @@
 """Explains JAX's exceptions about asynchronous copies and stores."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from jaxlib.mlir import ir
 
 from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_opt.jax_internals.failures.raisers import Locals, explains, locals_of, report
+from mosaic_opt.jax_internals.releases.copies import newest_locals
 from mosaic_passes import Diagnostic
 from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.analysis.ops import element_bits, strides_of
@@ -28,11 +30,15 @@ from mosaic_passes.rules.memory import (
 from mosaic_passes.rules.rule import Finding, Rule
 from mosaic_passes.targets import SWIZZLES
 
+_MISALIGNED = re.compile("multiple of 16 bytes|divisible by 128|with swizzle=")
+
 # Copies between GMEM and SMEM
 
 
 def _tma_copy(failure: Failure) -> TmaCopy | None:
     names = locals_of(failure, "LaunchContext._prepare_async_copy", "LaunchContext.async_copy")
+    if "untransformed_gmem_ref" not in names:
+        names = newest_locals(locals_of(failure, "LaunchContext.async_copy"))
     if "untransformed_slice_shape" not in names or names["gather_indices"] is not None:
         return None
     tiling: tuple[int, ...] = ()
@@ -93,10 +99,11 @@ def _load_size(failure: Failure, names: Locals) -> Diagnostic | None:
 
 
 @explains(launch_context, "LaunchContext._prepare_tma")
-def _tma_rank(failure: Failure, names: Locals) -> Diagnostic | None:
-    if "up to 5 dimensions" not in str(failure.error):
-        return None
-    return _report_copy(tma_box.RULE, tma_box.check_rank, failure)
+def _prepare_tma(failure: Failure, names: Locals) -> Diagnostic | None:
+    if "up to 5 dimensions" in str(failure.error):
+        return _report_copy(tma_box.RULE, tma_box.check_rank, failure)
+    # Before 0.12, it also checks the strides and the swizzle.
+    return _tma_alignment(failure, names) if _MISALIGNED.search(str(failure.error)) else None
 
 
 @explains(launch_context, "LaunchContext.async_copy")
@@ -108,6 +115,8 @@ def _async_copy(failure: Failure, names: Locals) -> Diagnostic | None:
         smem = names["smem_ref_ty"]
         finding = tma_contiguity.check_smem(smem.shape, strides_of(smem))
         return report(tma_contiguity.RULE, finding, failure)
+    if text.startswith(("Expected the SMEM reference to have the same", "Expected same element")):
+        return report(copy_mismatch.RULE, Finding(text), failure)
     if text.startswith("Reduction op"):
         finding = tma_types.unsupported_reduction(names["reduction_op"], str(names["element_type"]))
         return report(tma_types.RULE, finding, failure)

@@ -1,11 +1,11 @@
 """A launch's state, and the steps that lower its module."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import FrameType
 from typing import Any
 
-from jax.experimental.mosaic.gpu import core, dialect_lowering, layout_inference, utils
+from jax.experimental.mosaic.gpu import core, dialect_lowering, layout_inference, tcgen05, utils
 from jax.experimental.mosaic.gpu import fragmented_array as fa
 from jax.experimental.mosaic.gpu import launch_context as launch
 from jaxlib.mlir import ir
@@ -50,6 +50,11 @@ def lower_module(module: ir.Module, context: Any, record: CaptureRecord) -> None
 def is_lowering_step(frame: FrameType) -> bool:
     """Whether the frame works on a finished module, which the passes have seen."""
     return frame.f_code.co_name in _LOWERING_STEPS
+
+
+def tmem_columns(names: Mapping[str, Any]) -> int:
+    """The limit that a function with these locals has applied. Before 0.12 it is a constant."""
+    return names.get("max_cols") or tcgen05.TMEM_MAX_COLS
 
 
 def recorded_fields(context: Any) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """How a Pallas kernel gets to Mosaic GPU.
 
 From 0.11 on, every kernel is an `mpmd_map` with a lowering rule of its own. In 0.10, that and
-`core_map` become a `pallas_call`, which users also write directly.
+`core_map` become a `pallas_call`, which users can write directly up to 0.11.1.
 """
 
 import sys
@@ -20,9 +20,10 @@ from jax.experimental.mosaic.gpu import core
 
 from mosaic_opt.jax_internals.patching import PatchSet, Wrapper
 
-_USES_PALLAS_CALL = hasattr(registration, "pallas_call_lowering")
+_HAS_PALLAS_CALL = hasattr(registration, "pallas_call_lowering")
+_ONLY_PALLAS_CALL = _HAS_PALLAS_CALL and not hasattr(mpmd, "_mpmd_map_mgpu_lowering")
 
-KERNEL_PRIMITIVES = (mpmd.mpmd_map_p, *[pallas_call.pallas_call_p] * _USES_PALLAS_CALL)
+KERNEL_PRIMITIVES = (mpmd.mpmd_map_p, *[pallas_call.pallas_call_p] * _HAS_PALLAS_CALL)
 LANE_IS_DEFAULT = pallas_core.CompilerParams().lowering_semantics == core.LoweringSemantics.Lane
 # From 0.11 on, each scoped buffer has an `alias_id`.
 NUMBERS_SCOPED_BUFFERS = hasattr(lowering.ModuleContext, "next_smem_allocation_id")
@@ -30,18 +31,23 @@ NUMBERS_SCOPED_BUFFERS = hasattr(lowering.ModuleContext, "next_smem_allocation_i
 REGISTER_MMA = getattr(primitives, "mma_p", None)
 
 
-def wrap_lowering_rule(patches: PatchSet) -> Callable[[Wrapper], Wrapper]:
-    """Like `PatchSet.wrap`, for the rule that lowers every kernel."""
-    if not _USES_PALLAS_CALL:
-        return patches.wrap(registration, "mpmd_map_mgpu_lowering_rule")
+def wrap_lowering_rules(patches: PatchSet) -> Callable[[Wrapper], Wrapper]:
+    """Like `PatchSet.wrap`, for the rules that lower kernels."""
 
     def registered_rule(original: Callable[..., Any], params_type: type, platform: str) -> Any:
         """The registry holds the function itself, and would bypass its wrapper."""
         is_ours = params_type is pallas_core.CompilerParams and platform == "gpu"
         return registration.pallas_call_lowering if is_ours else original(params_type, platform)
 
-    patches.wrap(generic_core, "get_lowering_rule")(registered_rule)
-    return patches.wrap(registration, "pallas_call_lowering")
+    def register(wrapper: Wrapper) -> Wrapper:
+        if not _ONLY_PALLAS_CALL:
+            patches.wrap(registration, "mpmd_map_mgpu_lowering_rule")(wrapper)
+        if _HAS_PALLAS_CALL:
+            patches.wrap(registration, "pallas_call_lowering")(wrapper)
+            patches.wrap(generic_core, "get_lowering_rule")(registered_rule)
+        return wrapper
+
+    return register
 
 
 def divert_kernels(patches: PatchSet, rules: dict[Any, Wrapper], lower: Callable[..., Any]) -> None:
@@ -51,14 +57,19 @@ def divert_kernels(patches: PatchSet, rules: dict[Any, Wrapper], lower: Callable
     for lowering rules, by primitive.
     """
 
-    def divert(cpu_rule: Callable[..., Any], *args: Any, **params: Any) -> Any:
-        if _USES_PALLAS_CALL:
-            return lower(cpu_rule, registration.pallas_call_lowering, *args, **params)
+    def divert_map(cpu_rule: Callable[..., Any], *args: Any, **params: Any) -> Any:
         return lower(cpu_rule, mpmd._mpmd_map_mgpu_lowering, *args, **params)
 
-    rules[KERNEL_PRIMITIVES[-1]] = divert
-    if _USES_PALLAS_CALL:
-        patches.wrap(pallas_call, "_pallas_call_lowering")(divert)  # `mpmd_map` calls it directly.
+    def divert_call(cpu_rule: Callable[..., Any], *args: Any, **params: Any) -> Any:
+        return lower(cpu_rule, registration.pallas_call_lowering, *args, **params)
+
+    if _ONLY_PALLAS_CALL:
+        # There, `mpmd_map` calls this itself.
+        patches.wrap(pallas_call, "_pallas_call_lowering")(divert_call)
+    else:
+        rules[mpmd.mpmd_map_p] = divert_map
+    if _HAS_PALLAS_CALL:
+        rules[pallas_call.pallas_call_p] = divert_call
 
 
 def replace_scoped_transforms(
