@@ -41,7 +41,7 @@ def _entry(space: Space, kind: Kind, op: ir.Operation, offset: int, size: int) -
 
 def _origin(op: ir.Operation) -> Position:
     """JAX makes barriers before the kernel's body, with no line, so their first use stands in."""
-    found, pending, seen = [], [op], set()
+    found, pending, seen = [], [op], set[ir.Value]()
     while pending:
         if (where := position_of((op := pending.pop()).location)).file:
             found.append(where)

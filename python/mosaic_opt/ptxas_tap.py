@@ -10,12 +10,14 @@ import pathlib
 import shlex
 from typing import NamedTuple
 
+_ROOT = "cuda"
 _SCRIPT = """\
 #!/bin/sh
 ptxas={ptxas} kept={kept}
 [ "$2" = -o ] || exec "$ptxas" "$@"
-log=$("$ptxas" "$@" --verbose 2>&1) || {{ status=$?; printf '%s\\n' "$log" >&2; exit $status; }}
-{{ ln -f "$1" "$kept/ptx" && ln -f "$3" "$kept/cubin" && printf %s "$log" > "$kept/log"; }} 2>&-
+log=$("$ptxas" "$@" --verbose 2>&1) || exec "$ptxas" "$@"  # Fail as without this script.
+exec 2>/dev/null
+ln -f "$1" "$kept/ptx" && ln -f "$3" "$kept/cubin" && printf %s "$log" > "$kept/log"
 exit 0
 """
 
@@ -32,10 +34,13 @@ class PtxasTap:
         self._kept = pathlib.Path(folder)
         # What the worker is to run: the real one where no script can be made or executed.
         self.ptxas = ptxas
+        # The plugin writes this into a pass pipeline unquoted, where a space would end it. So
+        # ours is relative to `folder`, in which the worker runs.
+        self.cuda_root = str(ptxas.parents[1])
         with contextlib.suppress(OSError):
             script = self._mirror(ptxas)
             if os.access(script, os.X_OK) and os.access("/bin/sh", os.X_OK):
-                self.ptxas = script
+                self.ptxas, self.cuda_root = script, _ROOT
 
     def take(self, ptx: str) -> Assembly | None:
         """What ptxas has last made, provided that it made it from `ptx`."""
@@ -52,7 +57,7 @@ class PtxasTap:
         return Assembly(cubin, log.decode(errors="replace"))
 
     def _mirror(self, ptxas: pathlib.Path) -> pathlib.Path:
-        real, root = ptxas.parents[1], self._kept / "cuda"
+        real, root = ptxas.parents[1], self._kept / _ROOT
         script = root / ptxas.relative_to(real)
         script.parent.mkdir(parents=True)
         for path in {*real.iterdir(), *ptxas.parent.iterdir()} - {ptxas.parent, ptxas}:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from support.case import HOPPER, Case, array
+from support.case import HOPPER, Case, array, swizzled
 
 VECTOR = array((128,), "float32")
 
@@ -34,7 +34,7 @@ def serialized_wgmma():
 
         out[...] = pl.run_scoped(multiply, plgpu.ACC((64, 64), jnp.float32))
 
-    scratch = [plgpu.SMEM((64, 64), jnp.float16)] * 2
+    scratch = [plgpu.SMEM((64, 64), jnp.float16, transforms=swizzled(128, "float16"))] * 2
     return Case(
         plgpu.kernel(body, out_type=array((64, 64), "float32"), scratch_types=scratch), (), HOPPER
     )

@@ -27,7 +27,9 @@ class Project:
         return programs.run(self.folder, "cmake", "-S.", "-B", self.built, program, *flags)
 
     def build(self, *flags):
-        return programs.run(self.folder, "cmake", "--build", self.built, *flags)
+        return programs.run(
+            self.folder, "cmake", "--build", self.built, *flags, TMPDIR=str(self.folder)
+        )
 
 
 @pytest.fixture

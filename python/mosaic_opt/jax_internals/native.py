@@ -75,6 +75,7 @@ def _compile(bytecode: bytes, device: Any) -> None:
 
 def serve(plugin: str, major: int, minor: int, connection: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.chdir(os.environ["TMPDIR"])  # MOSAIC_GPU_CUDA_ROOT is relative to it.
     device = _compile_only_device(plugin, major, minor)
     connection.send(None)
     while True:
