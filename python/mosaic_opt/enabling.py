@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import dis
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from types import FrameType
 
 from mosaic_opt.jax_internals import hooks
 from mosaic_opt.jax_internals.session import (
@@ -16,6 +18,9 @@ from mosaic_opt.jax_internals.session import (
 from mosaic_passes import Diagnostic
 from mosaic_passes.rule_settings import RuleLevels, RuleSettings
 from mosaic_passes.targets import target_named
+
+# The first instruction of a `with`, up to Python 3.13 and after it.
+_STARTS_WITH = ("BEFORE_WITH", "LOAD_SPECIAL")
 
 _lock = threading.RLock()
 # The last one is in force.
@@ -49,14 +54,16 @@ def underlying(session: Session) -> Iterator[None]:
 class Enabled:
     """In force for the whole process until `disable`, or, under `with`, for the block alone."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, *, process_wide: bool = True) -> None:
         self._session = session
-        self._scopes: list[contextlib.ExitStack] = []
+        # By thread, since several may enter one object.
+        self._scopes: dict[int, list[contextlib.ExitStack]] = {}
         self._hooks = contextlib.ExitStack()
-        with _lock:
-            self._hooks.enter_context(hooks.installed())
-            _process_wide.append(self)
-            set_process_session(session)
+        if process_wide:
+            with _lock:
+                self._hooks.enter_context(hooks.installed())
+                _process_wide.append(self)
+                set_process_session(session)
 
     def disable(self) -> None:
         with _lock:
@@ -69,12 +76,18 @@ class Enabled:
         scope = contextlib.ExitStack()
         scope.enter_context(hooks.installed())
         scope.enter_context(thread_session(self._session))
-        self._scopes.append(scope)
+        self._scopes.setdefault(threading.get_ident(), []).append(scope)
         self.disable()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._scopes.pop().close()
+        self._scopes[threading.get_ident()].pop().close()
+
+
+def _is_followed_by_with(caller: FrameType) -> bool:
+    """Whether the result of the call that `caller` is making goes straight to a `with`."""
+    following = (i for i in dis.get_instructions(caller.f_code) if i.offset > caller.f_lasti)
+    return next((i.opname for i in following if i.opname != "COPY"), None) in _STARTS_WITH
 
 
 def print_diagnostic(diagnostic: Diagnostic) -> None:
@@ -111,7 +124,8 @@ def enable(
             rules=gpu.rules if rules is None else session.rules,
             report=gpu.report if on_diagnostic is print_diagnostic else on_diagnostic,
         )
-    return Enabled(session)
+    # Other threads must not see a block's session, even in the moment before the block begins.
+    return Enabled(session, process_wide=not _is_followed_by_with(sys._getframe(1)))
 
 
 def disable() -> None:

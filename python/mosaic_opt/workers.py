@@ -5,6 +5,7 @@ The CUDA plugin fixes ptxas's target at its first compile, prints PTX only to fi
 """
 
 import atexit
+import contextlib
 import dataclasses
 import multiprocessing
 import os
@@ -27,6 +28,7 @@ from mosaic_passes import TARGETS
 _JOBS_PER_PROCESS = 200
 _INHERITED_SETTINGS = ("MOSAIC_GPU_", "JAX_", "XLA_")
 _SCRIPT = str(pathlib.Path(__file__).parent / "jax_internals" / "native.py")
+_LIFELINE = str(pathlib.Path(__file__).parent / "lifeline.py")
 _HOST_CODE = re.compile(r"^(?=; ModuleID = )", re.MULTILINE)
 
 
@@ -47,6 +49,7 @@ class Worker:
         self._arch = arch
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
+        self._resources = contextlib.ExitStack()
 
     def start(self) -> None:
         """Lets the process load the plugin while the caller does something else."""
@@ -70,51 +73,57 @@ class Worker:
             return result
 
     def stop(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)  # Its group holds ptxas too.
-            process.wait()
-            for resource in (self._connection, self._stdout, self._stderr):
-                resource.close()
-            shutil.rmtree(self._folder, ignore_errors=True)
+        self._process = None
+        self._resources.close()
 
     def _ensure_running(self) -> subprocess.Popen[bytes]:
         if self._process and self._process.poll() is None:
             return self._process
         self.stop()
+        try:
+            self._process = self._spawn()
+        except BaseException:
+            self.stop()
+            raise
+        return self._process
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
         ptxas, plugin, runtime = find_toolchain()
         self._folder = tempfile.mkdtemp(prefix="mosaic-opt-")
+        self._resources.callback(shutil.rmtree, self._folder, ignore_errors=True)
         self._tap = PtxasTap(ptxas, self._folder)
         ptxas = self._tap.ptxas
         environment = {k: v for k, v in os.environ.items() if not k.startswith(_INHERITED_SETTINGS)}
         environment |= {
             "TF_CPP_MIN_LOG_LEVEL": "1",
             "MOSAIC_GPU_RUNTIME_LIB_PATH": str(runtime),
-            "MOSAIC_GPU_CUDA_ROOT": str(ptxas.parents[1]),
+            "MOSAIC_GPU_CUDA_ROOT": self._tap.cuda_root,
             "MOSAIC_GPU_DUMP_PTX": "1",
             "MOSAIC_GPU_DUMP_HOST_LLVM": "1",
             # Unless both point at the wheel, a system CUDA wins.
-            "CUDA_HOME": str(ptxas.parents[1]),
-            "CUDA_ROOT": str(ptxas.parents[1]),
+            "CUDA_HOME": self._tap.cuda_root,
+            "CUDA_ROOT": self._tap.cuda_root,
             "PATH": os.pathsep.join([str(ptxas.parent), os.environ.get("PATH", os.defpath)]),
             "TMPDIR": self._folder,
         }
         self._connection, theirs = multiprocessing.Pipe()
         self._stdout, self._stderr = (tempfile.TemporaryFile(buffering=0) for _ in range(2))  # noqa: SIM115
+        for resource in (self._connection, self._stdout, self._stderr):
+            self._resources.callback(resource.close)
         self._jobs = 0
         arguments = [plugin, *TARGETS[self._arch].capability, theirs.fileno()]
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", _SCRIPT, *map(str, arguments)],
-                stdin=subprocess.DEVNULL,
+            process = subprocess.Popen(
+                [sys.executable, "-P", _LIFELINE, self._folder, _SCRIPT, *map(str, arguments)],
+                stdin=subprocess.PIPE,
                 stdout=self._stdout,
                 stderr=self._stderr,
                 pass_fds=[theirs.fileno()],
                 env=environment,
                 start_new_session=True,
             )
-        return self._process
+        self._resources.callback(_kill, process)
+        return process
 
     def _exchange(self, process: subprocess.Popen[bytes], bytecode: bytes) -> NativeResult:
         if self._jobs == 0:
@@ -137,6 +146,12 @@ class Worker:
         return NativeResult(failure, ptx, _drain(self._stderr), "".join(host_code), assembly)
 
 
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    with process:  # Closes its standard input, and waits for it.
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)  # Its group holds ptxas too.
+
+
 def _drain(file: IO[bytes]) -> str:
     """Empties `file`. The worker shares its position."""
     file.seek(0)
@@ -155,7 +170,7 @@ def worker_for(arch: str) -> Worker:
 
 @atexit.register
 def _stop_all() -> None:
-    for worker in _workers.values():
+    for worker in list(_workers.values()):
         worker.stop()
 
 

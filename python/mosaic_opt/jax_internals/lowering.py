@@ -7,7 +7,7 @@ import jax
 from jax._src import config
 
 from mosaic_opt.errors import KernelError, ToolchainError
-from mosaic_opt.jax_internals import devices, failures, hooks
+from mosaic_opt.jax_internals import caches, devices, failures, hooks
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Findings, Session, thread_session
 from mosaic_opt.simulated_kernel import Simulation
 from mosaic_passes import Target
@@ -57,6 +57,7 @@ def lower_kernels(
             found.cause = error
     finally:
         hooks.findings.reset(token)
+        caches.count_call()
         found.seen.clear()
         found.buffers.clear()
     return found
