@@ -6,6 +6,7 @@ The hardware's side is from the PTX ISA's "Matrix Shape" tables.
 import dataclasses
 from collections.abc import Container
 
+from mosaic_passes import releases
 from mosaic_passes.analysis.product import Product
 from mosaic_passes.targets import SPARSE_MMA_M, Target
 
@@ -20,6 +21,10 @@ SCALE_ROWS = 128
 # Sparse metadata gets to TMEM in tiles of this width.
 METADATA_COPY_COLUMNS = 64
 
+_IS_BEFORE_0_11 = releases.NUMBERS < (0, 11)
+MIXES_FP8 = SCALES_LHS_IN_TMEM = not _IS_BEFORE_0_11
+_SCALED_N_STEP = 32 if _IS_BEFORE_0_11 else 8
+
 Accumulators = dict[str, tuple[str, ...]]
 
 _HALF_OR_SINGLE = dict.fromkeys(("f16", *FP8), ("f32", "f16"))
@@ -29,12 +34,13 @@ _MMA: Accumulators = {
     **dict.fromkeys(("i8", "i4"), ("i32",)),
     "f64": ("f64",),
 }
+_JAX_MMA = {k: v for k, v in _MMA.items() if k != "f64" or releases.NUMBERS >= (0, 12)}
 _SCALED: Accumulators = dict.fromkeys((*FP8, FP4), ("f32",))
 # For each operand type, the accumulator types. The first one is the usual choice.
 _JAX_ACCUMULATORS = {
     "tcgen05_mma": {**_HALF_OR_SINGLE, "bf16": ("f32",), "i8": ("i32",)},
     "wgmma": _WGMMA,
-    "mma": _MMA,
+    "mma": _JAX_MMA,
 }
 _HARDWARE_ACCUMULATORS = {
     "tcgen05_mma": {**_WGMMA, **dict.fromkeys((FP4, "f6E2M3FN", "f6E3M2FN"), ("f32", "f16"))},
@@ -46,7 +52,7 @@ _WITHOUT_INTEGER_TCGEN05 = ("sm_103a",)
 # For each operand type and scale type, how many stored elements may share a scale.
 SCALE_BLOCKS: dict[str, dict[str, tuple[int, ...]]] = {
     **{fp8: {"f8E8M0FNU": (32,)} for fp8 in FP8},
-    FP4: {"f8E8M0FNU": (16, 32), "f8E4M3FN": (16,)},
+    FP4: {"f8E8M0FNU": (32,) if _IS_BEFORE_0_11 else (16, 32), "f8E4M3FN": (16,)},
 }
 
 
@@ -126,6 +132,8 @@ def n_limit(product: Product) -> Limit:
     elif product.m == 64 and product.m in m_limit(product).jax:
         step *= 2
         conditions.append("M=64")
+    if product.scales:
+        step = max(step, _SCALED_N_STEP)
     # JAX splits N=512 over two instructions, unless that would split scales or metadata too.
     is_plain = not (product.collective or product.sparse or product.scales)
     jax = Sizes(step, MAX_N, (2 * MAX_N,) * is_plain)

@@ -26,6 +26,4 @@ def is_tested(version: str) -> bool:
     return any(numbers[: len(tested)] == tested for tested in _TESTED)
 
 
-def is_at_least(*numbers: int) -> bool:
-    """For the tables of limits. Elsewhere, ask for the feature itself."""
-    return numbers_of(INSTALLED) >= numbers
+NUMBERS = numbers_of(INSTALLED)

@@ -16,11 +16,27 @@ SPARSE_MMA_M = 128
 # JAX's async store gives every thread at least one 32-bit register.
 ASYNC_STORE_GRANULE_BYTES = 4 * WARPGROUP_THREADS
 ASYNC_STORE_REGISTER_BITS = (32, 64)
-# In 0.10, a buffer whose tiles have rows of 32, 64 or 128 bytes always gets that swizzle, and no
-# other buffer can have one.
-SWIZZLE_FOLLOWS_TILING = not releases.is_at_least(0, 11)
-# Before 0.12, all threads announce a transfer's bytes, also on a barrier that counts only one.
-EXPECTS_ON_TENSOR_CORE_BARRIERS = releases.is_at_least(0, 12)
+
+
+def swizzle_follows_tiling(release: tuple[int, ...]) -> bool:
+    """Whether tiles with rows of 32, 64 or 128 bytes get that swizzle, and nothing else has one."""
+    return release < (0, 11)
+
+
+def expects_on_tensor_core_barriers(release: tuple[int, ...]) -> bool:
+    """Otherwise all threads announce a transfer's bytes, on a barrier that counts only one."""
+    return release >= (0, 12)
+
+
+def optimizes_by_default(release: tuple[int, ...]) -> bool:
+    """Otherwise a load or store that cannot be optimized falls back on a slow one."""
+    return release >= (0, 12)
+
+
+SWIZZLE_FOLLOWS_TILING = swizzle_follows_tiling(releases.NUMBERS)
+EXPECTS_ON_TENSOR_CORE_BARRIERS = expects_on_tensor_core_barriers(releases.NUMBERS)
+OPTIMIZES_BY_DEFAULT = optimizes_by_default(releases.NUMBERS)
+SLICES_TRANSPOSED_VIEWS = releases.NUMBERS >= (0, 11)
 
 _ARCH_ATTRIBUTES = ("mosaic_gpu.arch_major", "mosaic_gpu.arch_minor")
 

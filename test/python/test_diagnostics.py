@@ -152,7 +152,7 @@ def test_a_diagnostic_shows_the_users_line():
     )
     assert source.index("plgpu.tcgen05_mma") == caret.index("^")
     assert allocation.endswith("note: the 64x128 f32 TMEM buffer is allocated here")
-    assert note == "note: this is a limit of JAX 0.12.1; the hardware allows M=64"
+    assert note == f"note: this is a limit of JAX {jax.__version__}; the hardware allows M=64"
     assert help_ == "help: use a 128-row tile, or let --mosaic-legalize pad it"
 
 

@@ -26,7 +26,8 @@ class Transforms:
 
     @classmethod
     def from_attribute(cls, attribute: ir.ArrayAttr, view: ir.MemRefType) -> "Transforms":
-        tiling, swizzle = (), None
+        tiling: tuple[int, ...] = ()
+        swizzle = None
         for transform in attribute:
             if isinstance(transform, mosaic_gpu.TileTransformAttr):
                 tiling = tuple(transform.tiling)

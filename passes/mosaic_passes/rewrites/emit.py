@@ -10,8 +10,8 @@ from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes import dialect
 from mosaic_passes.analysis.layouts import TiledLayout, Transforms
-from mosaic_passes.analysis.ops import is_smem
-from mosaic_passes.targets import WARPGROUP_THREADS
+from mosaic_passes.analysis.ops import is_smem, is_transposed, strides_of
+from mosaic_passes.targets import SLICES_TRANSPOSED_VIEWS, WARPGROUP_THREADS
 
 _PTX_REGISTER_CLASSES = {1: "b", 16: "h", 32: "r", 64: "l"}
 
@@ -156,6 +156,12 @@ def subview(
     """A slice of `source`, without the dimensions in `drop`."""
     if list(sizes) == source.type.shape and not drop:
         return source
+    if (
+        source.type.rank == 2
+        and is_transposed(source.type)
+        and not (SLICES_TRANSPOSED_VIEWS or drop)
+    ):
+        return transpose(subview(transpose(source, (1, 0)), starts[::-1], sizes[::-1]), (1, 0))
     strides, offset = source.type.get_strides_and_offset()[0], static_offset(source.type)
     dynamic = [start for start in starts if not isinstance(start, int)]
     if offset is not None:
@@ -164,6 +170,13 @@ def subview(
     result = strided_like(source.type, [sizes[d] for d in kept], [strides[d] for d in kept], offset)
     static = [s if isinstance(s, int) else ir.ShapedType.get_dynamic_size() for s in starts]
     return memref.SubViewOp(result, source, dynamic, [], [], static, sizes, [1] * len(sizes)).result
+
+
+def transpose(view: ir.Value, order: Sequence[int]) -> ir.Value:
+    old = view.type
+    shape, strides = ([items[dim] for dim in order] for items in (old.shape, strides_of(old)))
+    flipped = strided_like(old, shape, strides, static_offset(old))
+    return memref.transpose(flipped, view, ir.AffineMap.get_permutation(order))
 
 
 def with_transforms(view: ir.Value, transforms: Transforms) -> ir.Value:

@@ -54,7 +54,7 @@ def check(product: Product, target: Target | None) -> Finding | None:
     are_matrices = [len(scale.shape) for scale in product.scales] == [2, 2]
     if not are_matrices or not products.has_usable_operands(product):
         return None
-    if product.sparse and product.lhs.space == "tmem":
+    if product.lhs.space == "tmem" and (product.sparse or not mma_limits.SCALES_LHS_IN_TMEM):
         return Finding(
             f"{product} needs the LHS in SMEM, but it is in TMEM",
             help="keep the LHS in SMEM",

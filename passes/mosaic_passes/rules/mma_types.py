@@ -24,7 +24,7 @@ from mosaic_passes.targets import Target
 def _mixed(product: Product) -> Finding | None:
     lhs, rhs = product.lhs.element, product.rhs.element
     both_fp8 = lhs in FP8 and rhs in FP8
-    if lhs == rhs or (both_fp8 and product.instruction != "mma"):
+    if lhs == rhs or (both_fp8 and mma_limits.MIXES_FP8 and product.instruction != "mma"):
         return None
     narrow_floats = all(name.startswith(("f8E", "f6E", "f4E")) for name in (lhs, rhs))
     is_jaxs = both_fp8 or (narrow_floats and product.is_tcgen05)

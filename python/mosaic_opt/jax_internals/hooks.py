@@ -16,12 +16,12 @@ from jax._src import config
 from jax._src.interpreters import mlir
 from jax._src.pallas import mpmd
 from jax._src.pallas.mosaic_gpu import core as pallas_core
-from jax._src.pallas.mosaic_gpu import lowering, pallas_call_registration, primitives
+from jax._src.pallas.mosaic_gpu import lowering, primitives
 from jax.experimental.mosaic.gpu import core
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
-from mosaic_opt.errors import KernelError
+from mosaic_opt.errors import KernelError, ToolchainError
 from mosaic_opt.jax_internals import (
     any_shape,
     devices,
@@ -33,7 +33,10 @@ from mosaic_opt.jax_internals import (
 )
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.recording import CallOptions
+from mosaic_opt.jax_internals.releases import backports, pallas, support
+from mosaic_opt.jax_internals.releases.buffers import modernize
 from mosaic_opt.jax_internals.session import Findings, Session, current_session
+from mosaic_opt.memory_map import memory_map
 from mosaic_passes import Diagnostic, run_pipeline
 from mosaic_passes.analysis.footprints import statement_buffers
 from mosaic_passes.capture_record import SIGNED
@@ -41,12 +44,15 @@ from mosaic_passes.diagnostics import has_errors
 from mosaic_passes.rules import op_not_on_target
 
 _PATCHES = PatchSet()
+_HOOK = f"{core.__name__}._launch"
 _LAUNCH_SIGNATURE = inspect.signature(core._launch)
 
 # Where `check`, `compile` and `capture` collect their results.
 findings: contextvars.ContextVar[Findings | None] = contextvars.ContextVar("findings", default=None)
 # Set while Pallas lowers a kernel.
 _call: contextvars.ContextVar[CallOptions | None] = contextvars.ContextVar("call", default=None)
+# Set while a kernel is built: the modules that have come to the hook.
+_hooked: contextvars.ContextVar[list[ir.Module]] = contextvars.ContextVar("hooked")
 
 
 class _Captured(Exception):
@@ -55,9 +61,13 @@ class _Captured(Exception):
 
 @contextlib.contextmanager
 def installed() -> Iterator[None]:
+    support.warn_if_untested()
+    if "lowering_semantics" not in _LAUNCH_SIGNATURE.parameters:
+        raise support.unsupported(f"lacks the argument lowering_semantics of {_HOOK}")
     with (
         _PATCHES.installed(),
         any_shape.PATCHES.installed(),
+        backports.PATCHES.installed(),
         devices.PATCHES.installed(),
         inference.PATCHES.installed(),
         locations.PATCHES.installed(),
@@ -72,12 +82,24 @@ def _explaining(jaxpr: Any = None, lane_semantics: bool = False) -> Iterator[Non
         # The explanation needs the frames that JAX would otherwise remove.
         with config.traceback_filtering("off"):
             yield
-    except (KernelError, _Captured):
+    except (KernelError, ToolchainError, _Captured):
         raise
     except Exception as error:
         explained = failures.explain(error, jaxpr, lane_semantics)
         rules = (current_session() or Session()).rules
         raise KernelError(rules.apply_to_failure(explained, error)) from error
+
+
+@contextlib.contextmanager
+def _expecting_hook() -> Iterator[None]:
+    """A release that builds its kernels in another way would leave them unchecked."""
+    token = _hooked.set(modules := list[ir.Module]())
+    try:
+        yield
+    finally:
+        _hooked.reset(token)
+    if not modules:
+        raise support.unsupported(f"builds kernels without calling {_HOOK}")
 
 
 @_PATCHES.wrap(mpmd, "mpmd_map_tracing_context")
@@ -88,7 +110,7 @@ def _trace_kernel(original: Callable[..., Any], mesh: Any, *args: Any) -> Iterat
         yield
 
 
-@_PATCHES.wrap(pallas_call_registration, "mpmd_map_mgpu_lowering_rule")
+@pallas.wrap_lowering_rules(_PATCHES)
 def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
     if not current_session():
         return original(ctx, *args, **params)
@@ -104,7 +126,10 @@ def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **p
         )
         token = _call.set(call)
         try:
-            with _explaining(params["jaxprs"][0], lane_fallback.is_lane(options)):
+            with (
+                _explaining(pallas.body_of(params), lane_fallback.is_lane(options)),
+                _expecting_hook(),
+            ):
                 return original(ctx, *args, **params | {"compiler_params": options})
         finally:
             _call.reset(token)
@@ -125,7 +150,9 @@ def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **p
 @_PATCHES.wrap(core, "_kernel_to_module")
 def _lower_plain_kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """A kernel written with `as_gpu_kernel`, without Pallas."""
-    with _explaining() if current_session() else contextlib.nullcontext():
+    if not current_session():
+        return original(*args, **kwargs)
+    with _explaining(), _expecting_hook():
         return original(*args, **kwargs)
 
 
@@ -144,6 +171,9 @@ def _launch(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator
 
 def _on_kernel(session: Session, launch_context: Any, warpgroup_semantics: bool) -> None:
     module, call, found = launch_context.module, _call.get(), findings.get()
+    _hooked.get([]).append(module)
+    if warpgroup_semantics:
+        modernize(module.operation)
     if found and session.capture:
         found.texts.append(recording.capture_text(launch_context, warpgroup_semantics, call))
         found.seen.append((module, ()))
@@ -165,6 +195,8 @@ def _on_kernel(session: Session, launch_context: Any, warpgroup_semantics: bool)
     if found:
         found.diagnostics += diagnostics
         found.seen.append((module, tuple(diagnostics)))
+        if not session.simulation:
+            found.memory[id(module)] = memory_map(recording.launched_kernel(module))
         if session.simulation and session.simulation.checks and warpgroup_semantics:
             found.buffers.append((module, statement_buffers(recording.launched_kernel(module))))
 
@@ -179,7 +211,8 @@ def _serialize(original: Callable[..., Any], module: ir.Module, **options: Any) 
         if not session.capture:
             kernel = recording.lowered_kernel(module, serialized, remarks or ())
             buffers = next((buffers for seen, buffers in found.buffers if seen is module), None)
-            found.kernels.append(dataclasses.replace(kernel, buffers=buffers))
+            memory = found.memory.get(id(module))
+            found.kernels.append(dataclasses.replace(kernel, buffers=buffers, memory=memory))
         elif remarks is None:
             found.texts.append(recording.lowered_text(module))
     return serialized

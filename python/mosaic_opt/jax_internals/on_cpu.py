@@ -19,6 +19,7 @@ from mosaic_opt.errors import KernelError
 from mosaic_opt.jax_internals import dispatching, hooks, journaling
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases import pallas
+from mosaic_opt.jax_internals.releases.ptx import with_true_locations
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_opt.journal import Journal
 from mosaic_opt.simulated_kernel import SimulatedKernel
@@ -121,8 +122,9 @@ def _call_simulator(original: Callable[..., Any], ctx: Any, *operands: Any, **pa
     if journal and not is_run:
         run = functools.partial(_skip, journal, ctx.avals_out)
     else:
+        ptx = with_true_locations(found.ptx)
         run = SimulatedKernel(
-            kernel, session.target, ctx.avals_out, aliases, session.simulation, found.ptx, host_code
+            kernel, session.target, ctx.avals_out, aliases, session.simulation, ptx, host_code
         )
     if journal:
         run = dispatching.with_tickets(run)

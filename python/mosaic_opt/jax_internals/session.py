@@ -11,6 +11,7 @@ import jax
 from jaxlib.mlir import ir
 
 from mosaic_opt.journal import Journal
+from mosaic_opt.resources import MemoryBuffer
 from mosaic_opt.results import LoweredKernel
 from mosaic_opt.simulated_kernel import Simulation
 from mosaic_passes import Diagnostic, Target
@@ -37,6 +38,8 @@ class Findings:
     seen: list[tuple[ir.Module, tuple[Diagnostic, ...]]] = dataclasses.field(default_factory=list)
     # For simulation: what their statements name, before the lowering makes addresses of that.
     buffers: list[tuple[ir.Module, StatementBuffers]] = dataclasses.field(default_factory=list)
+    # By the id of a module in `seen`: its buffers, which must be read as early.
+    memory: dict[int, tuple[MemoryBuffer, ...] | None] = dataclasses.field(default_factory=dict)
 
 
 def _ignore(diagnostic: Diagnostic) -> None:

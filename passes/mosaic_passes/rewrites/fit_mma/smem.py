@@ -5,7 +5,6 @@ import math
 from collections.abc import Mapping, Sequence
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import memref
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis.buffers import (
@@ -18,7 +17,7 @@ from mosaic_passes.analysis.buffers import (
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.analysis.mma import TCGEN05_MMA, WGMMA
-from mosaic_passes.analysis.ops import round_up, strides_of
+from mosaic_passes.analysis.ops import round_up
 from mosaic_passes.analysis.views import Extent, View
 from mosaic_passes.rewrites import emit
 from mosaic_passes.rewrites.allocator import ALIAS, Allocator
@@ -164,9 +163,4 @@ class PaddedSmem(Storage):
 def _in_order_of(view: View, part: ir.Value) -> ir.Value:
     """Transposes `part` as `view` is transposed."""
     order = [sorted(view.dims).index(dim) for dim in view.dims]
-    if order == sorted(order):
-        return part
-    old = part.type
-    shape, strides = ([items[dim] for dim in order] for items in (old.shape, strides_of(old)))
-    flipped = emit.strided_like(old, shape, strides, emit.static_offset(old))
-    return memref.transpose(flipped, part, ir.AffineMap.get_permutation(order))
+    return part if order == sorted(order) else emit.transpose(part, order)

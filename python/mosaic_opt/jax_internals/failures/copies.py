@@ -11,7 +11,7 @@ from jaxlib.mlir import ir
 
 from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_opt.jax_internals.failures.raisers import Locals, explains, locals_of, report
-from mosaic_opt.jax_internals.releases.copies import newest_locals
+from mosaic_opt.jax_internals.releases.launches import newest_copy_locals
 from mosaic_passes import Diagnostic
 from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.analysis.ops import element_bits, strides_of
@@ -38,7 +38,7 @@ _MISALIGNED = re.compile("multiple of 16 bytes|divisible by 128|with swizzle=")
 def _tma_copy(failure: Failure) -> TmaCopy | None:
     names = locals_of(failure, "LaunchContext._prepare_async_copy", "LaunchContext.async_copy")
     if "untransformed_gmem_ref" not in names:
-        names = newest_locals(locals_of(failure, "LaunchContext.async_copy"))
+        names = newest_copy_locals(locals_of(failure, "LaunchContext.async_copy"))
     if "untransformed_slice_shape" not in names or names["gather_indices"] is not None:
         return None
     tiling: tuple[int, ...] = ()

@@ -92,3 +92,24 @@ def restored_context(
 def full_descriptor_key(key: tuple[Any, ...]) -> tuple[Any, ...]:
     """JAX's cache key for a TMA descriptor. The windows of im2col came with 0.12."""
     return (*key[:2], None, None, *key[2:]) if len(key) == 6 else key
+
+
+def newest_copy_locals(names: Mapping[str, Any]) -> Mapping[str, Any]:
+    """For the locals of an older `async_copy`, what 0.12 has there. Empty if that is unknown."""
+    if "gmem_ref" not in names or names["leader_tracked"] is not None:
+        return {}
+    array, window = names["gmem_ref"], names["gmem_slice"]
+    if any(hasattr(index, "registers") for index in window):  # A gather.
+        return {}
+    _, lengths, is_squeezed = utils.parse_indices(window, array.type.shape, check_oob=False)
+    squeezed = tuple(axis for axis, yes in enumerate(is_squeezed) if yes)
+    # A transpose leads the transforms of a squeezed copy, but only once they are prepared.
+    leading = (None,) * (bool(squeezed) and "squeezed_dims" not in names)
+    return {
+        **names,
+        "untransformed_gmem_ref": array,
+        "untransformed_slice_shape": lengths,
+        "squeezed_dims": squeezed,
+        "gather_indices": None,
+        "gmem_transform": (*leading, *names["gmem_transform"]),
+    }

@@ -1,10 +1,11 @@
-"""TMA copies before 0.12."""
+"""What the rewrites need from the lowering, and JAX 0.10 does not do by itself."""
 
 import contextvars
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
-from jax.experimental.mosaic.gpu import dialect_lowering, launch_context, utils
+from jax.experimental.mosaic.gpu import dialect_lowering, launch_context, layouts
+from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_opt.jax_internals.patching import PatchSet
@@ -33,28 +34,25 @@ def _copy(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
     return original(*args, **options)
 
 
+def _read_registers(
+    original: Callable[..., Any], value: ir.Value, *args: Any, **kwargs: Any
+) -> Any:
+    """0.10 wants their shape stated, which later releases take from the layout."""
+    attributes = value.owner.attributes
+    if "layout" in attributes and "registers_shape" not in attributes:
+        layout, i64 = (
+            layouts.from_layout_attr(attributes["layout"]),
+            ir.IntegerType.get_signless(64),
+        )
+        sizes = layout.registers_shape(tuple(value.type.shape))
+        attributes["registers_shape"] = ir.ArrayAttr.get(
+            [ir.IntegerAttr.get(i64, n) for n in sizes]
+        )
+    return original(value, *args, **kwargs)
+
+
 if SWIZZLE_FOLLOWS_TILING:
+    PATCHES.wrap(dialect_lowering, "_fragmented_array_from_ir")(_read_registers)
     PATCHES.wrap(dialect_lowering._lowerings, ASYNC_LOAD)(_lower_copy)
     PATCHES.wrap(dialect_lowering._lowerings, ASYNC_STORE)(_lower_copy)
     PATCHES.wrap(launch_context.LaunchContext, "async_copy")(_copy)
-
-
-def newest_locals(names: Mapping[str, Any]) -> Mapping[str, Any]:
-    """For the locals of an older `async_copy`, what 0.12 has there. Empty if that is unknown."""
-    if "gmem_ref" not in names or names["leader_tracked"] is not None:
-        return {}
-    array, window = names["gmem_ref"], names["gmem_slice"]
-    if any(hasattr(index, "registers") for index in window):  # A gather.
-        return {}
-    _, lengths, is_squeezed = utils.parse_indices(window, array.type.shape, check_oob=False)
-    squeezed = tuple(axis for axis, yes in enumerate(is_squeezed) if yes)
-    # A transpose leads the transforms of a squeezed copy, but only once they are prepared.
-    leading = (None,) * (bool(squeezed) and "squeezed_dims" not in names)
-    return {
-        **names,
-        "untransformed_gmem_ref": array,
-        "untransformed_slice_shape": lengths,
-        "squeezed_dims": squeezed,
-        "gather_indices": None,
-        "gmem_transform": (*leading, *names["gmem_transform"]),
-    }

@@ -1,0 +1,57 @@
+"""Reads a file that was captured under another release of JAX.
+
+`spellings` covers the syntax, which changes with LLVM, and `ops` the dialect. What has no sure
+counterpart in the installed release is refused.
+"""
+
+import re
+
+from jaxlib.mlir import ir
+
+from mosaic_passes import placeholders, releases
+from mosaic_passes.diagnostics import Diagnostic, DiagnosticError, from_mlir_error
+from mosaic_passes.portability import ops, spellings
+
+_VERSION = re.compile(r'mosaic_opt\.capture = \{[^{}]*\bjax_version = "(\d[\w.+-]{0,40})"')
+
+
+def foreign_release(text: str) -> str | None:
+    """The release that captured `text`, unless it is the installed one."""
+    found = _VERSION.search(text)
+    return found[1] if found and is_foreign(found[1]) else None
+
+
+def is_foreign(release: str) -> bool:
+    return releases.numbers_of(release) != releases.NUMBERS
+
+
+def parse(text: str, release: str, rule: str) -> tuple[ir.Module, list[ir.Operation]]:
+    """Like `placeholders.parse_unverified`. Raises `DiagnosticError` under the name `rule`."""
+    text, untried = spellings.with_installed_operands(text), list(spellings.RESPELLINGS)
+    while True:
+        try:
+            module, restored = placeholders.parse_unverified(text)
+            break
+        except ir.MLIRError as error:
+            errors = from_mlir_error(error, rule)
+        lines, number = text.split("\n"), errors[0].line or 0
+        refused = lines[number - 1] if 0 < number <= len(lines) else ""
+        respelling = next((r for r in untried if r.pattern.search(refused)), None)
+        if respelling is None:
+            raise DiagnosticError(errors)
+        untried.remove(respelling)
+        text = respelling.pattern.sub(respelling.replacement, text)
+    return module, ops.adapt(module.operation, restored, release, rule)
+
+
+def refusal(first: Diagnostic, release: str) -> Diagnostic:
+    """One error, in place of all that the other release's forms have caused."""
+    message = f"{describe(release)}, and cannot be read: {first.message}"
+    help_ = f"capture the kernel again, or install jax=={release}"
+    return Diagnostic(
+        first.rule, "error", message, first.file, first.line, first.column, help=help_
+    )
+
+
+def describe(release: str) -> str:
+    return f"the file was captured under JAX {release}, but JAX {releases.INSTALLED} is installed"
