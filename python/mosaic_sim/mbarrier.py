@@ -22,7 +22,8 @@ class MBarrier:
         monitor = block.device.monitor
         self.history = monitor.phase_history(block, offset, self.name) if monitor else None
 
-    def arrive(self, count: int = 1) -> None:
+    def arrive(self, count: int = 1, joins_others: bool = False) -> None:
+        """`joins_others` if threads of the same instruction have just arrived in this phase."""
         if not 1 <= count <= self.pending:
             notes = (
                 [("the arrival before is here", self._last_arrival)] if self._last_arrival else []
@@ -33,7 +34,7 @@ class MBarrier:
                 notes,
             )
         self._last_arrival = self._device.actor_site
-        if self.history:
+        if self.history and not joins_others:
             self.history.signal(delivers_bytes=False)
         self.pending -= count
         self._complete_phase_if_done()

@@ -185,7 +185,7 @@ def test_an_endless_loop_stops():
             "transaction count",
         ),
         ("{ .reg .b64 top; stacksave.u64 top; }", Unsupported, "does not model stacksave.u64"),
-        ("pmevent 1;", Unsupported, "pmevent"),
+        ("vadd.u32.u32.u32 %r0, %r1, %r2;", Unsupported, "vadd"),
         ("mov.u32 %r0, %pm0;", Unsupported, "%pm0"),
     ],
 )

@@ -28,6 +28,7 @@ from support import dense, numerics, shipped
 
 _FAMILIES = ("tcgen05", "wgmma")
 _MATMUL_SIZE = 512
+_REPEATS = 3
 _BLOCK_COUNTS = (16, 64, 256, 1024)
 
 
@@ -117,16 +118,19 @@ def measure_scaling() -> None:
 
 
 def _seconds_without_and_with_checks(case: Any) -> list[float]:
-    """The CPU time of the simulator alone, summed over the case's kernels."""
+    """The best CPU time of the simulator alone, summed over the case's kernels."""
     run, seconds = mosaic_sim.Program.run, [0.0, 0.0]
 
     def timed_run(program: Any, launch: Any, memory: Any, checks: Any, **options: Any) -> int:
-        steps = run(program, launch, memory.copy(), **options)  # Decodes the instructions.
-        for side, (target, setting) in enumerate([(memory.copy(), None), (memory, checks)]):
-            start = time.thread_time()
-            run(program, launch, target, checks=setting, **options)
-            seconds[side] += time.thread_time() - start
-        return steps
+        def timed(setting: Any) -> float:
+            scratch, start = memory.copy(), time.thread_time()
+            run(program, launch, scratch, checks=setting, **options)
+            return time.thread_time() - start
+
+        pairs = [(timed(None), timed(checks)) for _ in range(_REPEATS)]
+        for side, times in enumerate(zip(*pairs, strict=True)):
+            seconds[side] += min(times)
+        return run(program, launch, memory, **options)
 
     with mock.patch.object(mosaic_sim.Program, "run", timed_run):
         case.assert_simulates_right()

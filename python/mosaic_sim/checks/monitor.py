@@ -65,7 +65,8 @@ class Monitor:
             return
         for block in cluster.blocks:
             if cluster.order and isinstance(block.shared.watcher, SharedWatcher):
-                check_exit(cluster.order, self.checks, block.shared.watcher.place)
+                for place in block.shared.watcher.places:
+                    check_exit(cluster.order, self.checks, place)
 
     def tensor_watcher(self, block: Block) -> TensorWatcher:
         return TensorWatcher(self, block, block.cluster.races)

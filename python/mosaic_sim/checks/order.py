@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mosaic_sim.errors import Site
-from mosaic_sim.machine import Block, Cluster, Threads
+from mosaic_sim.machine import Block, Cluster, Threads, Warpgroup
 from mosaic_sim.masks import WARP, WARPGROUP
 from mosaic_sim.types import Array
 
@@ -65,32 +65,32 @@ class Meeting:
     def __init__(self, order: "Order") -> None:
         self._order = order
         self.clock = np.zeros(order.width, np.int64)
-        self._sleepers: list[Array | int] | None = []
+        self._sleepers: list[int] | None = []
 
-    def arrive(self, warps: Array | int) -> None:
-        clocks = self._order.clocks[warps]
-        self.add(clocks if clocks.ndim == 1 else clocks.max(axis=0))
+    def arrive(self, warps: Array) -> None:
+        self.add(self._order.clocks[warps].max(axis=0))
         self._order.epochs[warps] += EPOCH
 
     def add(self, clock: Array) -> None:
         np.maximum(self.clock, clock, out=self.clock)
 
-    def wait(self, warps: Array | int) -> None:
+    def wait(self, warps: Array) -> None:
         if self._sleepers is None:
             self._order.clocks[warps] = np.maximum(self._order.clocks[warps], self.clock)
         else:
-            self._sleepers.append(warps)
+            self._sleepers += warps.tolist()
 
     def end(self) -> None:
-        sleepers, self._sleepers = self._sleepers or [], None
-        for warps in sleepers:
-            self.wait(warps)
+        sleepers, self._sleepers = self._sleepers, None
+        if sleepers:
+            self.wait(np.array(sleepers))
 
 
 class Order:
     def __init__(self, cluster: Cluster, barriers_per_block: int) -> None:
         self.cluster, self.count = cluster, _WARPS * len(cluster.warpgroups)
         self._first_barrier = self.actor(Stream.WARP, 0) + len(Stream) * self.count
+        self._slices = [slice(self.actor(s, 0), self.actor(s, self.count)) for s in Stream]
         barriers = len(cluster.blocks) * (barriers_per_block + _SPARE_BARRIERS)
         self.width = min(self._first_barrier + barriers, ACTOR)
         self.clocks = np.full((self.count, self.width), EPOCH - 1, np.int64)
@@ -116,7 +116,7 @@ class Order:
         return 1 + stream * self.count + warp
 
     def actors(self, stream: Stream) -> slice:
-        return slice(self.actor(stream, 0), self.actor(stream, self.count))
+        return self._slices[stream]
 
     def barrier_actor(self, name: str) -> int:
         """NOBODY once there are too many, which leaves what completes on it unchecked."""
@@ -138,11 +138,11 @@ class Order:
         name = f"warp {group.index * _WARPS + warp % _WARPS}"
         return f"{name} of {group.block.name}" if len(self.cluster.blocks) > 1 else name
 
-    def warp(self, t: Threads, warp: int) -> int:
-        return self._first_warps[t.warpgroup] + warp
-
     def warps(self, t: Threads, within: tuple[int, ...] | None = None) -> Array:
-        key = self._first_warps[t.warpgroup], within or t.mask.warps
+        return self.warps_of(t.warpgroup, within or t.mask.warps)
+
+    def warps_of(self, group: Warpgroup, within: tuple[int, ...]) -> Array:
+        key = self._first_warps[group], within
         if key not in self._warps:
             self._warps[key] = key[0] + np.array(key[1])
         return self._warps[key]

@@ -1,5 +1,6 @@
 """Checks each access to a cluster's shared and tensor memory against the earlier ones."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -54,12 +55,8 @@ class RaceDetector:
         opcode = self._device.module.instructions[actor.pc].opcode
         view = self._viewpoint(opcode)
         marks = actor.pc << PC_SHIFT | ATOMIC * is_atomic(opcode)
-        stamps = (
-            view.epochs
-            - (EPOCH - 1 - marks)
-            + view.warps
-            + self._order.actor(view.stream or Stream.WARP, 0)
-        )
+        first_actor = self._order.actor(view.stream or Stream.WARP, 0)
+        stamps = view.epochs + view.warps + (marks + first_actor - (EPOCH - 1))
         owners = None if len(view.warps) == 1 else self._owners(len(rows), quarters)
         access = Access(rows, width, *bounds, self._known(view, place), owners, stamps)
 
@@ -206,5 +203,6 @@ class RaceDetector:
         return bool(clock_at_issue[self._order.actor(Stream.WARP, warp)] < stamp)
 
 
+@functools.cache
 def _is_async_proxy(opcode: str) -> bool:
     return opcode.startswith(("cp.async.bulk", "cp.reduce", "wgmma", "tcgen05.mma", "tcgen05.cp"))

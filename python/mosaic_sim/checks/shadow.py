@@ -21,66 +21,94 @@ class Access(NamedTuple):
     stamps: Array
 
 
-class _Readers:
+class _Layer:
+    """A stamp for each cell. Outside `low` and `high`, all are zero."""
+
     def __init__(self, cells: int) -> None:
         self.stamps = np.zeros(cells, np.int64)
         self.low, self.high = cells, 0
+
+    def overlaps(self, low: int, high: int) -> bool:
+        return self.low < high and low < self.high
+
+
+# The layer of the writes. Each other is that of a group of readers.
+_WRITES = object()
 
 
 class Shadow:
     """Of the reads by one group of actors, such as a warpgroup, a cell keeps only the last."""
 
     def __init__(self, cells: int) -> None:
-        self._writes = np.zeros(cells, np.int64)
-        self._readers: dict[Hashable, _Readers] = {}
+        self._cells = cells
+        self._layers: dict[Hashable, _Layer] = {}
 
     def refine(self, factor: int) -> None:
         """Splits every cell."""
-        self._writes = self._writes.repeat(factor)
-        for readers in self._readers.values():
-            readers.stamps = readers.stamps.repeat(factor)
-            readers.low, readers.high = readers.low * factor, readers.high * factor
+        self._cells *= factor
+        for layer in self._layers.values():
+            layer.stamps = layer.stamps.repeat(factor)
+            layer.low, layer.high = layer.low * factor, layer.high * factor
+
+    def take_over(self, coarse: "Shadow", start: int, end: int, factor: int) -> None:
+        """Moves cells of `coarse` here, where each is `factor` cells."""
+        low, high = start * factor, end * factor
+        for key, theirs in coarse._layers.items():
+            if theirs.overlaps(start, end):
+                self._stamps_of(key, low, high)[low:high] = theirs.stamps[start:end].repeat(factor)
+                theirs.stamps[start:end] = 0
 
     def forget(self, rows: Array, width: int) -> None:
-        for stamps in (self._writes, *(readers.stamps for readers in self._readers.values())):
-            stamps.reshape(-1, width)[rows] = 0
+        for layer in self._layers.values():
+            layer.stamps.reshape(-1, width)[rows] = 0
 
     def unordered_writes(self, access: Access, clocks: Array) -> tuple[Array, Array] | None:
         """Which cells have a write that `clocks` do not know of, and all the cells' stamps."""
-        return _unordered(self._writes, access, clocks)
+        writes = self._layers.get(_WRITES)
+        return _unordered(writes.stamps, access, clocks) if writes else None
 
     def unordered_reads(self, access: Access, clocks: Array) -> Iterator[tuple[Array, Array]]:
-        for readers in self._readers.values():
-            is_near = readers.low < access.high and access.low < readers.high
-            if is_near and (found := _unordered(readers.stamps, access, clocks)):
+        for key, layer in self._layers.items():
+            is_near = key is not _WRITES and layer.overlaps(access.low, access.high)
+            if is_near and (found := _unordered(layer.stamps, access, clocks)):
                 yield found
 
     def unknown_to(self, clock: Array) -> Iterator[tuple[int, bool]]:
         """The stamps that `clock` does not know of, and whether each is a write's."""
-        reads = ((r.stamps[r.low : r.high], False) for r in self._readers.values())
-        for stamps, is_write in ((self._writes, True), *reads):
+        for key, layer in self._layers.items():
+            stamps = layer.stamps[layer.low : layer.high]
             unknown = stamps[clock.take(stamps & ACTOR) < stamps]
-            yield from ((stamp, is_write) for stamp in np.unique(unknown).tolist())
+            yield from ((stamp, key is _WRITES) for stamp in np.unique(unknown).tolist())
 
     def read(self, access: Access, group: Hashable) -> None:
-        if group not in self._readers:
-            self._readers[group] = _Readers(len(self._writes))
-        readers = self._readers[group]
-        readers.stamps.reshape(-1, access.width)[access.rows] = _stamps_by_row(access)
-        readers.low, readers.high = min(readers.low, access.low), max(readers.high, access.high)
+        _stamp(self._stamps_of(group, access.low, access.high), access)
 
     def write(self, access: Access) -> Array | None:
         """Returns the rows, if any, that another warp of the same access writes too."""
-        cells, stamps = self._writes.reshape(-1, access.width), _stamps_by_row(access)
-        cells[access.rows] = stamps
+        writes = self._stamps_of(_WRITES, access.low, access.high)
+        stamps = _stamp(writes, access)
         if access.owners is None:
             return None
-        lost = cells[access.rows, :1] != stamps
-        return access.rows[lost[:, 0]] if lost.any() else None
+        lost = writes[:: access.width][access.rows] != stamps
+        return access.rows[lost] if lost.any() else None
+
+    def _stamps_of(self, key: Hashable, low: int, high: int) -> Array:
+        """A layer's stamps, of which those from `low` to `high` are about to be set."""
+        if key not in self._layers:
+            self._layers[key] = _Layer(self._cells)
+        layer = self._layers[key]
+        layer.low, layer.high = min(layer.low, low), max(layer.high, high)
+        return layer.stamps
 
 
-def _stamps_by_row(access: Access) -> Array:
-    return access.stamps[0] if access.owners is None else access.stamps[access.owners, None]
+def _stamp(shadow: Array, access: Access) -> Array:
+    """Returns the stamp of each row, or of all."""
+    stamps = access.stamps[0] if access.owners is None else access.stamps[access.owners]
+    if access.width == 1:
+        shadow[access.rows] = stamps
+    else:
+        shadow.reshape(-1, access.width)[access.rows] = stamps[..., None]
+    return stamps
 
 
 def _unordered(shadow: Array, access: Access, clocks: Array) -> tuple[Array, Array] | None:
@@ -88,7 +116,7 @@ def _unordered(shadow: Array, access: Access, clocks: Array) -> tuple[Array, Arr
     latest = int(stamps.max())
     if latest == 0:
         return None
-    if latest == stamps.min() and clocks[:, latest & ACTOR].min() >= latest:
+    if latest == stamps.min() and min(clocks[:, latest & ACTOR].tolist()) >= latest:
         return None
     actors = stamps & ACTOR
     if access.owners is not None:

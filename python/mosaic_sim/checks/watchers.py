@@ -1,5 +1,6 @@
 """Sees every access to one memory, and passes it to the checks."""
 
+import functools
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,8 +16,8 @@ from mosaic_sim.types import Array
 if TYPE_CHECKING:
     from mosaic_sim.checks.monitor import Monitor
 
-# Cells are split once a kernel accesses less than this many bytes.
-_CELL_BYTES = 4
+# Copies and MMAs move rows of 16 bytes. From the lowest narrower access on, cells are finer.
+_COARSE_BYTES, _FINE_BYTES = 16, 4
 # No instruction accesses fewer lanes of tensor memory together.
 _LANE_GROUP = 16
 
@@ -34,17 +35,20 @@ class ByteWatcher:
                 self._monitor.read_unwritten(self._memory.name, data, ~is_written)
 
     def write(self, rows: Array, data: Array, low: int, high: int) -> None:
-        if self._is_written is not None:
-            self._is_written.reshape(-1, data.shape[-1])[rows] = True
+        if self._is_written is not None and not self._is_written[low:high].all():
+            row = np.dtype((np.void, data.shape[-1]))
+            self._is_written.view(row)[rows] = np.ones(row.itemsize, bool).view(row)
         self._monitor.written(self._memory, rows, data.shape[-1])
 
 
 class SharedWatcher(ByteWatcher):
     def __init__(self, monitor: "Monitor", block: Block, races: RaceDetector) -> None:
         super().__init__(monitor, block.shared)
-        self._races, self._cell = races, _CELL_BYTES
-        self.place = Place(
-            block, Shadow(block.shared.capacity // _CELL_BYTES), True, self._describe
+        self._block, self._races, self._fine_bytes = block, races, _FINE_BYTES
+        self._fine_start = capacity = block.shared.capacity
+        self.places = self._coarse, self._fine = (
+            Place(block, Shadow(capacity // _COARSE_BYTES), True, self._describe_coarse),
+            Place(block, Shadow(capacity // _FINE_BYTES), True, self._describe_fine),
         )
         self._dynamic_start = block.dynamic_start
 
@@ -60,16 +64,14 @@ class SharedWatcher(ByteWatcher):
 
     def _access(self, rows: Array, data: Array, low: int, high: int, is_write: bool) -> None:
         size, rows = data.shape[-1], rows.reshape(-1)
-        if size < self._cell:
-            self.place.shadow.refine(self._cell // size)
-            self._cell = size
+        place, cell = self._place_for(size, low, high)
 
         def is_silent() -> Array:
             return (self._memory.peek(rows, size) == data.reshape(-1, size)).all(axis=1)
 
-        bounds = low // self._cell, high // self._cell
+        bounds = low // cell, high // cell
         self._races.access(
-            self.place, rows, size // self._cell, bounds, is_write, is_silent if is_write else None
+            place, rows, size // cell, bounds, is_write, is_silent if is_write else None
         )
         start = self._dynamic_start
         check_regions(
@@ -81,9 +83,29 @@ class SharedWatcher(ByteWatcher):
             f"a {'write' if is_write else 'read'} of byte {{}} of shared memory",
         )
 
-    def _describe(self, cell: int) -> str:
-        offset = cell * self._cell - self._dynamic_start
-        regions, block = self._monitor.checks.shared_buffers, self.place.block
+    def _place_for(self, size: int, low: int, high: int) -> tuple[Place, int]:
+        """The shadow that has all of an access, and the bytes of its cells."""
+        if size >= _COARSE_BYTES and high <= self._fine_start:
+            return self._coarse, _COARSE_BYTES
+        if size < self._fine_bytes:
+            self._fine.shadow.refine(self._fine_bytes // size)
+            self._fine_bytes = size
+        if low < self._fine_start:
+            start, end = low // _COARSE_BYTES, self._fine_start // _COARSE_BYTES
+            factor = _COARSE_BYTES // self._fine_bytes
+            self._fine.shadow.take_over(self._coarse.shadow, start, end, factor)
+            self._fine_start = start * _COARSE_BYTES
+        return self._fine, self._fine_bytes
+
+    def _describe_coarse(self, cell: int) -> str:
+        return self._describe(cell * _COARSE_BYTES)
+
+    def _describe_fine(self, cell: int) -> str:
+        return self._describe(cell * self._fine_bytes)
+
+    def _describe(self, address: int) -> str:
+        offset = address - self._dynamic_start
+        regions, block = self._monitor.checks.shared_buffers, self._block
         return f"byte {describe_position(regions, block.device, offset, 'SMEM')} in {block.name}"
 
 
@@ -110,32 +132,39 @@ class TensorWatcher:
         elif not (is_written := self._is_written.take(cells)).all():
             self._monitor.read_unwritten(self._name, values, ~is_written)
         if self._races:
-            touched = np.zeros(LANES // _LANE_GROUP * COLUMNS, bool)
-            touched[cells // (_LANE_GROUP * COLUMNS) * COLUMNS + cells % COLUMNS] = True
-            rows = np.flatnonzero(touched)
-            self._access(rows, is_write, rows // (QUARTER // _LANE_GROUP * COLUMNS))
+            rows, columns = _rows_of(cells.astype(np.int32).tobytes())
+            self._access(rows, columns, is_write, rows // (QUARTER // _LANE_GROUP * COLUMNS))
 
     def access_columns(
-        self, lanes: Array | slice, columns: slice, values: Array, is_write: bool
+        self,
+        lanes: Array | slice,
+        columns: slice,
+        values: Array,
+        is_write: bool,
+        is_update: bool = False,
     ) -> None:
-        if is_write:
-            self._is_written[lanes, columns] = True
-        elif not (is_written := self._is_written[lanes, columns]).all():
-            self._monitor.read_unwritten(self._name, values, ~is_written)
-        if self._races:
-            self._access(_cells(np.arange(LANES)[lanes], columns), is_write)
+        """`is_update` if a read is followed by a write, which races with all that it would."""
+        if not self._is_written[:, columns].all():
+            if is_write:
+                self._is_written[lanes, columns] = True
+            elif not (is_written := self._is_written[lanes, columns]).all():
+                self._monitor.read_unwritten(self._name, values, ~is_written)
+        if self._races and not is_update:
+            rows = _cells(np.arange(LANES)[lanes], columns)
+            self._access(rows, (columns.start, columns.stop), is_write)
 
-    def _access(self, rows: Array, is_write: bool, quarters: Array | None = None) -> None:
+    def _access(
+        self, rows: Array, columns: tuple[int, int], is_write: bool, quarters: Array | None = None
+    ) -> None:
         if not (self._races and len(rows)):
             return
         self._races.access(self.place, rows, 1, (rows[0], rows[-1] + 1), is_write, None, quarters)
-        columns = rows % COLUMNS
         check_regions(
             checks := self._monitor.checks,
             checks.tensor_buffers,
             self._monitor.device,
-            (int(columns.min()), int(columns.max()) + 1),
-            lambda: columns,
+            columns,
+            lambda: rows % COLUMNS,
             f"a {'write' if is_write else 'read'} of column {{}} of tensor memory",
         )
 
@@ -143,6 +172,14 @@ class TensorWatcher:
         regions, column = self._monitor.checks.tensor_buffers, cell % COLUMNS
         position = describe_position(regions, self._block.device, column, "TMEM")
         return f"column {position} in {self._block.name}"
+
+
+@functools.lru_cache(maxsize=256)
+def _rows_of(cells: bytes) -> tuple[Array, tuple[int, int]]:
+    """The cells of the shadow that hold these int32 cells, and the range of their columns."""
+    lanes, columns = np.divmod(np.frombuffer(cells, np.int32), COLUMNS)
+    rows = np.flatnonzero(np.bincount(lanes // _LANE_GROUP * COLUMNS + columns))
+    return rows, (int(columns.min()), int(columns.max()) + 1)
 
 
 def _cells(lanes: Array, columns: slice) -> Array:

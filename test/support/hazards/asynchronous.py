@@ -180,3 +180,13 @@ def accumulator_read_during_wgmma(buggy, a, b, out, a_smem, b_smem, acc, loaded)
     fetch(b, b_smem, loaded)
     plgpu.wgmma(acc, a_smem, b_smem)  # note
     out[...] = plgpu.wgmma_accumulator_load(acc, wait_n=int(buggy))  # error
+
+
+@hazard("race", lambda x: x + x[1, 3], smem(), smem(), BARRIER, BARRIER, says="byte 140 of")
+def scalar_read_after_the_wait_for_a_later_copy(buggy, x, out, first, second, early, late):
+    plgpu.copy_gmem_to_smem(x, first, early)  # note
+    fetch(x, second, late)
+    if not buggy:
+        plgpu.barrier_wait(early)
+    scalar = first[1, 3]  # error
+    out[...] = second[...] + scalar

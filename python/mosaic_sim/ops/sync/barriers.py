@@ -30,20 +30,29 @@ class _Round:
         self.on_end: list[Callable[[list[bool]], None]] = []
         self._order = t.block.cluster.order
         self._meeting = self._order and Meeting(self._order)
+        # The warps of the executing instruction, whose clocks are merged in one go.
+        self._newcomers: list[int] = []
 
     def arrive(self, t: Threads, warp: int) -> None:
         self._arrived.append((t.warpgroup, warp))
-        if self._order and self._meeting:
-            self._meeting.arrive(self._order.warp(t, warp))
+        self._newcomers.append(warp)
 
-    def wait(self, t: Threads, warp: int) -> None:
+    def publish(self) -> None:
+        """Must follow an instruction's arrivals."""
+        if self._order and self._meeting and self._newcomers:
+            group, _ = self._arrived[-1]
+            self._meeting.arrive(self._order.warps_of(group, tuple(self._newcomers)))
+        self._newcomers.clear()
+
+    def wait(self, t: Threads, mask: Mask) -> None:
         if self._order and self._meeting:
-            self._meeting.wait(self._order.warp(t, warp))
+            self._meeting.wait(self._order.warps(t, mask.warps))
 
     def is_over(self) -> bool:
         """Is asked again and again, since a warp may exit instead of arriving."""
         if not self._is_over and self.missing_warps() <= 0:
             self._is_over = True
+            self.publish()
             if self._meeting:
                 self._meeting.end()
             for deliver in self.on_end:
@@ -123,6 +132,8 @@ def _named_barrier(op: Op) -> Step:
             if vote:
                 vote(t, mask, round_)
             tickets.append((round_, f"barrier {index}", warp))
+        for round_, _, _ in tickets:
+            round_.publish()
         return None if form == "arrive" else _hold(t, tickets)
 
     return step
@@ -132,8 +143,9 @@ def _hold(t: Threads, tickets: list[tuple[_Round, str, int]]) -> Outcome:
     """Warps that wait for the same thing stay together."""
     waiting: dict[tuple[_Round, str], int] = collections.defaultdict(int)
     for round_, name, warp in tickets:
-        round_.wait(t, warp)
         waiting[round_, name] |= t.mask.bits & warp_bits(warp)
+    for (round_, _), bits in waiting.items():
+        round_.wait(t, mask_from_bits(bits))
     return [
         Move(mask_from_bits(bits), wait=_until_over(round_, name))
         for (round_, name), bits in waiting.items()
@@ -178,6 +190,7 @@ def _cluster_arrive(op: Op) -> Step:
                 )
             tickets[warp] = cluster.unit(_Barrier).current(t, None, cluster.warpgroups)
             tickets[warp].arrive(t, warp)
+            tickets[warp].publish()
 
     return step
 

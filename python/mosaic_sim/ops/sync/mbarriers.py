@@ -93,13 +93,15 @@ def _arrive(op: Op) -> Step:
                     barrier.expect_tx(sum(amounts))
                 barrier.arrive(arrivals)
             else:
+                last_phase = None
                 for lane, value in zip(mask.lanes.tolist(), amounts, strict=True):
                     states[lane] = barrier.phase << _PHASE_SHIFT | barrier.pending
                     if expects:
                         barrier.expect_tx(value)
                     count = 1 if expects else value
                     barrier.expected -= count * drops
-                    barrier.arrive(count)
+                    joins_others, last_phase = barrier.phase == last_phase, barrier.phase
+                    barrier.arrive(count, joins_others)
             if must_not_complete and barrier.phase != phase:
                 raise UndefinedBehavior(f"a noComplete arrival completes a phase of {barrier.name}")
         write(t, states)

@@ -33,7 +33,7 @@ def execute(mma: Mma, path: DataPath, shares: list[Share], d_factor: float | Non
         result = path.fold(_product(mma, share, b))[share.is_enabled]
         lanes = path.lanes[share.is_enabled]
         if d_factor is not None:
-            d = share.d.read(lanes).astype(code, copy=False).view(dtype)
+            d = share.d.read(lanes, is_update=True).astype(code, copy=False).view(dtype)
             result = accumulate(
                 d if d_factor == 1 else d * np.float64(d_factor), result, mma.saturates
             )

@@ -79,10 +79,10 @@ class TensorMemory:
             self.watcher.access_cells(cells, values, is_write=True)
         self._cells.put(cells, values)
 
-    def read(self, lanes: Lanes, columns: slice) -> Array:
+    def read(self, lanes: Lanes, columns: slice, is_update: bool = False) -> Array:
         values = self._cells[lanes, columns].copy()
         if self.watcher:
-            self.watcher.access_columns(lanes, columns, values, is_write=False)
+            self.watcher.access_columns(lanes, columns, values, is_write=False, is_update=is_update)
         return values
 
     def write(self, lanes: Lanes, columns: slice, values: Array) -> None:
@@ -97,8 +97,9 @@ class Columns(NamedTuple):
     memory: TensorMemory
     span: slice
 
-    def read(self, lanes: Lanes = ALL_LANES) -> Array:
-        return self.memory.read(lanes, self.span)
+    def read(self, lanes: Lanes = ALL_LANES, is_update: bool = False) -> Array:
+        """`is_update` if the same operation goes on to write them."""
+        return self.memory.read(lanes, self.span, is_update)
 
     def write(self, lanes: Lanes, values: Array) -> None:
         self.memory.write(lanes, self.span, values)
