@@ -1,7 +1,6 @@
 """Diagnostics as text, JSON, SARIF 2.1.0 or GitHub Actions annotations."""
 
 import dataclasses
-import importlib.metadata
 import json
 import os
 import pathlib
@@ -51,6 +50,8 @@ def _body(diagnostic: Diagnostic, notes: Iterable[Note]) -> str:
 
 
 def _sarif(diagnostics: Sequence[Diagnostic]) -> str:
+    import importlib.metadata  # Slow to import.
+
     names = list(dict.fromkeys(diagnostic.rule for diagnostic in diagnostics))
     driver = {
         "name": "mosaic-opt",

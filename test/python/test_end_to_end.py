@@ -27,7 +27,7 @@ FAULTS = {
 def run_under_jit(arch):
     names = [name for name, case in CASES.items() if case.arch == arch]
     return subprocess.run(
-        [sys.executable, "-m", "support.under_jit", arch, *names],
+        [sys.executable, "-m", "support.under_jit", *names],
         env=os.environ | {"PYTHONPATH": str(pathlib.Path(__file__).parents[1])},
         capture_output=True,
         text=True,

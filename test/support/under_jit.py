@@ -1,6 +1,6 @@
 """Compiles kernels with plain `jax.jit` for a compile-only device, and prints their PTX.
 
-    python -m support.under_jit ARCH NAME...
+    python -m support.under_jit NAME...
 
 The valid kernels of the catalog go through unmodified JAX, and the fixable ones through
 `mosaic_opt.enable(legalize=True)`. It is a process of its own because JAX's CUDA plugin
@@ -8,6 +8,7 @@ compiles for one architecture only, and prints to file descriptor 1.
 """
 
 import contextlib
+import functools
 import os
 import sys
 from unittest import mock
@@ -23,6 +24,7 @@ from support import catalog
 MARKER = "\n=== kernel "
 
 
+@functools.cache
 def compile_only_device(target):
     major, minor = target.capability
     description = (
@@ -40,21 +42,33 @@ def compile_only_device(target):
     return topologies.get_topology_desc(platform="cuda", **options).devices[0]
 
 
-def main(arch, *names):
+def use_wheel_ptxas():
     ptxas = find_ptxas()
     os.environ["CUDA_HOME"] = str(ptxas.parents[1])
     os.environ["PATH"] = f"{ptxas.parent}{os.pathsep}{os.environ['PATH']}"
-    os.environ["MOSAIC_GPU_DUMP_PTX"] = "1"
-    gpu = compile_only_device(TARGETS[arch])
+
+
+@contextlib.contextmanager
+def on_absent_gpu(case):
+    """Gives the case's arguments, placed on a compile-only device."""
+    gpu = compile_only_device(TARGETS[case.arch])
     sharding = jax.sharding.NamedSharding(jax.sharding.Mesh([gpu], ("gpu",)), jax.P())
+    with (
+        mock.patch("jax.extend.backend.get_default_device", return_value=gpu),
+        mock.patch("jax.devices", return_value=[gpu]),
+        mock.patch("jax.local_devices", return_value=[gpu]),
+    ):
+        yield [jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding) for a in case.args]
+
+
+def main(*names):
+    use_wheel_ptxas()
+    os.environ["MOSAIC_GPU_DUMP_PTX"] = "1"
     for name in names:
         print(f"{MARKER}{name}", flush=True)
         case = catalog.VALID.get(name) or catalog.FIXABLE[name]
-        args = [jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding) for a in case.args]
         with (
-            mock.patch("jax.extend.backend.get_default_device", return_value=gpu),
-            mock.patch("jax.devices", return_value=[gpu]),
-            mock.patch("jax.local_devices", return_value=[gpu]),
+            on_absent_gpu(case) as args,
             mosaic_opt.enable(legalize=True)
             if name in catalog.FIXABLE
             else contextlib.nullcontext(),

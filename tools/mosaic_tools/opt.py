@@ -12,8 +12,7 @@ from collections.abc import Generator, Sequence
 from mosaic_passes import Diagnostic, format_diagnostics
 from mosaic_passes.diagnostics import Note, has_errors, printable
 from mosaic_passes.loader import RULE
-from mosaic_passes.releases import UnsupportedRelease
-from mosaic_tools import files, isolation
+from mosaic_tools import files, isolation, startup
 from mosaic_tools.options import UsageError, parse_arguments
 from mosaic_tools.outputs import Outputs
 from mosaic_tools.processing import Outcome, process_file, unforeseen
@@ -28,8 +27,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         isolation.exit_cleanly_on_signals()
     try:
         options = parse_arguments(list(sys.argv[1:] if argv is None else argv))
+        if argv is None and options.emit == "mlir" and options.passes == ["mosaic-verify"]:
+            startup.skip_dialect_classes()
         return _run(options, isolated=argv is None)
-    except (UsageError, UnsupportedRelease) as error:
+    except UsageError as error:
         return _complain(error)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
@@ -53,7 +54,7 @@ def _run(options: argparse.Namespace, *, isolated: bool) -> int:
         for path, outcome in zip(options.inputs, outcomes, strict=True):
             name = files.display_name(path)
             if isinstance(outcome, isolation.Crash):
-                outcome = Outcome(b"", [unforeseen(f"MLIR crashed ({outcome.cause})", name)])
+                outcome = Outcome(b"", [unforeseen(f"the compiler crashed ({outcome.cause})", name)])
             if len(options.inputs) > 1:
                 outcome.diagnostics = [_naming_input(d, name) for d in outcome.diagnostics]
             _print_as_text(outcome.diagnostics, {name: outcome.text}, options)
@@ -69,7 +70,7 @@ def _run(options: argparse.Namespace, *, isolated: bool) -> int:
     return status or int(has_errors(reported))
 
 
-def _complain(error: Exception) -> int:
+def _complain(error: UsageError) -> int:
     print(f"mosaic-opt: error: {printable(str(error))}", file=sys.stderr)
     return 2
 

@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import importlib.metadata
 import os
 import re
 from collections.abc import Sequence
@@ -36,7 +35,8 @@ class UsageError(Exception):
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        version = importlib.metadata.version
+        from importlib.metadata import version  # Slow to import.
+
         print(f"mosaic-opt {version('mosaic-opt')} (jaxlib {version('jaxlib')})")
         parser.exit()
 

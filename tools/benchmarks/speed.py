@@ -1,0 +1,179 @@
+"""Times the passes and `compile` beside unmodified JAX, and against the size of the module."""
+
+import argparse
+import concurrent.futures
+import contextlib
+import gc
+import multiprocessing
+import os
+import pathlib
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+
+import mosaic_opt
+from support import shipped, under_jit, unrolled
+
+_HERE = pathlib.Path(__file__).parent
+_STEPS = 40
+# By name: the options of the unrolled kernel, and the pass.
+_GROWING = {
+    "verifying a valid kernel": ({}, "mosaic-verify"),
+    "verifying with a fault in each step": ({"swizzle": 16, "shared": False}, "mosaic-verify"),
+    "re-swizzling one buffer": ({"swizzle": 16}, "mosaic-legalize"),
+    "re-swizzling each step's buffers": ({"swizzle": 16, "shared": False}, "mosaic-legalize"),
+    "padding one accumulator": ({"m": 32}, "mosaic-legalize"),
+    "padding each step's accumulator": ({"m": 32, "shared": False}, "mosaic-legalize"),
+}
+
+
+class Row(NamedTuple):
+    name: str
+    value: float
+    goal: float
+    detail: str
+
+    def __str__(self) -> str:
+        verdict = "met" if self.value <= self.goal else "MISSED"
+        return f"| {self.name} | {self.value:.3g} | {self.goal:g} | {self.detail} | {verdict} |"
+
+
+def _ratio(name: str, ours: float, theirs: float, goal: float, unit: str = "s") -> Row:
+    return Row(name, ours / theirs, goal, f"{ours:.3g} {unit} / {theirs:.3g} {unit}")
+
+
+def _whole_process(*command: str | pathlib.Path) -> tuple[float, float]:
+    """Seconds, and the peak of resident megabytes. A small launcher keeps ours out of that."""
+    launcher = (
+        "import resource, subprocess, sys, time; start = time.perf_counter();"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+        "peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss;"
+        "print(time.perf_counter() - start, peak * 1024e-6)"
+    )
+    seconds, megabytes = _numbers_from("-c", launcher, *command)
+    return seconds, megabytes
+
+
+def _numbers_from(*arguments: str | pathlib.Path) -> list[float]:
+    run = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
+    if run.returncode:
+        sys.exit(run.stderr)
+    return [float(word) for word in run.stdout.split()]
+
+
+def _saved(case: Any, path: pathlib.Path) -> pathlib.Path:
+    path.write_text(case.capture(), encoding="utf-8")
+    return path
+
+
+def command_line(folder: pathlib.Path, repeats: int) -> Iterator[Row]:
+    kernel = _saved(shipped.CASES["blackwell_matmul"], folder / "matmul.mlir")
+    verify = pathlib.Path(sys.executable).with_name("mosaic-opt"), kernel, "--mosaic-verify"
+    stock = sys.executable, _HERE / "first_error.py"
+    runs = [(_whole_process(*verify), _whole_process(*stock)) for _ in range(repeats)]
+    (ours, megabytes), (theirs, _) = map(min, zip(*runs, strict=True))
+    yield _ratio("`--mosaic-verify` / JAX's first error", ours, theirs, 0.15)
+    yield Row("`--mosaic-verify`, MB", megabytes, 150, "")
+
+
+def _seconds_to_lower(case: Any, enabled: bool) -> float:
+    jax.clear_caches()
+    gc.collect()
+    with under_jit.on_absent_gpu(case) as args:
+        start = time.process_time()
+        with mosaic_opt.enable() if enabled else contextlib.nullcontext():
+            jax.jit(case.fn).lower(*args)
+        return time.process_time() - start
+
+
+def enabling(folder: pathlib.Path, repeats: int) -> Iterator[Row]:
+    best = dict.fromkeys((True, False), 0.0)
+    for case in shipped.CASES.values():
+        runs = [{side: _seconds_to_lower(case, side) for side in best} for _ in range(repeats)]
+        for side in best:
+            best[side] += min(run[side] for run in runs)
+    yield _ratio("Lowering with / without `enable()`", best[True], best[False], 1.03)
+
+
+def _compile_with_jax(case: Any) -> None:
+    with under_jit.on_absent_gpu(case) as args:
+        lowered = jax.jit(case.fn).lower(*args)
+    lowered.compile()
+
+
+def _compile_with_us(case: Any) -> None:
+    mosaic_opt.compile(case.fn, *case.args, arch=case.arch)
+
+
+def _seconds_to_compile(compile_: Callable[[Any], None], arch: str) -> list[float]:
+    """JAX compiles a kernel only once in a process, and for one architecture."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+    under_jit.use_wheel_ptxas()
+    compile_(next(case for case in shipped.SMALL.values() if case.arch == arch))
+    seconds = []
+    for case in (case for case in shipped.CASES.values() if case.arch == arch):
+        start = time.perf_counter()
+        compile_(case)
+        seconds.append(time.perf_counter() - start)
+    return seconds
+
+
+def _in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def compiling(folder: pathlib.Path, repeats: int) -> Iterator[Row]:
+    best = dict.fromkeys((_compile_with_us, _compile_with_jax), 0.0)
+    for arch in sorted({case.arch for case in shipped.CASES.values()}):
+        runs = [
+            {side: _in_fresh_process(_seconds_to_compile, side, arch) for side in best}
+            for _ in range(repeats)
+        ]
+        for side in best:
+            best[side] += sum(map(min, zip(*(run[side] for run in runs), strict=True)))
+    ours, theirs = best.values()
+    yield _ratio("`compile` / JAX's lowering and compiling", ours, theirs, 1.15)
+
+
+def growth(folder: pathlib.Path, repeats: int) -> Iterator[Row]:
+    for name, (options, pass_name) in _GROWING.items():
+        warm_up, *files = (
+            _saved(unrolled.matmul(steps, **options), folder / f"{steps}.mlir")
+            for steps in (1, _STEPS, 10 * _STEPS)
+        )
+        script = _HERE / "passes_alone.py"
+        small, large = (
+            min(_numbers_from(script, warm_up, file, pass_name) for _ in range(repeats))
+            for file in files
+        )
+        title = f"{large[0] / small[0]:.1f} times the ops, {name}"
+        yield _ratio(f"{title}: time", large[1], small[1], 12)
+        yield _ratio(f"{title}: memory", large[2] / 1e6, small[2] / 1e6, 12, "MB")
+
+
+PARTS = {"cli": command_line, "enable": enabling, "compile": compiling, "growth": growth}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS, action="append", help="may be repeated")
+    parser.add_argument("--repeats", type=int, default=3, help="the best of them counts")
+    options = parser.parse_args()
+    print("| Measure | Value | Goal | From | |\n|---|---:|---:|---|---|")
+    missed = False
+    with tempfile.TemporaryDirectory() as folder:
+        for part in options.only or PARTS:
+            for row in PARTS[part](pathlib.Path(folder), options.repeats):
+                print(row, flush=True)
+                missed |= row.value > row.goal
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

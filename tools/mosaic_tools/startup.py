@@ -1,0 +1,41 @@
+"""Starts `mosaic-opt` without loading what verifying does not need, which halves its time."""
+
+import gc
+import importlib
+import sys
+from types import ModuleType
+from typing import Any
+
+
+class _DeferredNumPy(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if sys.modules.get("numpy") is self:
+            del sys.modules["numpy"]
+        return getattr(importlib.import_module("numpy"), name)
+
+
+def main() -> int:
+    gc.disable()  # Nothing that an import makes is garbage.
+    _import_bindings()
+    from mosaic_tools import opt
+
+    gc.freeze()
+    gc.enable()
+    return opt.main()
+
+
+def skip_dialect_classes() -> None:
+    """The bindings load a dialect's op classes on meeting its first op. No rule uses them."""
+    from jaxlib.mlir._mlir_libs import _mlir
+
+    _mlir.globals.dialect_search_modules = []
+
+
+def _import_bindings() -> None:
+    """They import NumPy, but use it only to build dense attributes."""
+    stand_in = sys.modules.setdefault("numpy", _DeferredNumPy("numpy"))
+    importlib.import_module("jaxlib.mlir.ir")
+    if isinstance(stand_in, _DeferredNumPy) and sys.modules.get("numpy") is stand_in:
+        del sys.modules["numpy"]
