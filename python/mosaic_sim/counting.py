@@ -23,6 +23,8 @@ def counted(step: Step, instruction: Instruction, counts: InstructionCounts) -> 
     guard = reader(instruction.guard, "pred") if instruction.guard else None
 
     def run(t: Threads) -> Outcome:
+        if (monitor := t.block.device.monitor) and monitor.is_quiet:
+            return step(t)  # A further run of the checks.
         present = t.mask.bits
         passing = mask_of(guard(t) & t.mask.array).bits if guard else present
         outcome = step(t)

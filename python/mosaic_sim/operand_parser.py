@@ -38,7 +38,7 @@ def parse_number(token: str) -> Immediate:
         if "." in token:
             return Immediate(float(token))
         digits = token.removesuffix("U")
-        return Immediate(int(digits, 8 if digits[0] == "0" and digits.isdigit() else 0))
+        return Immediate(int(digits, 8 if digits[:1] == "0" and digits.isdigit() else 0))
     except ValueError:
         raise Unsupported(f"cannot read the number {token!r}") from None
 

@@ -36,6 +36,7 @@ _STATEMENT = re.compile(
 _DYNAMIC_SHARED = "__dynamic_shmem__"
 _MAX_SITE_TEXT = 160
 _MAX_SCOPES = 100
+_MAX_DIGITS = 400
 
 
 class _Unresolved(NamedTuple):
@@ -51,7 +52,12 @@ class _Unresolved(NamedTuple):
 
 
 def parse(text: str) -> Module:
-    return _Parser().parse(_COMMENT.sub(lambda m: m[1] or "\n" * m[0].count("\n"), text).rstrip())
+    text = _COMMENT.sub(lambda m: m[1] or "\n" * m[0].count("\n") or " ", text)
+    # Python refuses to convert some thousands of digits.
+    if match := re.search(rf"\d{{{_MAX_DIGITS + 1}}}", text):
+        line = text.count("\n", 0, match.start()) + 1
+        raise Unsupported(f"a number on line {line} of the PTX has more than {_MAX_DIGITS} digits")
+    return _Parser().parse(text.rstrip())
 
 
 class _Parser:

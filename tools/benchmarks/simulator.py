@@ -45,7 +45,7 @@ def _single_tiles(count: int) -> list[Any]:
 
 
 def _simulate(case: Any, inputs: list[Any]) -> Any:
-    return case.simulate(*inputs)
+    return case.simulate(*inputs, checks=False)
 
 
 def _compile_only(case: Any, inputs: list[Any]) -> None:
