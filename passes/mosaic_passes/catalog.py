@@ -30,7 +30,10 @@ INVALID_INPUT = Rule(
     `mosaic_opt.capture` stores in the module.
     """,
 )
-PASS_FAILED = Rule("pass-failed", doc="A native pass failed. The message is the pass's own.")
+PASS_FAILED = Rule(
+    "pass-failed",
+    doc="A native pass failed, or the command met a fault that nothing explains, such as a crash.",
+)
 VERIFY_DIAGNOSTICS = Rule(
     "verify-diagnostics",
     doc="Under `--verify-diagnostics`, an `expected-*` comment is malformed or was not met.",

@@ -15,6 +15,7 @@ Severity = Literal["error", "warning", "remark"]
 _STYLES = {"error": "1;31", "warning": "1;35", "remark": "1;34", "note": "1;36", "help": "1;32"}
 # Control characters but for tab and newline, and the bytes of a file name that are not UTF-8.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_LONGEST_EXCERPT = 400
 
 
 class Position(NamedTuple):
@@ -80,17 +81,20 @@ def has_errors(diagnostics: Iterable[Diagnostic]) -> bool:
 
 def position_of(location: ir.Location, *, named: bool = False) -> Position:
     """The innermost file position in `location`."""
-    if isinstance(location, ir.FileLineColLoc):
-        # JAX wraps a Python frame in its function's name, and counts its columns from 0.
-        return Position(location.filename, location.start_line, location.start_col + named)
-    if isinstance(location, ir.NameLoc):
-        return position_of(location.child_loc, named=True)
-    parts = []
-    if isinstance(location, ir.CallSiteLoc):
-        parts = [location.callee, location.caller]
-    elif isinstance(location, ir.FusedLoc):
-        parts = location.locations
-    return next((p for p in map(position_of, parts) if p.file), Position())
+    # A location may be deeper than Python's stack.
+    pending = [(location, named)]
+    while pending:
+        location, named = pending.pop()
+        if isinstance(location, ir.FileLineColLoc) and location.filename:
+            # JAX wraps a Python frame in its function's name, and counts its columns from 0.
+            return Position(location.filename, location.start_line, location.start_col + named)
+        if isinstance(location, ir.NameLoc):
+            pending.append((location.child_loc, True))
+        elif isinstance(location, ir.CallSiteLoc):
+            pending += [(location.caller, False), (location.callee, False)]
+        elif isinstance(location, ir.FusedLoc):
+            pending += [(part, False) for part in reversed(location.locations)]
+    return Position()
 
 
 def from_mlir_error(error: ir.MLIRError, rule: str) -> list[Diagnostic]:
@@ -141,8 +145,19 @@ def _excerpt(diagnostic: Diagnostic, sources: Mapping[str, str]) -> list[str]:
         return []
     if not text.strip():
         return []
-    excerpt = [f"{line:5} | {printable(text.rstrip())}"]
+    text, column = _window(text.rstrip(), column)
+    excerpt = [f"{line:5} | {printable(text)}"]
     if column:
         indent = "".join(c if c == "\t" else " " for c in printable(text[: column - 1]))
         excerpt.append(f"{'':{max(5, len(str(line)))}} | {indent}^")
     return excerpt
+
+
+def _window(text: str, column: int | None) -> tuple[str, int | None]:
+    """The part of an overlong line around `column`, and the column in that part."""
+    if len(text) <= _LONGEST_EXCERPT:
+        return text, column
+    start = max(0, (column or 0) - _LONGEST_EXCERPT // 2)
+    end = start + _LONGEST_EXCERPT
+    before, after = "..." * (start > 0), "..." * (end < len(text))
+    return before + text[start:end] + after, column and column - start + len(before)

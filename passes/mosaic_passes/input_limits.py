@@ -42,10 +42,6 @@ def check_nesting(text: str) -> None:
     _check_aliases(code, deepest)
 
 
-def ends_inside_brackets(text: str) -> bool:
-    return _depths(_code(text))[-1] > 0
-
-
 def _code(text: str) -> str:
     """`text` without what only looks like a bracket."""
     code = STRING_OR_COMMENT.sub("", text)

@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Iterator
 
 from jaxlib.mlir import ir
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes import bytecode, input_limits, placeholders, text_encodings
+from mosaic_passes import bytecode, input_limits, placeholders, portability, text_encodings
 from mosaic_passes.analysis.mma import Mma
 from mosaic_passes.analysis.ops import native_errors, walk
 from mosaic_passes.capture_record import CaptureRecord
@@ -88,7 +89,7 @@ def _checked_text(source: str | bytes) -> str:
     input_limits.check_size(source)
     text = bytecode.to_text(source) if isinstance(source, bytes) else source
     input_limits.check_nesting(text)
-    return text_encodings.normalized(text)
+    return text_encodings.with_readable_locations(text_encodings.normalized(text))
 
 
 def _refuse_other_kinds(text: str) -> None:
@@ -102,17 +103,27 @@ def _refuse_other_kinds(text: str) -> None:
 
 
 def _parse(text: str) -> ir.Module:
+    if release := portability.foreign_release(text):
+        try:
+            return _well_formed(*portability.parse(text, release, RULE))
+        except DiagnosticError as error:
+            raise DiagnosticError([portability.refusal(error.diagnostics[0], release)]) from None
     with contextlib.suppress(ir.MLIRError):
         return ir.Module.parse(text)
     try:
         module, restored = placeholders.parse_unverified(text)
     except ir.MLIRError as error:
         raise DiagnosticError(_syntax_errors(error, text)) from None
+    return _well_formed(module, restored)
+
+
+def _well_formed(module: ir.Module, restored: list[ir.Operation]) -> ir.Module:
     errors = [error for op in restored for error in _structural_errors(op)]
+    first_of_each = {op.name: op for op in reversed(walk(module.operation))}
     errors += [
-        Diagnostic(RULE, "error", f"unknown operation '{op.name}'", *position_of(op.location))
-        for op in walk(module.operation)
-        if not module.context.is_registered_operation(op.name)
+        Diagnostic(RULE, "error", f"unknown operation '{name}'", *position_of(op.location))
+        for name, op in reversed(first_of_each.items())
+        if not module.context.is_registered_operation(name)
     ]
     if errors:
         raise DiagnosticError(errors)
@@ -120,11 +131,20 @@ def _parse(text: str) -> ir.Module:
 
 
 def _syntax_errors(error: ir.MLIRError, text: str) -> list[Diagnostic]:
-    errors = from_mlir_error(error, RULE)
+    first, *others = from_mlir_error(error, RULE)
+    lines, line = text.rstrip().split("\n"), first.line or 1
+    code = input_limits.STRING_OR_COMMENT.sub("", "".join(lines[line - 1 : line]))
+    if first.file != _UNNAMED_BUFFER:
+        return [first, *others]
+    if odd := re.search(r"[^\t -~]", code):
+        name = f"U+{ord(odd[0]):04X} {unicodedata.name(odd[0], '')}".rstrip()
+        help_ = f"the line holds {name}, which may stand only in a string or a comment"
     # The definitions of the locations come last.
-    if "alias was never defined" in errors[0].message or input_limits.ends_inside_brackets(text):
-        return [dataclasses.replace(errors[0], help="the file seems to be cut off")]
-    return errors
+    elif line >= len(lines) > 1 or "alias was never defined" in first.message:
+        help_ = "the file seems to be cut off"
+    else:
+        return [first, *others]
+    return [dataclasses.replace(first, help=help_)]
 
 
 def _structural_errors(op: ir.Operation) -> list[Diagnostic]:

@@ -18,6 +18,9 @@ _UNMARKED = {
     re.compile(rb"(?:\0[\t-~]){2}"): "utf-16-be",
 }
 _UNDECODED = re.compile("[\ud800-\udfff]")
+_HIGH_ESCAPE = re.compile(r"\\[89a-fA-F][0-9a-fA-F]")
+_ESCAPES = re.compile(rf"((?:{_HIGH_ESCAPE.pattern})+)|\\.")
+_LINE_NUMBER = re.compile(r"\s*:\s*\d")
 _NOT_TEXT = "the file is neither MLIR bytecode nor UTF-8 or UTF-16 text"
 
 
@@ -40,6 +43,23 @@ def to_text(data: bytes) -> str:
 def normalized(text: str) -> str:
     """Without what Windows adds: carriage returns, a leading mark and a final Ctrl-Z."""
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").removesuffix("\x1a")
+
+
+def with_readable_locations(text: str) -> str:
+    """A path may be any bytes, but the bindings abort on a location that is not UTF-8."""
+
+    def readable_bytes(escapes: re.Match[str]) -> str:
+        if not escapes[1]:
+            return escapes[0]
+        decoded = bytes.fromhex(escapes[1].replace("\\", "")).decode(errors="replace")
+        return decoded if "\ufffd" in decoded else escapes[0]
+
+    def readable(string: re.Match[str]) -> str:
+        is_path = _LINE_NUMBER.match(text, string.end())
+        is_location = is_path or text.endswith("loc(", 0, string.start())
+        return _ESCAPES.sub(readable_bytes, string[0]) if is_location else string[0]
+
+    return STRING_OR_COMMENT.sub(readable, text) if _HIGH_ESCAPE.search(text) else text
 
 
 def _with_comments_in_any_encoding(text: str) -> str:

@@ -54,7 +54,9 @@ def _run(options: argparse.Namespace, *, isolated: bool) -> int:
         for path, outcome in zip(options.inputs, outcomes, strict=True):
             name = files.display_name(path)
             if isinstance(outcome, isolation.Crash):
-                outcome = Outcome(b"", [unforeseen(f"the compiler crashed ({outcome.cause})", name)])
+                outcome = Outcome(
+                    b"", [unforeseen(f"the compiler crashed ({outcome.cause})", name)]
+                )
             if len(options.inputs) > 1:
                 outcome.diagnostics = [_naming_input(d, name) for d in outcome.diagnostics]
             _print_as_text(outcome.diagnostics, {name: outcome.text}, options)

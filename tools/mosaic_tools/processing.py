@@ -18,6 +18,7 @@ from mosaic_passes import (
 from mosaic_passes.catalog import PASS_FAILED
 from mosaic_passes.diagnostics import describe_exception, has_errors, printable
 from mosaic_passes.loader import decode
+from mosaic_passes.releases import UnsupportedRelease
 from mosaic_tools import expectations, files, usable
 from mosaic_tools.options import UsageError
 from mosaic_tools.outputs import SEPARATOR
@@ -50,7 +51,8 @@ def process_file(path: str, options: argparse.Namespace) -> Outcome:
         return Outcome(diagnostics=list(error.diagnostics))
 
     text = source if isinstance(source, str) else ""
-    outputs, reported = [], []
+    outputs: list[bytes] = []
+    reported: list[Diagnostic] = []
     for chunk in _chunks(text) if options.split_input_file and text else [source]:
         try:
             output, diagnostics = _process(chunk, name, options)
@@ -107,6 +109,8 @@ def _process(
         return (b"" if has_errors(diagnostics) else _emit(module, options)), diagnostics
     except DiagnosticError as error:
         return b"", [*diagnostics, *error.diagnostics]
+    except UnsupportedRelease as error:
+        raise UsageError(error) from None
     except UsageError:
         raise
     except Exception as error:  # One file must not end the report on the others.
