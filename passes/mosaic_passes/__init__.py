@@ -1,5 +1,10 @@
 """MLIR passes for the `mosaic_gpu` dialect. They need jaxlib, and never import JAX."""
 
+import os
+
+# JAX sets this as it is imported, which is too late once jaxlib has been loaded from here.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
+
 from mosaic_passes.diagnostics import Diagnostic, DiagnosticError, Note
 from mosaic_passes.formats import format_diagnostics
 from mosaic_passes.loader import load, new_context
