@@ -2,6 +2,7 @@
 
 python3 tools/dev.py example            turn a kernel that JAX rejects into Blackwell PTX
 python3 tools/dev.py test               run the lit and pytest suites
+python3 tools/dev.py test-releases      run the end-to-end tests on the older releases of JAX
 python3 tools/dev.py lint               run ruff, mypy and the check of the import order
 python3 tools/dev.py wheel              build the wheel, and test it outside the checkout
 python3 tools/dev.py docs               generate docs/rules.md from the rules
@@ -9,29 +10,56 @@ python3 tools/dev.py differential ARGS  hold the rules against the real toolchai
 python3 tools/dev.py numerics ARGS      hold simulated kernels against NumPy
 python3 tools/dev.py benchmark          the same as `benchmark simulator`
     benchmark simulator ARGS            time the simulator beside Pallas's interpreter
+    benchmark speed ARGS                time verifying and compiling beside unmodified JAX
     benchmark rewrites ARGS             count what each rewrite costs beside padding by hand
     benchmark mutations ARGS            remove each wait of a matmul, and count what is caught
 python3 tools/dev.py setup              do nothing else
 """
 
 import argparse
+import contextlib
+import dataclasses
 import hashlib
 import os
 import pathlib
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
-VENV = ROOT / ".venv"
-PYTHON = VENV / "bin" / "python"
-STAMP = VENV / "mosaic-opt.stamp"
-# What jax 0.12 supports, the one that the project is tested with first.
-MINOR_VERSIONS = (12, 13, 14)
+NEWEST_PYTHON = 14
+
+
+@dataclasses.dataclass(frozen=True)
+class Environment:
+    folder: pathlib.Path
+    jax: str
+    # The minor version of the oldest Python that this JAX supports, which is preferred.
+    oldest_python: int
+    packages: tuple[str, ...]
+
+    @property
+    def python(self) -> pathlib.Path:
+        return self.folder / "bin" / "python"
+
+    @property
+    def variables(self) -> dict[str, str]:
+        path = os.pathsep.join([str(self.python.parent), os.environ.get("PATH", os.defpath)])
+        return os.environ | {"PATH": path}
+
+
+MAIN = Environment(ROOT / ".venv", "0.12.1", 12, (".[cuda13,dev]",))
+OLDER = [
+    Environment(ROOT / "build" / f"jax-{jax}", jax, python, (".[cuda13]", "absl-py", "pytest"))
+    for jax, python in (("0.10.2", 11), ("0.11.2", 12))
+]
+RELEASE_TESTS = "test/releases/test_every_release.py"
 
 TASKS = {
     "setup": [],
+    "test-releases": [],
     "example": [["python", "examples/sparse_m64.py"]],
     "test": [
         ["cmake", "-S", ".", "-B", "build/cmake", "--log-level=WARNING"],
@@ -45,23 +73,23 @@ TASKS = {
     "benchmark": [["python"]],
 }
 # Scripts in tools/benchmarks. The first is the default.
-BENCHMARKS = ("simulator", "rewrites", "mutations")
+BENCHMARKS = ("simulator", "rewrites", "mutations", "speed")
 # These use the kernels of the test suite, and take arguments.
 ON_TEST_KERNELS = ("differential", "numerics", "benchmark")
 
 
-def candidates() -> Iterator[pathlib.Path]:
+def candidates(oldest: int) -> Iterator[pathlib.Path]:
     pyenv = pathlib.Path(os.environ.get("PYENV_ROOT") or pathlib.Path.home() / ".pyenv")
-    for minor in MINOR_VERSIONS:
+    for minor in range(oldest, NEWEST_PYTHON + 1):
         if on_path := shutil.which(f"python3.{minor}"):
             yield pathlib.Path(on_path)
         yield from sorted(pyenv.glob(f"versions/3.{minor}.*/bin/python3"), reverse=True)
     yield pathlib.Path(sys.executable)
 
 
-def is_new_enough(python: pathlib.Path) -> bool:
+def is_new_enough(python: pathlib.Path, oldest: int) -> bool:
     """A pyenv shim exists for every installed version, but runs only the selected ones."""
-    probe = f"import sys, venv; sys.exit(sys.version_info < (3, {MINOR_VERSIONS[0]}))"
+    probe = f"import sys, venv; sys.exit(sys.version_info < (3, {oldest}))"
     try:
         return (
             subprocess.run([python, "-c", probe], capture_output=True, check=False).returncode == 0
@@ -71,30 +99,48 @@ def is_new_enough(python: pathlib.Path) -> bool:
 
 
 def run(*command: str | pathlib.Path) -> None:
-    path = os.pathsep.join([str(PYTHON.parent), os.environ.get("PATH", os.defpath)])
-    status = subprocess.run(
-        command, cwd=ROOT, env=os.environ | {"PATH": path}, check=False
-    ).returncode
-    if status:
+    if status := subprocess.run(command, cwd=ROOT, env=MAIN.variables, check=False).returncode:
         sys.exit(f"dev.py: `{' '.join(map(str, command))}` failed with status {status}")
 
 
-def set_up() -> None:
-    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
-    if PYTHON.exists() and STAMP.exists() and STAMP.read_text() == wanted:
+def set_up(environment: Environment) -> None:
+    folder, oldest = environment.folder, environment.oldest_python
+    stamp, recipe = folder / "mosaic-opt.stamp", repr(environment).encode()
+    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + recipe).hexdigest()
+    if environment.python.exists() and stamp.exists() and stamp.read_text() == wanted:
         return
-    if VENV.exists() and not is_new_enough(PYTHON):
-        sys.exit(f"dev.py: {VENV} has no working Python 3.{MINOR_VERSIONS[0]} or later; remove it")
-    if not VENV.exists():
-        python = next(filter(is_new_enough, candidates()), None)
+    if folder.exists() and not is_new_enough(environment.python, oldest):
+        sys.exit(f"dev.py: {folder} has no working Python 3.{oldest} or later; remove it")
+    if not folder.exists():
+        python = next((p for p in candidates(oldest) if is_new_enough(p, oldest)), None)
         if python is None:
-            sys.exit(
-                f"dev.py: found no Python 3.{MINOR_VERSIONS[0]} or later, on PATH or under pyenv"
+            sys.exit(f"dev.py: found no Python 3.{oldest} or later, on PATH or under pyenv")
+        run(python, "-m", "venv", folder)
+    print(f"Installing into {folder}; this takes a minute or two.", flush=True)
+    install = [environment.python, "-m", "pip", "install", "--quiet", f"jax=={environment.jax}"]
+    run(*install, "--editable", *environment.packages)
+    stamp.write_text(wanted)
+
+
+def test_releases() -> None:
+    """One release's tests run while the next is installed, and then beside its tests."""
+    with contextlib.ExitStack() as stack:
+        runs = []
+        for environment in OLDER:
+            set_up(environment)
+            log = stack.enter_context(tempfile.TemporaryFile("w+"))
+            command = [str(environment.python), "-m", "pytest", "-pno:cacheprovider", RELEASE_TESTS]
+            process = subprocess.Popen(
+                command, cwd=ROOT, env=environment.variables, stdout=log, stderr=log
             )
-        run(python, "-m", "venv", VENV)
-    print(f"Installing into {VENV}; this takes a minute or two.", flush=True)
-    run(PYTHON, "-m", "pip", "install", "--quiet", "--editable", ".[cuda13,dev]")
-    STAMP.write_text(wanted)
+            stack.callback(process.terminate)
+            runs.append((environment.jax, process, log))
+        for jax, process, log in runs:
+            process.wait()
+            log.seek(0)
+            print(f"With JAX {jax}:\n{log.read()}", flush=True)
+    if failed := [jax for jax, process, _ in runs if process.returncode]:
+        sys.exit(f"dev.py: the tests failed with JAX {' and '.join(failed)}")
 
 
 def with_benchmark_script(arguments: list[str]) -> list[str]:
@@ -112,7 +158,10 @@ def main() -> None:
     options = parser.parse_args()
     if options.arguments and options.task not in ON_TEST_KERNELS:
         parser.error(f"{options.task} takes no arguments")
-    set_up()
+    if options.task == "test-releases":
+        test_releases()
+        return
+    set_up(MAIN)
     if options.task in ON_TEST_KERNELS:
         paths = [str(ROOT / "test"), os.environ.get("PYTHONPATH")]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))

@@ -110,7 +110,7 @@ def _process(
     except DiagnosticError as error:
         return b"", [*diagnostics, *error.diagnostics]
     except UnsupportedRelease as error:
-        raise UsageError(error) from None
+        raise UsageError(str(error)) from None
     except UsageError:
         raise
     except Exception as error:  # One file must not end the report on the others.

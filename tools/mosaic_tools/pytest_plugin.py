@@ -26,6 +26,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         raise pytest.UsageError(str(error)) from None
     from mosaic_tools.pytest_suite import SimulatedSuite
 
-    suite = SimulatedSuite(settings)
+    try:
+        suite = SimulatedSuite(settings)
+    except pytest.exit.Exception as refusal:  # JAX was imported, and pytest cannot exit yet.
+        raise pytest.UsageError(refusal.msg) from None
     early_config.add_cleanup(suite.close)
     early_config.pluginmanager.register(suite, "mosaic-simulated-suite")

@@ -1,6 +1,7 @@
 """A launch's state, and the steps that lower its module."""
 
 import dataclasses
+import operator
 from collections.abc import Mapping, Sequence
 from types import FrameType
 from typing import Any
@@ -98,18 +99,32 @@ def newest_copy_locals(names: Mapping[str, Any]) -> Mapping[str, Any]:
     """For the locals of an older `async_copy`, what 0.12 has there. Empty if that is unknown."""
     if "gmem_ref" not in names or names["leader_tracked"] is not None:
         return {}
-    array, window = names["gmem_ref"], names["gmem_slice"]
-    if any(hasattr(index, "registers") for index in window):  # A gather.
-        return {}
-    _, lengths, is_squeezed = utils.parse_indices(window, array.type.shape, check_oob=False)
-    squeezed = tuple(axis for axis, yes in enumerate(is_squeezed) if yes)
-    # A transpose leads the transforms of a squeezed copy, but only once they are prepared.
-    leading = (None,) * (bool(squeezed) and "squeezed_dims" not in names)
+    array, transforms = names["gmem_ref"], names["gmem_transform"]
+    if "gmem_slice" in names:  # It has not yet been prepared, and deleted.
+        window = names["gmem_slice"]
+        if any(isinstance(index, fa.FragmentedArray) for index in window):
+            return {}
+        _, lengths, is_squeezed = utils.parse_indices(window, array.type.shape, check_oob=False)
+        squeezed = tuple(axis for axis, yes in enumerate(is_squeezed) if yes)
+        # Preparing a squeezed copy puts a transpose before the other transforms.
+        transforms = (None,) * bool(squeezed) + tuple(transforms)
+    else:
+        squeezed = names["squeezed_dims"]
+        smem = names["src_ref" if array is names["dst_ref"] else "dst_ref"]
+        sizes = iter(_untiled(smem.type.shape, transforms))
+        lengths = [1 if axis in squeezed else next(sizes) for axis in range(array.type.rank)]
     return {
+        "gather_indices": None,
         **names,
         "untransformed_gmem_ref": array,
         "untransformed_slice_shape": lengths,
         "squeezed_dims": squeezed,
-        "gather_indices": None,
-        "gmem_transform": (*leading, *names["gmem_transform"]),
+        "gmem_transform": transforms,
     }
+
+
+def _untiled(shape: Sequence[int], transforms: Sequence[Any]) -> list[int]:
+    rank = next((len(t.tiling) for t in transforms if isinstance(t, launch.TileTransform)), 0)
+    if not rank:
+        return list(shape)
+    return [*shape[: -2 * rank], *map(operator.mul, shape[-2 * rank : -rank], shape[-rank:])]
