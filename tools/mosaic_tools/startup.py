@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 import sys
 from types import ModuleType
 from typing import Any
@@ -17,6 +18,8 @@ class _DeferredNumPy(ModuleType):
 
 
 def main() -> int:
+    # JAX sets this as it is imported, but jaxlib reads it as it loads.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
     gc.disable()  # Nothing that an import makes is garbage.
     _import_bindings()
     from mosaic_tools import opt

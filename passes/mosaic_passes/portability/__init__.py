@@ -10,7 +10,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes import placeholders, releases
 from mosaic_passes.diagnostics import Diagnostic, DiagnosticError, from_mlir_error
-from mosaic_passes.portability import ops, spellings
+from mosaic_passes.portability import spellings
 
 _VERSION = re.compile(r'mosaic_opt\.capture = \{[^{}]*\bjax_version = "(\d[\w.+-]{0,40})"')
 
@@ -27,6 +27,9 @@ def is_foreign(release: str) -> bool:
 
 def parse(text: str, release: str, rule: str) -> tuple[ir.Module, list[ir.Operation]]:
     """Like `placeholders.parse_unverified`. Raises `DiagnosticError` under the name `rule`."""
+    # The op classes that it imports would slow the start for every other file.
+    from mosaic_passes.portability import ops
+
     text, untried = spellings.with_installed_operands(text), list(spellings.RESPELLINGS)
     while True:
         try:
