@@ -16,7 +16,7 @@ from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT
 from mosaic_opt.memory_map import memory_map
 from mosaic_opt.results import CompiledKernel, LoweredKernel
 from mosaic_opt.workers import worker_for
-from mosaic_passes import TARGETS, Diagnostic, Target
+from mosaic_passes import TARGETS, Diagnostic, Target, portability
 from mosaic_passes.analysis.kernel import LAUNCH, kernels_of
 from mosaic_passes.analysis.ops import position
 from mosaic_passes.loader import RULE as INVALID_INPUT
@@ -31,7 +31,8 @@ def lower(
     rules: RuleLevels | None = None,
     time_limit: float | None = DEFAULT_TIME_LIMIT,
 ) -> None:
-    replay.lower(module, _target(module), auto_barriers, time_limit, rules)
+    with portability.naming_releases(module):
+        replay.lower(module, _target(module), auto_barriers, time_limit, rules)
 
 
 def to_ptx(
@@ -41,7 +42,8 @@ def to_ptx(
     rules: RuleLevels | None = None,
     time_limit: float | None = DEFAULT_TIME_LIMIT,
 ) -> str:
-    return assembler.to_ptx(*_lower_for_assembly(module, auto_barriers, time_limit, rules))
+    with portability.naming_releases(module):
+        return assembler.to_ptx(*_lower_for_assembly(module, auto_barriers, time_limit, rules))
 
 
 def to_binary(
@@ -55,10 +57,13 @@ def to_binary(
     """Raises `KernelError` if ptxas spills more than `max_spill_bytes`."""
     worker_for(_target(module).name).start()
     maps = [memory_map(k) for k in kernels_of(module.operation) if k.root.name == LAUNCH]
-    kernel, arch = _lower_for_assembly(module, auto_barriers, time_limit, rules)
-    # The lowering has refused any other number of kernels.
-    [memory] = maps
-    return assembler.to_binary(dataclasses.replace(kernel, memory=memory), arch, max_spill_bytes)
+    with portability.naming_releases(module):
+        kernel, arch = _lower_for_assembly(module, auto_barriers, time_limit, rules)
+        # The lowering has refused any other number of kernels.
+        [memory] = maps
+        return assembler.to_binary(
+            dataclasses.replace(kernel, memory=memory), arch, max_spill_bytes
+        )
 
 
 def _lower_for_assembly(
@@ -69,7 +74,7 @@ def _lower_for_assembly(
 ) -> tuple[LoweredKernel, str]:
     arch = _target(module).name
     worker_for(arch).start()
-    lower(module, auto_barriers, rules=rules, time_limit=time_limit)
+    replay.lower(module, _target(module), auto_barriers, time_limit, rules)
     return replay.serialize(module), arch
 
 

@@ -4,12 +4,16 @@
 counterpart in the installed release is refused.
 """
 
+import contextlib
+import dataclasses
 import re
+from collections.abc import Iterator
 
 from jaxlib.mlir import ir
 
 from mosaic_passes import placeholders, releases
-from mosaic_passes.diagnostics import Diagnostic, DiagnosticError, from_mlir_error
+from mosaic_passes.capture_record import CaptureRecord
+from mosaic_passes.diagnostics import Diagnostic, DiagnosticError, Note, from_mlir_error
 from mosaic_passes.portability import spellings
 
 _VERSION = re.compile(r'mosaic_opt\.capture = \{[^{}]*\bjax_version = "(\d[\w.+-]{0,40})"')
@@ -18,10 +22,10 @@ _VERSION = re.compile(r'mosaic_opt\.capture = \{[^{}]*\bjax_version = "(\d[\w.+-
 def foreign_release(text: str) -> str | None:
     """The release that captured `text`, unless it is the installed one."""
     found = _VERSION.search(text)
-    return found[1] if found and is_foreign(found[1]) else None
+    return found[1] if found and _is_foreign(found[1]) else None
 
 
-def is_foreign(release: str) -> bool:
+def _is_foreign(release: str) -> bool:
     return releases.numbers_of(release) != releases.NUMBERS
 
 
@@ -49,12 +53,26 @@ def parse(text: str, release: str, rule: str) -> tuple[ir.Module, list[ir.Operat
 
 def refusal(first: Diagnostic, release: str) -> Diagnostic:
     """One error, in place of all that the other release's forms have caused."""
-    message = f"{describe(release)}, and cannot be read: {first.message}"
+    message = f"{_describe(release)}, and cannot be read: {first.message}"
     help_ = f"capture the kernel again, or install jax=={release}"
     return Diagnostic(
         first.rule, "error", message, first.file, first.line, first.column, help=help_
     )
 
 
-def describe(release: str) -> str:
+@contextlib.contextmanager
+def naming_releases(module: ir.Module) -> Iterator[None]:
+    """The other release might have lowered what this one cannot, so an error names both."""
+    record = CaptureRecord.read(module.operation)
+    try:
+        yield
+    except DiagnosticError as error:
+        if not (record and _is_foreign(record.jax_version)):
+            raise
+        note = Note(_describe(record.jax_version))
+        noted = (dataclasses.replace(d, notes=(*d.notes, note)) for d in error.diagnostics)
+        raise type(error)(noted) from error.__cause__
+
+
+def _describe(release: str) -> str:
     return f"the file was captured under JAX {release}, but JAX {releases.INSTALLED} is installed"

@@ -15,7 +15,7 @@ from mosaic_opt.jax_internals import devices, failures, inference, recording
 from mosaic_opt.jax_internals.releases import backports, launches, support
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Session, thread_session
 from mosaic_opt.results import LoweredKernel
-from mosaic_passes import Diagnostic, Note, Target, portability
+from mosaic_passes import Diagnostic, Target
 from mosaic_passes.analysis.kernel import LAUNCH, Kernel, kernels_of
 from mosaic_passes.analysis.ops import position
 from mosaic_passes.capture_record import ATTRIBUTE, CaptureRecord
@@ -57,9 +57,6 @@ def lower(
             launches.lower_module(module, context, record)
         except Exception as error:
             explained = failures.explain(error, fallback=where, traced=False)
-            if portability.is_foreign(record.jax_version):
-                note = Note(portability.describe(record.jax_version))
-                explained = [dataclasses.replace(d, notes=(*d.notes, note)) for d in explained]
             raise KernelError(session.rules.apply_to_failure(explained, error)) from error
         # What is left needs no more lowering, and can be emitted as PTX as it is.
         CaptureRecord(jax.__version__, False, record.auto_barriers).write(module.operation)
