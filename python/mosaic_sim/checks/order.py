@@ -68,22 +68,24 @@ class Meeting:
         self._sleepers: list[int] | None = []
 
     def arrive(self, warps: Array) -> None:
-        self.add(self._order.clocks[warps].max(axis=0))
-        self._order.epochs[warps] += EPOCH
+        rows = _as_index(warps)
+        self.add(self._order.clocks[rows].max(axis=0))
+        self._order.epochs[rows] += EPOCH
 
     def add(self, clock: Array) -> None:
         np.maximum(self.clock, clock, out=self.clock)
 
     def wait(self, warps: Array) -> None:
         if self._sleepers is None:
-            self._order.clocks[warps] = np.maximum(self._order.clocks[warps], self.clock)
+            rows = _as_index(warps)
+            self._order.clocks[rows] = np.maximum(self._order.clocks[rows], self.clock)
         else:
             self._sleepers += warps.tolist()
 
     def end(self) -> None:
         sleepers, self._sleepers = self._sleepers, None
         if sleepers:
-            self.wait(np.array(sleepers))
+            self.wait(np.array(sorted(set(sleepers))))
 
 
 class Order:
@@ -148,9 +150,10 @@ class Order:
         return self._warps[key]
 
     def viewpoint(self, t: Threads, stream: Stream | None) -> Viewpoint:
-        warps = self.warps(t)
+        """Holds only until the warps go on, as it may share their clocks."""
+        rows = _as_index(warps := self.warps(t))
         tensor_clock = self._tensor_clocks[warps[0]]
-        return Viewpoint(stream, warps, self.clocks[warps], self.epochs[warps], tensor_clock)
+        return Viewpoint(stream, warps, self.clocks[rows], self.epochs[rows], tensor_clock)
 
     def known_to(self, block: Block) -> Array:
         first = self._first_warps[block.warpgroups[0]]
@@ -158,8 +161,9 @@ class Order:
 
     def issue(self, t: Threads, stream: Stream | None) -> Viewpoint:
         """What the warps do from here on is not before the operation."""
-        view = self.viewpoint(t, stream)
-        self.epochs[view.warps] += EPOCH
+        _, warps, clocks, epochs, tensor_clock = self.viewpoint(t, stream)
+        view = Viewpoint(stream, warps, clocks.copy(), epochs.copy(), tensor_clock)
+        self.epochs[warps] += EPOCH
         return view
 
     def fence_proxy(self, t: Threads) -> None:
@@ -216,3 +220,9 @@ class Order:
             commits = self._commits[stream, warp]
             while len(commits) > pending:
                 self.clocks[warp, self.actor(stream, warp)] = commits.popleft()
+
+
+def _as_index(warps: Array) -> Array | slice:
+    """For warps in rising order. A slice is several times cheaper."""
+    first, last = warps.item(0), warps.item(-1)
+    return slice(first, last + 1) if last - first == len(warps) - 1 else warps

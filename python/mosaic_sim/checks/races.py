@@ -107,15 +107,17 @@ class RaceDetector:
         if view.stream is not Stream.WGMMA:
             return view
         # Every warp reads all of B, and the first stands for all when they wait.
-        clocks = view.clocks.min(axis=0)[None]
-        return view._replace(warps=view.warps[:1], clocks=clocks, epochs=view.epochs[:1])
+        clocks = view.clocks.min(axis=0, keepdims=True)
+        return Viewpoint(view.stream, view.warps[:1], clocks, view.epochs[:1], view.tensor_clock)
 
     def _owners(self, count: int, quarters: Array | None) -> Array:
         mask, chosen = self._device.actor.mask, self._device.selection
+        if quarters is None and chosen is None and mask.is_full:
+            return _in_equal_parts(count, len(mask.warps))
         if quarters is None and (chosen is not None or count == len(mask.lanes)):
             quarters = mask.lanes[slice(None) if chosen is None else chosen] // WARP
         if quarters is None:  # Each warp moves as many rows.
-            return np.arange(count) * len(mask.warps) // count
+            return _in_equal_parts(count, len(mask.warps))
         return quarters if len(mask.warps) == 4 else np.searchsorted(mask.warps, quarters)
 
     def _known(self, view: Viewpoint, place: Place) -> Array:
@@ -201,6 +203,11 @@ class RaceDetector:
         if isinstance(self._device.actor, Threads) or warp is None or stream not in _PROMPT:
             return False
         return bool(clock_at_issue[self._order.actor(Stream.WARP, warp)] < stamp)
+
+
+@functools.lru_cache(maxsize=256)
+def _in_equal_parts(count: int, parts: int) -> Array:
+    return np.arange(count) * parts // count
 
 
 @functools.cache

@@ -24,8 +24,11 @@ def check_regions(
 ) -> None:
     """`access` describes it, with braces for a position."""
     allowed, (low, high) = _named(regions, device), bounds
-    if not allowed or any(region.start <= low and high <= region.end for region in allowed):
+    if not allowed:
         return
+    for region in allowed:
+        if region.start <= low and high <= region.end:
+            return
     strays = positions()
     for region in allowed:
         strays = strays[(strays < region.start) | (strays >= region.end)]

@@ -113,14 +113,14 @@ def _stamp(shadow: Array, access: Access) -> Array:
 
 def _unordered(shadow: Array, access: Access, clocks: Array) -> tuple[Array, Array] | None:
     stamps = shadow.reshape(-1, access.width).take(access.rows, axis=0)
-    latest = int(stamps.max())
-    if latest == 0:
-        return None
-    if latest == stamps.min() and min(clocks[:, latest & ACTOR].tolist()) >= latest:
+    # Mostly one operation has touched all the cells, or none has.
+    first = stamps.item(0)
+    is_known = min(clocks[:, first & ACTOR].tolist()) >= first
+    if is_known and stamps.tobytes() == stamps[0, 0].tobytes() * stamps.size:
         return None
     actors = stamps & ACTOR
     if access.owners is not None:
-        actors += access.owners[:, None] * clocks.shape[1]
+        actors += (access.owners * clocks.shape[1])[:, None]
     unordered = clocks.take(actors) < stamps
     if access.stamps[0] & ATOMIC:
         unordered &= stamps & ATOMIC == 0
