@@ -37,6 +37,8 @@ REWRITTEN = {
     "exact transfer": Swap((15,), "float16", REPLICATED, (15,)).case,
     "transfer to a tensor core's barrier": Swap((40,), orders_tensor_core=True).case,
     "transfer to tiles": Swap((96,), layout=REPLICATED, tiling=(32,)).case,
+    "Lane, no transforms": partial(dense.matmul, lane=True),
+    "Lane, small transfer": Swap((30,), lane=True).case,
     "ragged K": partial(any_shape.k_loop, "wgmma", 40, 24, 40, margin=8),
     "split N": partial(any_shape.k_loop, "wgmma", 64, 264, 64, 1, transpose_b=True),
     "operands from registers": partial(any_shape.k_loop, m=20, n=24, k=21, steps=1, feed="stores"),

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.mosaic.gpu import constraints, layout_inference
 
 from mosaic_opt.jax_internals.patching import PatchSet
@@ -40,6 +41,7 @@ def limited_to(seconds: float | None) -> Iterator[None]:
 
 
 @PATCHES.wrap(layout_inference, "infer_layout")
+@PATCHES.wrap(mgpu, "infer_layout")  # JAX 0.10's Pallas calls it by this name.
 def _infer_in_time(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     session = current_session()
     with limited_to(session.time_limit if session else None):

@@ -5,6 +5,7 @@ import dataclasses
 import multiprocessing
 import pathlib
 
+from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.mosaic.gpu import core
 
 from mosaic_opt.jax_internals.patching import PatchSet
@@ -18,6 +19,9 @@ UNNAMED_RULES = frozenset({"lowering-failed", "invalid-op", "pass-failed"})
 # These name the stage that failed, but no limit.
 CATCH_ALL_RULES = frozenset({"layout-inference", "time-limit"})
 
+_LOWERING = (
+    (core, "lower_mgpu_module") if hasattr(core, "lower_mgpu_module") else (mgpu, "infer_layout")
+)
 _SOURCES = pathlib.Path(generated.__file__).parent
 
 
@@ -66,7 +70,7 @@ def compare(config, truth=None, time_limit=toolchain.TIME_LIMIT):
     truth = truth or toolchain.establish(config.case(), time_limit)
     shortcut, lowered = PatchSet(), []
 
-    @shortcut.wrap(core, "lower_mgpu_module")
+    @shortcut.wrap(*_LOWERING)
     def note_lowering(original, *args, **kwargs):
         lowered.append(True)
         return original(*args, **kwargs)

@@ -26,6 +26,8 @@ VALID, FAILING, UNDECIDED = "valid", "failing", "undecided"
 # In seconds of CPU time, so that a busy machine decides as many kernels as an idle one.
 TIME_LIMIT = 20.0
 
+# From 0.11 on, JAX numbers the kernels of a process.
+_KERNEL_NUMBER = "mosaic_gpu.dump_basename"
 _NATIVE_CAUSE = re.compile(r"LLVM ERROR.*|(?:error|fatal) *: .*")
 
 
@@ -68,7 +70,8 @@ def fingerprint(bytecode):
         core.dialect.register_dialect(context)
         context.allow_unregistered_dialects = True
         module = ir.Module.parse(bytecode).operation
-        del module.attributes["mosaic_gpu.dump_basename"]  # JAX numbers the kernels of a process.
+        if _KERNEL_NUMBER in module.attributes:
+            del module.attributes[_KERNEL_NUMBER]
         text = module.get_asm(print_generic_op_form=True)
     return hashlib.sha256(text.encode()).hexdigest()
 

@@ -29,7 +29,9 @@ from mosaic_passes.rules.rule import Finding, Rule
 __all__ = ["buffers", "copies", "explain"]
 
 _TRANSFER_SIZE = re.compile(r"^Transfer (of \d+ bytes )?is not (a multiple of|divisible by) 128")
-_TRANSFER_FAULT = re.compile(r"Replicated dim|register bitwidth|tiled and swizzled|FragLayout\(")
+_TRANSFER_FAULT = re.compile(
+    r"Replicated dim|register bitwidth|tiled and swizzled|FragLayout\(|Only 2D tiling"
+)
 # The modules of JAX that lay out and lower the operands of MMAs.
 _MMA_MODULES = re.compile(r"mosaic\.gpu\.(tcgen05|wgmma|mma|mma_utils)$")
 
@@ -69,7 +71,8 @@ def _by_rules(failure: Failure, lane_semantics: bool, unexplained: Diagnostic) -
         rule, finding = explained
         return [*mma_errors, rule.diagnose(finding, failure.where)]
     others = raisers.explain(failure) or layouts.explain(failure)
-    return mma_errors + (others or [unexplained])
+    transfers = _faulty_transfers(failure) if lane_semantics else []
+    return mma_errors + transfers + (others or [unexplained])
 
 
 def _is_caused_by(mma_errors: list[Diagnostic], failure: Failure) -> bool:
@@ -97,15 +100,30 @@ def _faulty_mmas(failure: Failure, target: Target | None, lane_semantics: bool) 
     return list(dict.fromkeys(found))
 
 
+def _faulty_transfers(failure: Failure) -> list[Diagnostic]:
+    """Lane semantics may refuse a value that is too small before it gets to its transfer."""
+    found = (
+        async_store_size.RULE.diagnose(finding, user_lines.equation_position(e) or failure.where)
+        for e in user_lines.equations_of(failure.jaxpr)
+        if e.primitive is primitives.async_store_smem_p and (finding := _size_fault(e))
+    )
+    return list(dict.fromkeys(found))
+
+
+def _size_fault(equation: Any) -> Finding | None:
+    value = equation.invars[0].aval
+    size = value.size * dtypes.itemsize_bits(value.dtype) // 8
+    description = f"{format_shape(value.shape)} {value.dtype}"
+    return async_store_size.check_size(description, size) if value.shape else None
+
+
 def _transfer_fault(failure: Failure) -> tuple[Rule, Finding] | None:
     equation, text = failure.equation, str(failure.error)
     if equation is not None and equation.primitive is primitives.async_store_smem_p:
-        value = equation.invars[0].aval
-        size = value.size * dtypes.itemsize_bits(value.dtype) // 8
-        finding = async_store_size.check_size(f"{format_shape(value.shape)} {value.dtype}", size)
+        finding = _size_fault(equation)
         if not finding and _TRANSFER_FAULT.search(text):
             finding = Finding(f"async_store_smem cannot transfer the value: {text}")
-        if finding and value.shape:
+        if finding and equation.invars[0].aval.shape:
             return async_store_size.RULE, finding
     if not failure.is_the_users and _TRANSFER_SIZE.search(text):
         return async_store_size.RULE, Finding(text)

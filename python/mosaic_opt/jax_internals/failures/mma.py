@@ -12,6 +12,7 @@ from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_passes import Target
 from mosaic_passes.analysis.mma import Mma
 from mosaic_passes.analysis.product import LHS, RHS, Product
+from mosaic_passes.diagnostics import describe_exception
 from mosaic_passes.rules import (
     mma_collective,
     mma_k,
@@ -137,7 +138,13 @@ def _by_chosen_swizzles(failure: Failure) -> Explanation | None:
 
 def _by_equation(failure: Failure) -> Explanation | None:
     instruction = failure.equation and products.INSTRUCTIONS.get(failure.equation.primitive)
-    if not instruction or not _SWIZZLE_FAULT.search(text := str(failure.error)):
+    if not instruction:
+        return None
+    # JAX 0.10 only asserts that an operand has transforms.
+    if "transforms_tree is not None" in describe_exception(failure.error):
+        message = f"{instruction} needs swizzled operands, and Lane semantics infers no transforms"
+        return mma_operand_swizzle.RULE, Finding(message)
+    if not _SWIZZLE_FAULT.search(text := str(failure.error)):
         return None
     return mma_operand_swizzle.RULE, Finding(f"{instruction} needs swizzled operands: {text}")
 
