@@ -40,15 +40,19 @@ def _rewrite_until_done(
     rules = list(dict.fromkeys(rewrite.rule for rewrite in rewrites))
     while True:
         declined, changed = [], False
+        # Their other violations may be of ops that are gone, and wait for the next round.
+        outdated = set()
         for violation in find_violations(module, rules):
+            if violation.kernel in outdated:
+                continue
             try:
                 used = _rewrite([r for r in rewrites if r.rule is violation.rule], violation, state)
             except Declined as reason:
                 declined.append((violation, str(reason)))
                 continue
             changed |= used is not None
-            if used and used.name == fit_mma.NAME:
-                break  # It replaces other MMAs too, so their violations are gone with them.
+            if used and used.erases_others:
+                outdated.add(violation.kernel)
         if not changed:
             return declined
 
@@ -66,7 +70,9 @@ def _rewrite(rewrites: Sequence[Rewrite], violation: Violation, state: PassState
         except Declined as reason:
             reasons.append(reason)
             continue
-        kernel.refresh()
-        state.diagnostics.append(Diagnostic(rewrite.rule.name, "remark", str(outcome), *where))
+        if not rewrite.is_in_place:
+            kernel.refresh()
+        for place, each in ((where, outcome), *outcome.others):
+            state.diagnostics.append(Diagnostic(rewrite.rule.name, "remark", str(each), *place))
         return rewrite
     raise reasons[-1]

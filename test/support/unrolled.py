@@ -1,5 +1,6 @@
 """Kernels whose number of ops grows in step with `steps`."""
 
+import jax
 import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
@@ -52,3 +53,34 @@ def matmul(steps, m=64, swizzle=128, shared=True):
     )
     args = array((m, steps * k), "float16"), array((steps * k, n), "float16")
     return Case(kernel, args, HOPPER, example)
+
+
+def transfers(steps, count=30):
+    """Each block of a pair sends `steps` small values to the other."""
+
+    def body(x, out, inbox, received, ready):
+        me = jax.lax.axis_index("block")
+        for step in range(steps):
+            plgpu.commit_smem()
+            plgpu.barrier_arrive(ready)
+            plgpu.barrier_wait(ready)
+            peer = {"cluster_idx": 1 - me, "cluster_dim": "block"}
+            plgpu.async_store_smem(x[me, step], inbox, received, **peer)
+            plgpu.barrier_wait(received)
+            out[me, step] = inbox[...]
+
+    values = array((2, steps, count), "float32")
+    scratch = [
+        plgpu.SMEM((count,), jnp.float32),
+        plgpu.Barrier(),
+        plgpu.ClusterBarrier(collective_axes=("block",)),
+    ]
+    kernel = plgpu.kernel(
+        body, out_type=values, scratch_types=scratch, cluster=(2,), cluster_names=("block",)
+    )
+
+    def example(rng):
+        [x] = examples.like(rng, values)
+        return [x], x[::-1]
+
+    return Case(kernel, (values,), HOPPER, example)

@@ -1,32 +1,28 @@
-"""Prints the ops of a file, and the seconds and the bytes that loading it and a pass take."""
+"""Prints the seconds that loading a file and a pass take, and Python's peak of bytes in them."""
 
 import pathlib
-import re
 import sys
 import time
+import tracemalloc
 
 from mosaic_passes import load, run_pipeline
-from mosaic_passes.analysis.ops import walk
 
 
-def _memory(field: str) -> int:
-    status = pathlib.Path("/proc/self/status").read_text()
-    [kibibytes] = re.findall(rf"{field}:\s*(\d+) kB", status)
-    return 1024 * int(kibibytes)
-
-
-def main(warm_up: str, path: str, pass_name: str) -> None:
-    """`warm_up` is a like file, which takes the imports out of the measure."""
-    run_pipeline(load(pathlib.Path(warm_up).read_bytes()), [pass_name])
-    pathlib.Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before, start = _memory("VmRSS"), time.process_time()
+def main(path: str, pass_name: str, repeats: str) -> None:
     source = pathlib.Path(path).read_bytes()
-    diagnostics = run_pipeline(load(source), [pass_name])
-    seconds, growth = time.process_time() - start, _memory("VmHWM") - before
-    errors = [str(found) for found in diagnostics if found.severity == "error"]
-    if errors and pass_name == "mosaic-legalize":
-        sys.exit(errors[0])
-    print(len(walk(load(source).operation)), seconds, growth)
+
+    def seconds() -> float:
+        start = time.process_time()
+        diagnostics = run_pipeline(load(source), [pass_name])
+        errors = [str(found) for found in diagnostics if found.severity == "error"]
+        if errors and pass_name == "mosaic-legalize":
+            sys.exit(errors[0])
+        return time.process_time() - start
+
+    best = min(seconds() for _ in range(1 + int(repeats)))  # The first has imports to do.
+    tracemalloc.start()
+    seconds()
+    print(best, tracemalloc.get_traced_memory()[1])
 
 
 if __name__ == "__main__":

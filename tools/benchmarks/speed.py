@@ -4,6 +4,7 @@ import argparse
 import concurrent.futures
 import contextlib
 import gc
+import math
 import multiprocessing
 import os
 import pathlib
@@ -12,23 +13,29 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 
 import mosaic_opt
+from mosaic_passes import load
+from mosaic_passes.analysis.ops import walk
 from support import shipped, under_jit, unrolled
 
 _HERE = pathlib.Path(__file__).parent
-_STEPS = 40
-# By name: the options of the unrolled kernel, and the pass.
+_UNSWIZZLED = partial(unrolled.matmul, swizzle=16)
+_SHORT = partial(unrolled.matmul, m=32)
+# By name: an unrolled kernel, the steps of its smaller form, and the pass.
 _GROWING = {
-    "verifying a valid kernel": ({}, "mosaic-verify"),
-    "verifying with a fault in each step": ({"swizzle": 16, "shared": False}, "mosaic-verify"),
-    "re-swizzling one buffer": ({"swizzle": 16}, "mosaic-legalize"),
-    "re-swizzling each step's buffers": ({"swizzle": 16, "shared": False}, "mosaic-legalize"),
-    "padding one accumulator": ({"m": 32}, "mosaic-legalize"),
-    "padding each step's accumulator": ({"m": 32, "shared": False}, "mosaic-legalize"),
+    "verifying a valid kernel": (unrolled.matmul, 20, "verify"),
+    "verifying a fault in each step": (partial(_UNSWIZZLED, shared=False), 20, "verify"),
+    "re-swizzling shared buffers": (_UNSWIZZLED, 20, "legalize"),
+    "re-swizzling each step's buffers": (partial(_UNSWIZZLED, shared=False), 20, "legalize"),
+    "padding each step's transfer": (unrolled.transfers, 20, "legalize"),
+    "padding MMAs that share buffers": (_SHORT, 20, "legalize"),
+    # More of these would not fit in SMEM.
+    "padding MMAs that share nothing": (partial(_SHORT, shared=False), 1, "legalize"),
 }
 
 
@@ -141,20 +148,21 @@ def compiling(folder: pathlib.Path, repeats: int) -> Iterator[Row]:
     yield _ratio("`compile` / JAX's lowering and compiling", ours, theirs, 1.15)
 
 
+def _op_count(case: Any) -> int:
+    return len(walk(load(case.capture()).operation))
+
+
 def growth(folder: pathlib.Path, repeats: int) -> Iterator[Row]:
-    for name, (options, pass_name) in _GROWING.items():
-        warm_up, *files = (
-            _saved(unrolled.matmul(steps, **options), folder / f"{steps}.mlir")
-            for steps in (1, _STEPS, 10 * _STEPS)
-        )
-        script = _HERE / "passes_alone.py"
+    for name, (build, steps, pass_name) in _GROWING.items():
+        ops = _op_count(build(steps))
+        more_steps = steps + math.ceil(9 * ops / (_op_count(build(steps + 1)) - ops))
+        arguments = f"mosaic-{pass_name}", str(repeats)
         small, large = (
-            min(_numbers_from(script, warm_up, file, pass_name) for _ in range(repeats))
-            for file in files
+            _numbers_from(_HERE / "passes_alone.py", _saved(build(n), folder / "k"), *arguments)
+            for n in (steps, more_steps)
         )
-        title = f"{large[0] / small[0]:.1f} times the ops, {name}"
-        yield _ratio(f"{title}: time", large[1], small[1], 12)
-        yield _ratio(f"{title}: memory", large[2] / 1e6, small[2] / 1e6, 12, "MB")
+        yield _ratio(f"Ten times the ops, {name}: time", large[0], small[0], 12)
+        yield _ratio("The same: memory", large[1] / 1e6, small[1] / 1e6, 12, "MB")
 
 
 PARTS = {"cli": command_line, "enable": enabling, "compile": compiling, "growth": growth}

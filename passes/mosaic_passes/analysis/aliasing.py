@@ -7,8 +7,11 @@ and read another. Moving or re-tiling a buffer is sound only in the absence of t
 
 import functools
 
+from jaxlib.mlir import ir
+
 from mosaic_passes.analysis import buffers, views
 from mosaic_passes.analysis.buffers import Access, Buffer, root_of
+from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import TCGEN05_MMA
 from mosaic_passes.analysis.ops import (
@@ -17,6 +20,7 @@ from mosaic_passes.analysis.ops import (
     operand_group,
     precedes,
     producer,
+    walk,
 )
 
 # Pallas counts scoped buffers from 1, and gives the members of a union a 64-bit hash.
@@ -26,31 +30,61 @@ _LOOPS = {"scf.for", "scf.while"}
 _ACCUMULATE_OPERAND, _LOAD_PREDICATE_GROUP = 3, 4
 
 
-def overlapping(kernel: Kernel, buffer: Buffer) -> list[Buffer]:
-    """The other buffers that the kernel uses in the same memory."""
-    if not buffer.slices:
-        return []
-    return [
-        other
-        for other in kernel.buffers(buffer.slices[0].name)
-        if other is not buffer
-        and other.accesses
-        and _allocation(other) == _allocation(buffer)
-        and other.offset < buffer.offset + buffer.footprint
-        and buffer.offset < other.offset + other.footprint
-    ]
-
-
 def entangled_with(kernel: Kernel, buffer: Buffer) -> Buffer | None:
     """A buffer that may write what `buffer` reads, or read what it writes."""
-    others = overlapping(kernel, buffer) if buffer.accesses else []
-    return next((other for other in others if not _independent(kernel, buffer, other)), None)
+    if not (buffer.accesses and buffer.slices):
+        return None
+    others = _contemporaries(kernel, buffer.slices[0].name)[buffer]
+    sharing = (other for other in others if _overlap(buffer, other))
+    return next((other for other in sharing if not _independent(kernel, buffer, other)), None)
+
+
+def _overlap(one: Buffer, other: Buffer) -> bool:
+    return (
+        other.offset < one.offset + one.footprint
+        and one.offset < other.offset + other.footprint
+        and _allocation(other) == _allocation(one)
+    )
+
+
+@derived
+def _contemporaries(kernel: Kernel, slice_name: str) -> dict[Buffer, list[Buffer]]:
+    """For each buffer in use, the others but those of scopes that close before or open after."""
+    numbers = {op: number for number, op in enumerate(walk(_function_around(kernel)))}
+
+    def lifetime(buffer: Buffer) -> tuple[int, int]:
+        if not _is_scoped_and_written(buffer):
+            return 0, len(numbers)
+        ends = (numbers[walk(access.op)[-1]] for access in buffer.accesses)
+        return min(numbers[op] for op in buffer.slices), max(ends)
+
+    lifetimes = {b: lifetime(b) for b in kernel.buffers(slice_name) if b.accesses}
+    found: dict[Buffer, list[Buffer]] = {buffer: [] for buffer in lifetimes}
+    alive: list[Buffer] = []
+    for buffer in sorted(lifetimes, key=lambda buffer: lifetimes[buffer][0]):
+        alive = [other for other in alive if lifetimes[other][1] >= lifetimes[buffer][0]]
+        for other in alive:
+            found[other].append(buffer)
+        found[buffer] += alive
+        alive.append(buffer)
+    return found
+
+
+def _function_around(kernel: Kernel) -> ir.Operation:
+    """The canonicalizer may hoist a slice out of the launch."""
+    return next(op for op in ancestors(kernel.root) if kernel.module in (op, op.parent))
+
+
+def _is_scoped_and_written(buffer: Buffer) -> bool:
+    is_scoped = 0 <= (buffer.alias_id or 0) < MAX_SCOPED_ALIAS_ID
+    return is_scoped and any(access.may_write for access in buffer.accesses)
 
 
 def _allocation(buffer: Buffer) -> list[object]:
     return [root_of(source) for source in buffer.slices[0].operands]
 
 
+@derived
 def _in_order(buffer: Buffer) -> list[Access]:
     def compare(a: Access, b: Access) -> int:
         return precedes(b.op, a.op) - precedes(a.op, b.op)
@@ -66,14 +100,7 @@ def _independent(kernel: Kernel, one: Buffer, other: Buffer) -> bool:
         return False
 
     both = (one, other)
-    if (
-        all(0 <= (buffer.alias_id or 0) < MAX_SCOPED_ALIAS_ID for buffer in both)
-        and all(precedes(early[-1].op, op) for op in other.slices)
-        and all(any(access.may_write for access in buffer.accesses) for buffer in both)
-    ):
-        return True  # The second scope opens after the first has closed.
-
-    # Otherwise the order of the text must be the order of execution, and whichever buffer
+    # The order of the text must be the order of execution, and whichever buffer
     # runs after the other must be overwritten before it is read.
     around_both = {op.name for op in set(ancestors(early[-1].op)) & set(ancestors(late[0].op))}
     if kernel.warpgroups != 1 or buffers.WARP_MAP in around_both or any(map(_is_remote, both)):

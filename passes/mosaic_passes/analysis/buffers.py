@@ -1,8 +1,10 @@
 """A buffer in SMEM or TMEM, with all its views and all the ops that touch it."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 from jaxlib.mlir import ir
 
@@ -97,6 +99,19 @@ class Buffer:
             self.views[view.value] = view
             for op, operand in uses(view.value):
                 pending += self._follow(view, op, operand)
+        self.is_traced = all(view.is_traced for view in self.views.values())
+        # Each once, in order.
+        self.pinned = list(dict.fromkeys(pin.transforms for pin in self.pins))
+        self.accessed_by = {access.op.name for access in self.accesses}
+        self.derived: dict[Hashable, Any] = {}
+
+    def repin(self, transforms: Transforms) -> None:
+        """Changes the IR's `with_transforms` ops, which must be all of the pins."""
+        for pin in self.pins:
+            pin.op.attributes["transforms"] = transforms.to_attribute(pin.op.result.type)
+        self.pins = [Pin(pin.op, transforms) for pin in self.pins]
+        self.pinned = [transforms] if self.pins else []
+        self.derived.clear()
 
     def _follow(self, view: View, op: ir.Operation, operand: int) -> list[View]:
         """Records one use of `view`, and returns the views that it makes."""
@@ -121,7 +136,7 @@ class Buffer:
     def _pin(self, op: ir.Operation, attribute: ir.ArrayAttr, view: View) -> None:
         self.pins.append(Pin(op, Transforms.from_attribute(attribute, view.value.type)))
 
-    @property
+    @functools.cached_property
     def slices(self) -> list[ir.Operation]:
         """The ops that cut the buffer out of SMEM or TMEM; none if it comes from elsewhere."""
         return [
@@ -139,10 +154,6 @@ class Buffer:
     @property
     def bits(self) -> int:
         return element_bits(self.type)
-
-    @property
-    def is_traced(self) -> bool:
-        return all(view.is_traced for view in self.views.values())
 
     @property
     def transforms(self) -> Transforms | None:

@@ -3,6 +3,7 @@
 import collections
 import math
 from collections.abc import Hashable
+from typing import Any
 
 from jaxlib.mlir import ir
 
@@ -40,6 +41,7 @@ class Kernel:
         for op in self.ops(SLICE_SMEM, SLICE_TMEM):
             self._roots[_identity(op.result)].append(op.result)
         self._buffers: dict[Hashable, Buffer] = {}
+        self.derived: dict[Hashable, Any] = {}
 
     @property
     def position(self) -> Position:

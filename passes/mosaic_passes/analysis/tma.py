@@ -140,7 +140,7 @@ def known_transforms(buffer: Buffer, view: ir.MemRefType) -> Transforms | None:
     """Those that `buffer` surely gets, provided that `view` consists of whole tiles."""
     if not buffer.is_traced:
         return None
-    pinned = {pin.transforms for pin in buffer.pins}
+    pinned = buffer.pinned
     if not pinned and buffer.slices and buffer.type.rank < 2:
         return Transforms()  # Inference tiles only two dimensions.
     if len(pinned) != 1:

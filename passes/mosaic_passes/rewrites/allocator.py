@@ -107,6 +107,10 @@ class Allocator:
         ids = (attribute_value(op, "alias_id") or 0 for op in kernel.ops(SLICE_SMEM, SLICE_TMEM))
         self._last_alias_id = max([0, *(i for i in ids if i < MAX_SCOPED_ALIAS_ID)])
 
+    @property
+    def added_smem(self) -> int:
+        return self._smem.size - self._smem.initial_size
+
     def new_alias_id(self) -> int:
         self._last_alias_id += 1
         return self._last_alias_id

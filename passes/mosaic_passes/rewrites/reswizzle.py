@@ -10,6 +10,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import swizzles
 from mosaic_passes.analysis.buffers import Access, Buffer
+from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.divisibility import is_multiple
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import Transforms
@@ -37,13 +38,14 @@ class SwizzlePlan:
 
 def _partners(kernel: Kernel, buffer: Buffer) -> list[Buffer]:
     """`buffer` and those that wgmmas tie to the same swizzle."""
-    found = [buffer]
+    found, seen = [buffer], {buffer}
     for current in found:
         for access in current.accesses:
             mma = Mma.of(access.op)
             if mma and swizzles.must_match(mma.product):
-                operands = (kernel.buffer(mma.operand(n)) for n in mma.smem_operands)
-                found += [operand for operand in operands if operand not in found]
+                operands = dict.fromkeys(kernel.buffer(mma.operand(n)) for n in mma.smem_operands)
+                found += [operand for operand in operands if operand not in seen]
+                seen.update(operands)
     return found
 
 
@@ -84,7 +86,7 @@ def _plan(kernel: Kernel, buffers: list[Buffer], swizzle: int) -> SwizzlePlan:
             ):
                 raise Declined(f"{buffer} cannot take the {swizzle}-byte swizzle: {obstacle}")
         transforms = Transforms.for_mma(swizzle, buffer.bits)
-        if any(pin.transforms != transforms for pin in buffer.pins):
+        if any(pinned != transforms for pinned in buffer.pinned):
             require_allocated_here(buffer)
             require_sole_owner(kernel, buffer)
             changes.append(buffer)
@@ -101,6 +103,7 @@ def _plan(kernel: Kernel, buffers: list[Buffer], swizzle: int) -> SwizzlePlan:
     return SwizzlePlan(swizzle, changes)
 
 
+@derived
 def is_inferred(kernel: Kernel, buffer: Buffer, swizzle: int) -> bool:
     """Whether layout inference has no reason to give `buffer` a narrower swizzle than this."""
     for partner in _partners(kernel, buffer):
@@ -144,11 +147,11 @@ def _reswizzle_operands(op: ir.Operation, kernel: Kernel, state: PassState) -> O
         raise Declined("no change of transforms makes the operands usable")
 
     for buffer, swizzle in chosen.items():
-        transforms = Transforms.for_mma(swizzle, buffer.bits)
-        for pin in buffer.pins:
-            pin.op.attributes["transforms"] = transforms.to_attribute(pin.op.result.type)
+        buffer.repin(Transforms.for_mma(swizzle, buffer.bits))
     moves = (f"{buffer} to the {swizzle}-byte swizzle" for buffer, swizzle in chosen.items())
     return Outcome(f"moved {' and '.join(moves)}")
 
 
-REWRITE = Rewrite("mosaic-reswizzle", mma_operand_swizzle.RULE, _reswizzle_operands)
+REWRITE = Rewrite(
+    "mosaic-reswizzle", mma_operand_swizzle.RULE, _reswizzle_operands, is_in_place=True
+)

@@ -8,6 +8,7 @@ from jaxlib.mlir import ir
 from mosaic_passes.analysis.aliasing import entangled_with
 from mosaic_passes.analysis.buffers import Buffer
 from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.diagnostics import Position
 from mosaic_passes.rules.rule import Rule
 from mosaic_passes.state import PassState
 
@@ -26,6 +27,8 @@ class Cost:
 class Outcome:
     description: str
     cost: Cost = dataclasses.field(default_factory=Cost)
+    # What became of other ops, if each gets a remark of its own.
+    others: tuple[tuple[Position, "Outcome"], ...] = ()
 
     def __str__(self) -> str:
         return (
@@ -39,6 +42,10 @@ class Rewrite:
     name: str
     rule: Rule
     apply: Callable[[ir.Operation, Kernel, PassState], Outcome]
+    # It only changes attributes, and keeps the kernel's analysis true.
+    is_in_place: bool = False
+    # It erases other faulty ops too, along with the one that it is given.
+    erases_others: bool = False
 
 
 def require_sole_owner(kernel: Kernel, buffer: Buffer) -> None:

@@ -16,11 +16,15 @@ from mosaic_passes.analysis.buffers import (
     VECTOR_STORE,
     Buffer,
 )
+from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import TiledLayout
 from mosaic_passes.analysis.ops import element_bits, format_shape, is_smem, size_in_bytes
 from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule
 from mosaic_passes.targets import ASYNC_STORE_GRANULE_BYTES, ASYNC_STORE_REGISTER_BITS
+
+_COPIES = {ASYNC_LOAD, ASYNC_STORE}
+_TAKE_ANY_TILING = {*_COPIES, VECTOR_LOAD, VECTOR_STORE, ASYNC_STORE_SMEM}
 
 
 def check_size(description: str, size: int) -> Finding | None:
@@ -40,25 +44,29 @@ def tiled_layout_fault(layout: TiledLayout, bits: int | None) -> str | None:
     return None
 
 
-def _is_unguided(value: ir.Value, kernel: Kernel) -> bool:
-    """Whether no layout and no tiling is given for `value`, or for any buffer that it meets."""
-    pending, values = [value], set()
-    buffers: set[Buffer] = set()
-    while pending:
-        if (value := pending.pop()) in values:
-            continue
-        group = registers.register_group(value)
-        values |= group.values
-        memrefs = (v for op in group.ends for v in op.operands[:2] if is_smem(v.type))
-        met = set(map(kernel.buffer, memrefs)) - buffers
-        buffers |= met
-        if not group.is_free or any(buffer.pins or not buffer.slices for buffer in met):
+def _buffers_met(group: registers.RegisterGroup, kernel: Kernel) -> frozenset[Buffer]:
+    memrefs = (value for op in group.ends for value in op.operands[:2] if is_smem(value.type))
+    return frozenset(map(kernel.buffer, memrefs))
+
+
+@derived
+def _are_unguided(kernel: Kernel, buffers: frozenset[Buffer]) -> bool:
+    """Whether no tiling is given for `buffers`, and no layout for any value that they meet."""
+    pending, seen = list(buffers), set(buffers)
+    values: set[ir.Value] = set()
+    for buffer in pending:
+        if buffer.pins or not buffer.slices or not buffer.accessed_by <= _TAKE_ANY_TILING:
             return False
-        for op in (access.op for buffer in met for access in buffer.accesses):
-            if op.name in (VECTOR_LOAD, VECTOR_STORE, ASYNC_STORE_SMEM):
-                pending.append(op.result if op.name == VECTOR_LOAD else op.operands[0])
-            elif op.name not in (ASYNC_LOAD, ASYNC_STORE):
+        for op in (access.op for access in buffer.accesses if access.op.name not in _COPIES):
+            if (value := op.result if op.name == VECTOR_LOAD else op.operands[0]) in values:
+                continue
+            group = registers.register_group(value)
+            if not group.is_free:
                 return False
+            values |= group.values
+            met = _buffers_met(group, kernel)
+            pending += met - seen
+            seen |= met
     return bool(buffers)
 
 
@@ -67,7 +75,7 @@ def _layout_fault(op: ir.Operation, kernel: Kernel) -> str | None:
     group = registers.register_group(value)
     if group.is_free and not registers.has_default_tiled_layout(value.type):
         return "a tiled layout, but the value has none, and no default fits its shape"
-    if group.is_free and _is_unguided(value, kernel):
+    if group.is_free and _are_unguided(kernel, _buffers_met(group, kernel)):
         return "a tiled layout, but neither the value nor the destination suggests one"
     if len(group.pinned) != 1:
         return None

@@ -8,6 +8,7 @@ last one of the cluster, and has size 2.
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.buffers import COPY_DATA, COPY_METADATA, COPY_SCALES, TMEM_ALLOC
+from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import TCGEN05_MMA
 from mosaic_passes.analysis.ops import attribute_value, position
@@ -49,8 +50,13 @@ def _describe(op: ir.Operation) -> str:
     return f"{name} is {'' if attribute_value(op, 'collective') else 'not '}collective"
 
 
+@derived
+def _first(kernel: Kernel) -> ir.Operation:
+    return next(op for op in kernel.ops(*_OPS) if "collective" in op.attributes)
+
+
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
-    first = next(o for o in kernel.ops(*_OPS) if "collective" in o.attributes)
+    first = _first(kernel)
     if attribute_value(op, "collective") == attribute_value(first, "collective"):
         return _check_pair(op, kernel)
     return Finding(

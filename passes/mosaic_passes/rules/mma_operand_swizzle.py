@@ -31,8 +31,7 @@ def operand_fault(mma: Mma, number: int, kernel: Kernel) -> str | None:
     if fault := _narrow_rows(product.operand(number)):
         return fault
     buffer = kernel.buffer(operand)
-    for pin in buffer.pins:
-        pinned = pin.transforms
+    for pinned in buffer.pinned:
         if not pinned.swizzle:
             return f"has {pinned}"
         needed = Transforms.for_mma(pinned.swizzle, element_bits(operand.type))

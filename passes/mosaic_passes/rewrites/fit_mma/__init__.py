@@ -16,6 +16,7 @@ import itertools
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import swizzles
+from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import Mma
 from mosaic_passes.rewrites import reswizzle
@@ -39,7 +40,7 @@ from mosaic_passes.rules import (
     products,
     sparse_mma_m,
 )
-from mosaic_passes.rules.rule import Finding
+from mosaic_passes.rules.rule import Finding, Rule
 from mosaic_passes.state import PassState
 
 NAME = "mosaic-fit-mma"
@@ -55,8 +56,13 @@ _OTHER_FAULTS = (
 
 def _is_sound(mma: Mma, kernel: Kernel) -> bool:
     return bool(products.product_of(mma, kernel)) and not any(
-        mma.op in rule.candidates(kernel) and rule.check(mma.op, kernel) for rule in _OTHER_FAULTS
+        mma.op in _candidates(kernel, rule) and rule.check(mma.op, kernel) for rule in _OTHER_FAULTS
     )
+
+
+@derived
+def _candidates(kernel: Kernel, rule: Rule) -> set[ir.Operation]:
+    return set(rule.candidates(kernel))
 
 
 def _group_of(first: Mma, mmas: list[Mma], ties: Ties, kernel: Kernel) -> list[Mma]:
@@ -134,4 +140,4 @@ def _inferred_too_wide(op: ir.Operation, kernel: Kernel) -> Finding | None:
 
 _RULES = (mma_m.RULE, sparse_mma_m.RULE, mma_n.RULE, mma_k.RULE, mma_operand_swizzle.RULE)
 _FORESEEN = dataclasses.replace(mma_operand_swizzle.RULE, check=_inferred_too_wide)
-REWRITES = tuple(Rewrite(NAME, rule, _fit) for rule in (*_RULES, _FORESEEN))
+REWRITES = tuple(Rewrite(NAME, rule, _fit, erases_others=True) for rule in (*_RULES, _FORESEEN))

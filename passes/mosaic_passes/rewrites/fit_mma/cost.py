@@ -1,6 +1,7 @@
 """Ranks the ways to fit one MMA."""
 
 from mosaic_passes.analysis.buffers import Buffer
+from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.product import Product
 from mosaic_passes.rewrites import copies
 from mosaic_passes.rewrites.fit_mma.arrangement import Arrangement
@@ -32,6 +33,7 @@ def cost_of(
     return work, m * n * k, sum(copy_counts), fit.count, changes, panels, -swizzle
 
 
+@derived
 def _copy_count(buffer: Buffer, arrangement: Arrangement, is_wider: bool) -> int:
     copying = filter(copies.is_copy, buffer.accesses)
     return max((arrangement.copy_count(buffer, copy, is_wider) for copy in copying), default=0)

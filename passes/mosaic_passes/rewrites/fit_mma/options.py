@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from mosaic_passes import mma_limits
 from mosaic_passes.analysis import swizzles
 from mosaic_passes.analysis.buffers import Access, Buffer
+from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import Mma
 from mosaic_passes.analysis.ops import round_up
@@ -105,8 +106,7 @@ class Options:
                 a for a in options if not a.in_panels and a.transforms(buffer) == buffer.transforms
             ]
         # Every view must start at the edge of a tile, and all but a buffer's last end at one.
-        for other in (view, *(access.view for access in buffer.accesses)):
-            options = [a for a in options if _suits(buffer, other, a)]
+        options = [a for a in options if _suits(buffer, view, a) and _suits_accesses(buffer, a)]
         if not options:
             self._refusal = (
                 f"a view of {buffer} is not known to start and end at the edge of a tile"
@@ -210,6 +210,7 @@ class Options:
         return Choice(paddings, arrangements, (*earlier.fits, fit))
 
 
+@derived
 def _can_taper(buffer: Buffer) -> bool:
     """Whether only copies and dense MMAs use the buffer, by whole rows that lie along K."""
 
@@ -221,6 +222,11 @@ def _can_taper(buffer: Buffer) -> bool:
         return not mma.product.sparse and mma.product.is_k_major(access.operand)
 
     return buffer.is_traced and all(map(suits, buffer.accesses))
+
+
+@derived
+def _suits_accesses(buffer: Buffer, arrangement: Arrangement) -> bool:
+    return all(_suits(buffer, access.view, arrangement) for access in buffer.accesses)
 
 
 def _suits(buffer: Buffer, view: View, arrangement: Arrangement) -> bool:

@@ -6,6 +6,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import buffers
 from mosaic_passes.analysis.buffers import Buffer
+from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import Mma
 from mosaic_passes.analysis.ops import is_smem, is_tmem, walk
@@ -57,7 +58,7 @@ class Ties:
         self._block(set(outside) - set(self.hoisted), "the values come from outside the kernel")
         for mma in mmas:
             self._tie_mma(mma)
-        multiplying = [mma.op for mma in mmas]
+        multiplying = {mma.op for mma in mmas}
         for op in self.ops:
             if op not in multiplying and not _is_inside_primitive(op):
                 self._tie(op)
@@ -222,6 +223,7 @@ class Ties:
                 self._note_order(value)
 
 
+@derived
 def used_size(buffer: Buffer, dim: int) -> int:
     """The size of a dimension. Of TMEM's rows, only those count that every access has."""
     if is_tmem(buffer.type) and dim == 0 and buffer.is_traced:

@@ -37,7 +37,7 @@ class PaddingGroup:
 
     def __init__(self, kernel: Kernel, first: Mma) -> None:
         self._kernel = kernel
-        self.mmas = [first]
+        self.mmas, self._seen = [first], {first}
         self.tmem: list[Buffer] = []
         self.smem_lhs: list[Buffer] = []
         self.metadata: list[MetadataFamily] = []
@@ -64,7 +64,8 @@ class PaddingGroup:
                 self._add_mmas([m for m in _mmas_on(member) if m.shapes.accumulator[0] != FULL])
 
     def _add_mmas(self, mmas: list[Mma]) -> None:
-        self.mmas += [mma for mma in dict.fromkeys(mmas) if mma not in self.mmas]
+        self.mmas += [mma for mma in dict.fromkeys(mmas) if mma not in self._seen]
+        self._seen.update(mmas)
 
 
 def _mmas_on(buffer: Buffer) -> list[Mma]:

@@ -4,34 +4,73 @@ The value first goes to staging memory in the sender's block. JAX can store any 
 and afterwards any thread can fetch any element, so neither strategy depends on the layout.
 """
 
+from typing import NamedTuple
+
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.rewrites.allocator import Allocator
+from mosaic_passes.analysis.ops import position
+from mosaic_passes.rewrites.allocator import Allocator, DoesNotFit
 from mosaic_passes.rewrites.pad_transfers.exact import ExactTransfer
 from mosaic_passes.rewrites.pad_transfers.padded import PaddedTransfer, can_pad
 from mosaic_passes.rewrites.pad_transfers.small_values import help_small_values
 from mosaic_passes.rewrites.pad_transfers.transfer import Transfer
-from mosaic_passes.rewrites.rewrite import Outcome, Rewrite
-from mosaic_passes.rules import async_store_size
+from mosaic_passes.rewrites.rewrite import Cost, Declined, Outcome, Rewrite
+from mosaic_passes.rules.async_store_size import RULE
 from mosaic_passes.state import PassState
 
 
-def _pad_or_store_exactly(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
-    transfer = Transfer(op, kernel)
-    allocator = Allocator(kernel)
+class _Planned(NamedTuple):
+    transfer: Transfer
+    plan: PaddedTransfer | ExactTransfer
+    cost: Cost
+
+
+def _plan(op: ir.Operation, kernel: Kernel, allocator: Allocator, state: PassState) -> _Planned:
+    transfer, before = Transfer(op, kernel), allocator.added_smem
     strategy = PaddedTransfer if can_pad(transfer, allocator) else ExactTransfer
     plan = strategy(transfer, allocator, state)
-    allocator.require_fit()
+    return _Planned(transfer, plan, Cost(allocator.added_smem - before))
 
-    cost = allocator.commit()
-    with ir.InsertionPoint(op):
-        description = plan.apply() + transfer.caveat
-    op.erase()
+
+def _plan_together(
+    ops: list[ir.Operation], kernel: Kernel, state: PassState
+) -> tuple[Allocator, list[_Planned]]:
+    """Declines for the first op only. One that is left out gets its own turn, and its reason."""
+    allocator = Allocator(kernel)
+    plans = [_plan(ops[0], kernel, allocator, state)]
+    allocator.require_fit()
+    for op in ops[1:]:
+        try:
+            planned = _plan(op, kernel, allocator, state)
+            allocator.require_fit()
+        except DoesNotFit:
+            return _plan_together([planned.transfer.op for planned in plans], kernel, state)
+        except Declined:
+            continue
+        plans.append(planned)
+    return allocator, plans
+
+
+def _pad_or_store_exactly(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
+    """Takes the kernel's later faulty transfers too, so that it is analyzed only once."""
+    ops = RULE.candidates(kernel)
+    faulty = [op, *(later for later in ops[ops.index(op) + 1 :] if RULE.check(later, kernel))]
+    allocator, plans = _plan_together(faulty, kernel, state)
+
+    allocator.commit()
+    outcomes = []
+    for transfer, plan, cost in plans:
+        with ir.InsertionPoint(transfer.op), transfer.op.location:
+            outcomes.append((position(transfer.op), Outcome(plan.apply() + transfer.caveat, cost)))
+    for planned in plans:
+        planned.transfer.op.erase()
     kernel.refresh()
+    (_, first), *others = outcomes
+    description = first.description
     if helped := help_small_values(kernel, state):
         description += f"; {helped} load(s) and store(s) of small values are now unoptimized"
-    return Outcome(description, cost)
+    return Outcome(description, first.cost, tuple(others))
 
 
-REWRITE = Rewrite("mosaic-pad-transfers", async_store_size.RULE, _pad_or_store_exactly)
+REWRITE = Rewrite("mosaic-pad-transfers", RULE, _pad_or_store_exactly, erases_others=True)

@@ -10,8 +10,11 @@ import math
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, builtin, gpu, llvm, scf
 
+from mosaic_passes.analysis.buffers import Buffer
+from mosaic_passes.analysis.caching import derived
+from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.mma import Mma
+from mosaic_passes.analysis.mma import TCGEN05_MMA, WGMMA
 from mosaic_passes.rewrites import emit
 from mosaic_passes.rewrites.addressing import Addressing, smem_pointer
 from mosaic_passes.rewrites.allocator import Allocator
@@ -36,9 +39,7 @@ class ExactTransfer:
     def apply(self) -> str:
         transfer = self._transfer
         if not transfer.buffer.pins:
-            # An optimized access would need inference to choose the buffer's swizzle.
-            for access in transfer.buffer.accesses:
-                drop_optimized(access.op)
+            _relax_accesses(transfer.buffer)
         staged = self._staging.view(Transforms())
         self._staging.write(transfer.value, staged)
         barrier = builtin.unrealized_conversion_cast([smem_pointer()], [transfer.barrier])
@@ -69,13 +70,23 @@ class ExactTransfer:
             _arrive(transfer, peer_barrier, 0)
 
 
+@derived
+def _relax_accesses(buffer: Buffer) -> None:
+    """An optimized access would need inference to choose the buffer's swizzle. Once will do."""
+    for access in buffer.accesses:
+        drop_optimized(access.op)
+
+
+@derived
+def _planned_swizzle(kernel: Kernel, buffer: Buffer) -> int:
+    return plan_swizzle(kernel, buffer).swizzle
+
+
 def _destination_transforms(transfer: Transfer) -> Transforms:
     buffer = transfer.buffer
-    is_operand = any(Mma.of(access.op) for access in buffer.accesses)
     transforms = buffer.transforms
-    if transforms is None and is_operand:
-        plan = plan_swizzle(transfer.kernel, buffer)
-        transforms = Transforms.for_mma(plan.swizzle, buffer.bits)
+    if transforms is None and buffer.accessed_by & {TCGEN05_MMA, WGMMA}:
+        transforms = Transforms.for_mma(_planned_swizzle(transfer.kernel, buffer), buffer.bits)
     if transforms is None:
         return Transforms()
     if transforms.tiling and not buffer.is_traced:

@@ -40,7 +40,7 @@ def can_pad(transfer: Transfer, allocator: Allocator) -> bool:
         and bool(buffer.slices)
         and buffer.is_traced
         and buffer.type.shape == transfer.type.shape == [transfer.count]
-        and not any(pin.transforms.swizzle for pin in buffer.pins)
+        and not any(pinned.swizzle for pinned in buffer.pinned)
         and allocator.owns_padding(buffer, _padded_size(transfer))
     )
 

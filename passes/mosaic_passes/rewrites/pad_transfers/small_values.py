@@ -56,7 +56,7 @@ def _missing_layout(
     if vector.rank == 0 or registers.has_default_tiled_layout(vector):
         return None
     memrefs = (value for op in ends for value in op.operands if is_smem(value.type))
-    pinned = [pin.transforms for memref in memrefs for pin in kernel.buffer(memref).pins]
+    pinned = [transforms for memref in memrefs for transforms in kernel.buffer(memref).pinned]
     # The strided layout deals out whole rounds of elements, to untransformed memory only.
     if math.prod(vector.shape) % WARPGROUP_THREADS == 0 and all(t == Transforms() for t in pinned):
         return None

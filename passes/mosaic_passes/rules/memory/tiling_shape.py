@@ -91,7 +91,7 @@ def _check_subview(op: ir.Operation, kernel: Kernel) -> Finding | None:
     buffer = kernel.buffer(op.operands[0])
     transforms = known_transforms(buffer, source)
     # Which windows `async_store_smem` can reach is for its own rule and rewrite to say.
-    if not transforms or any(access.op.name == ASYNC_STORE_SMEM for access in buffer.accesses):
+    if not transforms or ASYNC_STORE_SMEM in buffer.accessed_by:
         return None
     starts, sizes = (list(op.attributes[f"static_{name}"])[::-1] for name in ("offsets", "sizes"))
     dynamic = ir.ShapedType.is_dynamic_size
