@@ -105,6 +105,7 @@ def test_valid_kernels_get_the_ptx_of_unmodified_jax(opt):
         case, [expected] = catalog.VALID[name], kernels_in(part.partition("\n")[2])
         kernel = case.compile(legalize=True)
         assert (kernel.diagnostics, kernels_in(kernel.ptx)) == ((), [expected]), name
+        assert kernel.resources.tmem_columns == 64 * name.startswith("tcgen05")
         replayed = opt(case.capture(), "--mosaic-legalize", "--emit=ptx")
         assert (replayed.err, kernels_in(replayed.out)) == ("", [expected]), name
 

@@ -108,11 +108,14 @@ def lowered_kernel(
 
 
 def _tmem_columns(kernel: Kernel) -> int:
-    return sum(
-        constant_value(op.operands[1]) or 0
+    """JAX 0.10 allocates with NVVM's op, and later releases with inline assembly."""
+    in_assembly = [
+        op
         for op in kernel.ops("llvm.inline_asm")
         if _TMEM_ALLOCATION.search(op.attributes["asm_string"].value)
-    )
+    ]
+    allocations = [*kernel.ops("nvvm.tcgen05.alloc"), *in_assembly]
+    return sum(constant_value(op.operands[1]) or 0 for op in allocations)
 
 
 def _text(module: ir.Module, record: CaptureRecord) -> str:

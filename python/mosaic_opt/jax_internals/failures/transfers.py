@@ -3,13 +3,12 @@
 import dataclasses
 from typing import Any
 
-from jax.experimental.mosaic.gpu import fragmented_array as fa
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_opt.jax_internals.failures.layout_search import layout_name
-from mosaic_opt.jax_internals.releases.launches import TRANSFER_ERRORS
+from mosaic_opt.jax_internals.releases import launches
 from mosaic_passes import Diagnostic
 from mosaic_passes.analysis.buffers import ASYNC_STORE_SMEM, VECTOR_LOAD, VECTOR_STORE
 from mosaic_passes.analysis.ops import strides_of
@@ -44,7 +43,7 @@ def _call_of_equation(equation: Any) -> str | None:
 def explain(failure: Failure, op: ir.Operation | None) -> list[Diagnostic]:
     """`op` is the one that JAX was lowering; Lane semantics has none."""
     error = failure.error
-    if not isinstance(error, TRANSFER_ERRORS):
+    if not (launches.is_slow_transfer(error) or launches.is_impossible_transfer(error)):
         return []
     frames = {frame.f_code.co_name: frame.f_locals for frame in failure.frames}
     if "transfer_tiled" not in frames:
@@ -67,7 +66,7 @@ def explain(failure: Failure, op: ir.Operation | None) -> list[Diagnostic]:
         describe_type(ref),
         layout_name(names["layout"]),
         text if text[:2].isupper() else text[0].lower() + text[1:],
-        only_slow=isinstance(error, fa.TransferPlanDerivationError),
+        only_slow=launches.is_slow_transfer(error),
     )
     if not finding.help and (axes := _crossed_axes(tiled, len(names["shape"]), names["layout"])):
         finding = dataclasses.replace(finding, help=register_transfer.against_the_grain(*axes))

@@ -16,11 +16,6 @@ from mosaic_passes.capture_record import CaptureRecord
 
 # The module with `_infer_arch`, which moved in 0.11.2.
 ARCH_MODULE = core if hasattr(core, "_infer_arch") else utils
-# 0.10 raises a plain ValueError for a transfer that no plan could make.
-TRANSFER_ERRORS = (
-    fa.TransferPlanDerivationError,
-    getattr(fa, "UnsupportedTransferError", ValueError),
-)
 
 _LOWERING_STEPS = ("lower_mgpu_module", "infer_layout", "lower_mgpu_dialect", "finalize_size")
 # By their names in `LaunchContext`, the fields of a record. Older releases lack some.
@@ -51,6 +46,17 @@ def lower_module(module: ir.Module, context: Any, record: CaptureRecord) -> None
 def is_lowering_step(frame: FrameType) -> bool:
     """Whether the frame works on a finished module, which the passes have seen."""
     return frame.f_code.co_name in _LOWERING_STEPS
+
+
+def is_slow_transfer(error: BaseException) -> bool:
+    """Before 0.12, no transfer from GMEM counts as optimized."""
+    is_from_gmem = "Only optimized transfers to SMEM" in str(error)
+    return is_from_gmem or isinstance(error, fa.TransferPlanDerivationError)
+
+
+def is_impossible_transfer(error: BaseException) -> bool:
+    """0.10 has no class of its own for that."""
+    return isinstance(error, getattr(fa, "UnsupportedTransferError", ValueError))
 
 
 def tmem_columns(names: Mapping[str, Any]) -> int:
