@@ -10,6 +10,7 @@ from mosaic_passes import Diagnostic, Note
 from mosaic_passes.analysis.footprints import Footprints
 from mosaic_passes.catalog import CATALOG
 from mosaic_passes.diagnostics import Position
+from mosaic_passes.rules.at_run_time import UNFINISHED_COPY
 from mosaic_sim.checks.findings import Regions, UninitializedMemory
 
 
@@ -30,16 +31,19 @@ def diagnose(
     kernel: Position,
 ) -> list[Diagnostic]:
     """`fault` is what stopped the run. The findings come first, since they may be its cause."""
-    found = [_as_warning_if_shipped(_diagnostic(finding, kernel)) for finding in findings]
+    found = []
+    for finding in (_diagnostic(finding, kernel) for finding in findings):
+        if not _is_shipped(finding):
+            found.append(finding)
+        elif finding.rule != UNFINISHED_COPY.name:
+            found.append(dataclasses.replace(finding, severity="warning"))
     return [*found, _diagnostic(fault, kernel)] if fault else found
 
 
-def _as_warning_if_shipped(finding: Diagnostic) -> Diagnostic:
+def _is_shipped(finding: Diagnostic) -> bool:
     """Users cannot mend the kernels that come with JAX, and those are known to work."""
     files = {finding.file, *(note.file for note in finding.notes)} - {None}
-    if files and all(file and is_part_of_jax(file) for file in files):
-        return dataclasses.replace(finding, severity="warning")
-    return finding
+    return bool(files) and all(file and is_part_of_jax(file) for file in files)
 
 
 def _diagnostic(error: mosaic_sim.SimulationError, kernel: Position) -> Diagnostic:

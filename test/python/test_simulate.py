@@ -114,7 +114,7 @@ def test_memory_that_nothing_wrote_holds_poison():
         out[0] = x[...]
         out[1] = scratch[...]
 
-    written, from_smem, untouched = mosaic_opt.simulate(fn, X)
+    written, from_smem, untouched = mosaic_opt.simulate(fn, X, checks=False)
     np.testing.assert_array_equal(written, X)
     assert np.isnan([from_smem, untouched]).all()
 

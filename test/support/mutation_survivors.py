@@ -15,7 +15,6 @@ class Reading(NamedTuple):
     # Searched for in the opcodes around the mutant, which itself is in brackets.
     pattern: str
     reason: str
-    is_redundant: bool = True
 
 
 # What may lie between two barriers without an access to shared memory.
@@ -28,16 +27,6 @@ _BULK_WAIT, _BULK_COMMIT = r"cp\.async\.bulk\.wait_group\S*", r"cp\.async\.bulk\
 
 # The first that fits holds.
 READINGS = (
-    Reading(
-        rf"\[{_BULK_WAIT} bar\.sync ret|bulk\.tensor\S* \[{_BULK_COMMIT}\] mbarrier\.arrive",
-        "a block's exit is not checked against its own last TMA store",
-        is_redundant=False,
-    ),
-    Reading(
-        r"\[fence\.proxy\.async::generic",
-        "a fence between a read and a later asynchronous write is not checked",
-        is_redundant=False,
-    ),
     Reading(
         r"\[tcgen05\.fence::after_thread_sync\] mbarrier\.arrive",
         "the warp only starts TMA copies",

@@ -65,6 +65,7 @@ class Swap:
             if slots:
                 inbox, received = inbox.at[warpgroup], received.at[warpgroup]
             plgpu.store(inbox, self._load(before.at[me]), optimized=False)
+            plgpu.commit_smem()  # One warp arrives for all four.
             plgpu.barrier_arrive(ready)
             plgpu.barrier_wait(ready)
             window = inbox.at[tuple(map(pl.ds, self.corner, self.shape))] if self.corner else inbox

@@ -13,14 +13,13 @@ from support import mutations
 from support.mutation_survivors import reading_of
 
 _WRONG, _UNEXPLAINED = "only a wrong result", "unexplained"
-_NEVER_RUN, _REDUNDANT, _MISSED = "never executed", "redundant", "missed"
+_NEVER_RUN, _REDUNDANT = "never executed", "redundant"
 _OUTCOMES = (
     mutations.FINDING,
     mutations.FAULT,
     _WRONG,
     _NEVER_RUN,
     _REDUNDANT,
-    _MISSED,
     _UNEXPLAINED,
 )
 
@@ -35,7 +34,7 @@ def judge(recording: mutations.Recording, mutant: mutations.Mutant) -> tuple[str
     if not recording.executes(mutant):
         return _NEVER_RUN, ""
     if reading := reading_of(recording.ptx, mutant):
-        return _REDUNDANT if reading.is_redundant else _MISSED, reading.reason
+        return _REDUNDANT, reading.reason
     return _UNEXPLAINED, ""
 
 

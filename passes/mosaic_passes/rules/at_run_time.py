@@ -137,6 +137,25 @@ EARLY_EXIT = Rule(
     That memory lasts only as long as the block. Arrivals at its mbarriers count too.
     """,
 )
+UNFINISHED_COPY = Rule(
+    "unfinished-copy",
+    severity="warning",
+    help="call plgpu.wait_smem_to_gmem(0, wait_read_only=True) before the kernel ends",
+    doc="""A block can exit while one of its own copies still reads its SMEM.
+
+    The next block may get that memory. The ISA does not say whether the hardware waits. Some of
+    JAX's own kernels count on it, and are not reported.
+    """,
+)
+MISSING_CANCEL_FENCE = Rule(
+    "missing-cancel-fence",
+    severity="warning",
+    help="call plgpu.commit_smem() between the two, or use plgpu.dynamic_scheduling_loop",
+    doc="""`try_cluster_cancel` overwrites a response that has been read, with no proxy fence since.
+
+    The ISA's example for `clusterlaunchcontrol.try_cancel` has such a fence.
+    """,
+)
 CHECKS = (
     RACE,
     MISSING_PROXY_FENCE,
@@ -146,4 +165,6 @@ CHECKS = (
     MISSING_TCGEN05_FENCE,
     WGMMA_REGISTERS,
     EARLY_EXIT,
+    UNFINISHED_COPY,
+    MISSING_CANCEL_FENCE,
 )

@@ -1,16 +1,25 @@
-"""Whether a block outlives the accesses of its peers to its shared memory.
+"""Whether a block outlives the accesses to its shared memory."""
 
-The ISA asks no such thing for a block's own copies, and JAX's kernels do exit before those end.
-"""
-
-from mosaic_sim.checks.findings import Checks, EarlyExit
+from mosaic_sim.checks.findings import Checks, EarlyExit, UnfinishedCopy
 from mosaic_sim.checks.order import ACTOR, EPOCH, PC_SHIFT, Order, Stream
 from mosaic_sim.checks.races import Place
 from mosaic_sim.checks.reports import Side
 
 _BECAUSE = "a block must not exit until its peers have completed their accesses to its SMEM"
+_OWNED = "shared memory is a block's own only while that block executes"
 # Of what completes on an mbarrier, these are taken to come from a peer.
 _FROM_PEERS = ("multicast", "st.async", "red.async")
+
+
+def check_own_copies(order: Order, checks: Checks, place: Place) -> None:
+    block = place.block
+    readers = [
+        (Stream.BULK_STORE, order.warps_of(group, (0,))[0] // 4) for group in block.warpgroups
+    ]
+    for stamp in place.shadow.unknown_reads(order.known_to(block), readers):
+        site = block.device.module.instructions[stamp % EPOCH >> PC_SHIFT].site
+        message = f"{block.name} can exit while this copy still reads its shared memory"
+        checks.report(UnfinishedCopy(message), site, because=_OWNED)
 
 
 def check_exit(order: Order, checks: Checks, place: Place) -> None:

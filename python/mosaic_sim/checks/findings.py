@@ -27,6 +27,14 @@ class EarlyExit(SimulationError):
     rule = "early-exit"
 
 
+class UnfinishedCopy(SimulationError):
+    rule = "unfinished-copy"
+
+
+class MissingCancelFence(SimulationError):
+    rule = "missing-cancel-fence"
+
+
 class SkippedPhase(SimulationError):
     rule = "skipped-phase"
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.checks.exits import check_exit
+from mosaic_sim.checks.exits import check_exit, check_own_copies
 from mosaic_sim.checks.findings import Checks
 from mosaic_sim.checks.observers import stream_of
 from mosaic_sim.checks.order import Order, Viewpoint
@@ -61,12 +61,12 @@ class Monitor:
             )
 
     def finish(self, cluster: Cluster) -> None:
-        if len(cluster.blocks) == 1:
-            return
         for block in cluster.blocks:
             if cluster.order and isinstance(block.shared.watcher, SharedWatcher):
                 for place in block.shared.watcher.places:
-                    check_exit(cluster.order, self.checks, place)
+                    check_own_copies(cluster.order, self.checks, place)
+                    if len(cluster.blocks) > 1:
+                        check_exit(cluster.order, self.checks, place)
 
     def tensor_watcher(self, block: Block) -> TensorWatcher:
         return TensorWatcher(self, block, block.cluster.races)

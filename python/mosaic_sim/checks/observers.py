@@ -26,6 +26,8 @@ _STREAMS = {
     "cp.async": Stream.COPY,
 }
 _FENCES: dict[str, _Effect] = {
+    "fence.proxy.async::generic.release": Order.release_proxy,
+    "fence.proxy.async::generic.acquire": Order.acquire_proxy,
     "fence": Order.fence,
     "membar": Order.fence,
     "barrier.cluster.arrive.relaxed": Order.arrived_relaxed,
@@ -67,7 +69,7 @@ def observed(instruction: Instruction, step: Step) -> Step:
 
 def _effect(instruction: Instruction) -> _Effect | None:
     opcode, stream = instruction.opcode, stream_of(instruction.opcode)
-    if opcode.startswith("fence.proxy.async") and ".global" not in opcode:
+    if opcode.split(".")[:3] == ["fence", "proxy", "async"] and ".global" not in opcode:
         return Order.fence_proxy
     if fence := next((f for start, f in _FENCES.items() if opcode.startswith(start)), None):
         return fence

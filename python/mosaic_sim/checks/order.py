@@ -44,6 +44,8 @@ class Stream(enum.IntEnum):
     TENSOR_FENCED = 8
     # Not a stream: a warp's epoch when another of its warpgroup arrived in the name of all.
     REPRESENTED = 9
+    # Not a stream: what is known of a warp as of the releasing half of a proxy fence.
+    RELEASED = 10
 
 
 class Viewpoint(NamedTuple):
@@ -173,6 +175,18 @@ class Order:
         ]
         self.epochs[warps] += EPOCH
 
+    def release_proxy(self, t: Threads) -> None:
+        warps = self.warps(t)
+        known = self.clocks[warps, self.actors(Stream.WARP)]
+        self.clocks[warps, self.actors(Stream.RELEASED)] = known
+        self.epochs[warps] += EPOCH
+
+    def acquire_proxy(self, t: Threads) -> None:
+        warps, fenced = self.warps(t), self.actors(Stream.FENCED)
+        released = self.clocks[warps, self.actors(Stream.RELEASED)]
+        self.clocks[warps, fenced] = np.maximum(self.clocks[warps, fenced], released)
+        self.epochs[warps] += EPOCH
+
     def fence(self, t: Threads) -> None:
         self.epochs[self.warps(t)] += EPOCH
 
@@ -185,6 +199,8 @@ class Order:
         everyone = self.warps(t, t.warpgroup.live.warps)
         represented = everyone + self.actor(Stream.REPRESENTED, 0)
         self.clocks[self.warps(t)[:, None], represented] = self.epochs[everyone]
+        released = self.actors(Stream.RELEASED)
+        self.clocks[self.warps(t), released] = self.clocks[everyone, released].max(axis=0)
         self.epochs[everyone] += EPOCH
 
     def fence_before_sync(self, t: Threads) -> None:

@@ -16,6 +16,7 @@ from mosaic_sim.masks import WARP
 from mosaic_sim.types import Array
 
 _NEVER = np.iinfo(np.int64).max
+_TRY_CANCEL = "clusterlaunchcontrol.try_cancel"
 # These take effect in the simulator as soon as they are issued.
 _PROMPT = (Stream.WARP, Stream.TMEM_LOAD, Stream.TMEM_STORE)
 
@@ -66,6 +67,8 @@ class RaceDetector:
         conflicts = list(place.shadow.unordered_reads(access, clocks)) if is_write else []
         if conflicts and place.is_shared:
             conflicts = list(place.shadow.unordered_reads(access, self._with_represented(clocks)))
+        if not conflicts and is_write and _TRY_CANCEL in opcode:
+            conflicts = list(place.shadow.unordered_reads(access, self._as_of_proxy_fences(clocks)))
         if place.is_shared and _is_async_proxy(opcode):
             clocks = self._as_of_proxy_fences(clocks)
         written = place.shadow.unordered_writes(access, clocks)
@@ -176,7 +179,9 @@ class RaceDetector:
         if benign is not None:
             unordered = unordered & ~benign[:, None]
         owners = np.zeros(len(stamps), int) if access.owners is None else access.owners
-        lacks_only_fence = access.clocks[owners[:, None], stamps & ACTOR] >= stamps
+        is_after_read = place.is_shared and not was_write
+        known = self._with_represented(access.clocks) if is_after_read else access.clocks
+        lacks_only_fence = known[owners[:, None], stamps & ACTOR] >= stamps
         kinds = np.where(unordered, (stamps % EPOCH >> PC_SHIFT) * 2 + lacks_only_fence, -1)
         for kind in np.unique(kinds[unordered]).tolist():
             row, cell = np.argwhere(kinds == kind)[0]
@@ -192,6 +197,8 @@ class RaceDetector:
                 if self._overtook(stamp, view.clocks[owner]):
                     now, then = then, now
                 self._checks.report(*reports.race(now, where, then))
+            elif is_after_read:
+                self._checks.report(*reports.missing_cancel_fence(now, where, then))
             elif place.is_shared:
                 self._checks.report(*reports.missing_proxy_fence(now, where, then))
             else:

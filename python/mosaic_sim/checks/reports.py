@@ -2,7 +2,12 @@
 
 from typing import NamedTuple
 
-from mosaic_sim.checks.findings import MissingProxyFence, MissingTcgen05Fence, Race
+from mosaic_sim.checks.findings import (
+    MissingCancelFence,
+    MissingProxyFence,
+    MissingTcgen05Fence,
+    Race,
+)
 from mosaic_sim.checks.order import Stream
 from mosaic_sim.errors import SimulationError, Site
 
@@ -75,6 +80,12 @@ def race(now: Side, where: str, then: Side) -> Report:
 def missing_proxy_fence(now: Side, where: str, then: Side) -> Report:
     message = f"{now} {where} with no proxy fence since {then.agent} wrote it"
     return Report(MissingProxyFence(message, [("it is written here", then.site)]), now.site)
+
+
+def missing_cancel_fence(now: Side, where: str, then: Side) -> Report:
+    message = f"{now} {where} with no proxy fence since {then.agent} read the last response"
+    finding = MissingCancelFence(message, [("it is read here", then.site)])
+    return Report(finding, now.site, because="a response is written through the async proxy")
 
 
 def missing_tcgen05_fence(now: Side, where: str, then: Side) -> Report:

@@ -1,6 +1,6 @@
 """The last accesses to each cell of a memory, and the search for one that is not ordered."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -76,9 +76,11 @@ class Shadow:
     def unknown_to(self, clock: Array) -> Iterator[tuple[int, bool]]:
         """The stamps that `clock` does not know of, and whether each is a write's."""
         for key, layer in self._layers.items():
-            stamps = layer.stamps[layer.low : layer.high]
-            unknown = stamps[clock.take(stamps & ACTOR) < stamps]
-            yield from ((stamp, key is _WRITES) for stamp in np.unique(unknown).tolist())
+            yield from ((stamp, key is _WRITES) for stamp in _unknown(layer, clock))
+
+    def unknown_reads(self, clock: Array, groups: Iterable[Hashable]) -> Iterator[int]:
+        for layer in filter(None, map(self._layers.get, groups)):
+            yield from _unknown(layer, clock)
 
     def read(self, access: Access, group: Hashable) -> None:
         _stamp(self._stamps_of(group, access.low, access.high), access)
@@ -99,6 +101,11 @@ class Shadow:
         layer = self._layers[key]
         layer.low, layer.high = min(layer.low, low), max(layer.high, high)
         return layer.stamps
+
+
+def _unknown(layer: _Layer, clock: Array) -> list[int]:
+    stamps = layer.stamps[layer.low : layer.high]
+    return np.unique(stamps[clock.take(stamps & ACTOR) < stamps]).tolist()
 
 
 def _stamp(shadow: Array, access: Access) -> Array:
