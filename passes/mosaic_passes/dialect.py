@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import arith, llvm, vector
+from jaxlib.mlir.dialects import arith, llvm, nvvm, vector
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis.ops import attribute_value, constant_value
@@ -12,12 +12,17 @@ EXPECT = "mosaic_gpu.arrive_expect_tx"
 # In 0.10, that op's byte count is an attribute, with a setter, and an alias id has 32 bits.
 EXPECTS_BY_ATTRIBUTE = mosaic_gpu.ArriveExpectTxOp.expect_tx.fset is not None
 _ALIAS_ID_BITS = 64 if hasattr(mosaic_gpu.SliceTmemOp, "alias_id") else 32
-_HAS_CONVERGENT_ASM = hasattr(llvm.InlineAsmOp, "convergent")
+HAS_CONVERGENT_ASM = hasattr(llvm.InlineAsmOp, "convergent")
 
 
-def convergence(convergent: bool) -> dict[str, bool]:
-    """Options for `llvm.inline_asm`. Where it has none, JAX's own barriers go without too."""
-    return {"convergent": convergent} if _HAS_CONVERGENT_ASM else {}
+def make_convergent(assembly: ir.Operation) -> None:
+    """Keeps LLVM from copying assembly that whole warps execute into divergent branches."""
+    if HAS_CONVERGENT_ASM:
+        assembly.attributes["convergent"] = ir.UnitAttr.get()
+        return
+    # LLVM copies no block that holds a convergent intrinsic.
+    with ir.InsertionPoint(assembly), assembly.location:
+        nvvm.bar_warp_sync(arith.constant(ir.IntegerType.get_signless(32), -1))
 
 
 def set_alias_id(slice_: ir.Operation, alias_id: int) -> None:

@@ -40,6 +40,10 @@ REWRITTEN = {
     "Lane, no transforms": partial(dense.matmul, lane=True),
     "Lane, small transfer": Swap((30,), lane=True).case,
     "ragged K": partial(any_shape.k_loop, "wgmma", 40, 24, 40, margin=8),
+    # LLVM would copy the barrier between the two MMAs into both arms of their condition.
+    "ragged K, tall": partial(
+        any_shape.k_loop, "tcgen05", 192, 12, 48, 3, "int8", "stages", transpose_b=True, margin=8
+    ),
     "split N": partial(any_shape.k_loop, "wgmma", 64, 264, 64, 1, transpose_b=True),
     "operands from registers": partial(any_shape.k_loop, m=20, n=24, k=21, steps=1, feed="stores"),
 }

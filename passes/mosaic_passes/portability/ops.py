@@ -32,6 +32,8 @@ def adapt(
         for op in walk(module):
             if op.name.startswith("mosaic_gpu.") and op.context.is_registered_operation(op.name):
                 _require_same_meaning(op, origin)
+            elif op.name == "llvm.inline_asm" and not dialect.HAS_CONVERGENT_ASM:
+                _keep_convergent(op)
         adapted = []
         for op in restored:
             _renumber_alias(op, union_ids)
@@ -79,6 +81,11 @@ def _has_implied_swizzle(op: ir.Operation) -> bool:
         and row_swizzle(Transforms.from_attribute(transforms, view).tiling, view)
         for transforms, view in zip(stated, views, strict=False)
     )
+
+
+def _keep_convergent(assembly: ir.Operation) -> None:
+    if assembly.attributes["asm_string"].value.startswith(("bar.", "tcgen05.wait")):
+        dialect.make_convergent(assembly)
 
 
 def _renumber_alias(op: ir.Operation, union_ids: dict[int, int]) -> None:

@@ -53,7 +53,7 @@ RESPELLINGS = [
             r"(nvvm\.fence\.proxy) (<[\w.]+>), space = (<\w+>)",
             r"\1 {kind = #nvvm.proxy_kind\2, space = #nvvm.shared_space\3}",
         ),
-        # A release without the flag does not mark its own barriers either.
+        # `ops` makes up for the flag.
         (r"(llvm\.inline_asm (?:\w+ )*?)convergent ", r"\1"),
     )
 ]

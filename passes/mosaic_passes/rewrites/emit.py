@@ -86,14 +86,9 @@ def ptx(
         instruction, operands = f"@${len(operands)} {instruction}", (*operands, predicate)
     constraints = ",".join(_PTX_REGISTER_CLASSES[operand.type.width] for operand in operands)
     void = ir.Type.parse("!llvm.void")
-    llvm.inline_asm(
-        void,
-        operands,
-        instruction,
-        constraints,
-        has_side_effects=True,
-        **dialect.convergence(convergent),
-    )
+    op = llvm.InlineAsmOp(void, operands, instruction, constraints, has_side_effects=True)
+    if convergent:
+        dialect.make_convergent(op.operation)
 
 
 def load_matrices(pointer: ir.Value, count: int) -> list[ir.Value]:
