@@ -117,8 +117,8 @@ def set_up(environment: Environment) -> None:
             sys.exit(f"dev.py: found no Python 3.{oldest} or later, on PATH or under pyenv")
         run(python, "-m", "venv", folder)
     print(f"Installing into {folder}; this takes a minute or two.", flush=True)
-    install = [environment.python, "-m", "pip", "install", "--quiet", f"jax=={environment.jax}"]
-    run(*install, "--editable", *environment.packages)
+    install = ["-m", "pip", "install", "--quiet", f"jax=={environment.jax}"]
+    run(environment.python, *install, "--editable", *environment.packages)
     stamp.write_text(wanted)
 
 

@@ -86,8 +86,8 @@ class Enabled:
 
 def _is_followed_by_with(caller: FrameType) -> bool:
     """Whether the result of the call that `caller` is making goes straight to a `with`."""
-    following = (i for i in dis.get_instructions(caller.f_code) if i.offset > caller.f_lasti)
-    return next((i.opname for i in following if i.opname != "COPY"), None) in _STARTS_WITH
+    following = (dis.opname[code] for code in caller.f_code.co_code[caller.f_lasti + 2 :: 2])
+    return next((name for name in following if name not in ("CACHE", "COPY")), "") in _STARTS_WITH
 
 
 def print_diagnostic(diagnostic: Diagnostic) -> None:

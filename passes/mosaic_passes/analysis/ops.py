@@ -46,7 +46,8 @@ def precedes(first: ir.Operation, second: ir.Operation) -> bool:
 
 def producer(value: ir.Value) -> ir.Operation | None:
     """The op whose result `value` is; None for a block argument."""
-    return None if isinstance(value.owner, ir.Block) else value.owner.operation
+    owner = value.owner
+    return None if isinstance(owner, ir.Block) else owner.operation
 
 
 def uses(value: ir.Value) -> list[tuple[ir.Operation, int]]:

@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis.buffers import ASYNC_LOAD, ASYNC_STORE, Buffer
+from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.indices import constant_index
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import Transforms
@@ -107,6 +109,18 @@ def window_starts(op: ir.Operation) -> list[int | None]:
 
 def tma_copy(op: ir.Operation, kernel: Kernel) -> TmaCopy | None:
     """For an `async_load` or `async_store`. None for gathers, transposes and malformed ops."""
+    read = _read_copy(kernel, op)
+    return read and dataclasses.replace(read.copy, transforms=known_transforms(*read.smem))
+
+
+class _Read(NamedTuple):
+    # Without the transforms, which a rewrite may change in place.
+    copy: TmaCopy
+    smem: tuple[Buffer, ir.MemRefType]
+
+
+@derived
+def _read_copy(kernel: Kernel, op: ir.Operation) -> _Read | None:
     is_load = op.name == ASYNC_LOAD
     gmem, smem = (op.operands[number].type for number in ((0, 1) if is_load else (1, 0)))
     lengths = tuple(op.attributes["slice_lengths"])
@@ -129,11 +143,9 @@ def tma_copy(op: ir.Operation, kernel: Kernel) -> TmaCopy | None:
         may_be_bulk = not is_collective and mode not in (None, mosaic_gpu.OOBFillMode.kZeros)
     else:
         is_collective, may_be_bulk = False, "reduction_op" not in op.attributes
-    transforms = known_transforms(smem_buffer(op, kernel), smem)
     element, bits = str(gmem.element_type), element_bits(gmem)
-    return TmaCopy(
-        tuple(gmem.shape), lengths, element, bits, transforms, is_collective, may_be_bulk
-    )
+    copy = TmaCopy(tuple(gmem.shape), lengths, element, bits, None, is_collective, may_be_bulk)
+    return _Read(copy, (smem_buffer(op, kernel), smem))
 
 
 def known_transforms(buffer: Buffer, view: ir.MemRefType) -> Transforms | None:

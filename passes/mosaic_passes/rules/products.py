@@ -7,7 +7,10 @@ from jaxlib.mlir import ir
 
 from mosaic_passes import mma_limits
 from mosaic_passes.analysis import swizzles
+from mosaic_passes.analysis.buffers import Buffer
+from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.analysis.mma import MMA, TCGEN05_MMA, WGMMA, Mma
 from mosaic_passes.analysis.product import ACCUMULATOR, LHS, OPERAND_NAMES, RHS, Product
 from mosaic_passes.mma_limits import Sizes
@@ -28,12 +31,22 @@ def mmas(kernel: Kernel) -> list[ir.Operation]:
 
 def product_of(mma: Mma, kernel: Kernel) -> Product | None:
     """`mma`, with the swizzles that the kernel has pinned; None if its shapes disagree."""
+    pins = tuple(buffer.transforms for buffer in _smem_buffers(kernel, mma))
+    return _product_with(kernel, mma, pins)
+
+
+@derived
+def _smem_buffers(kernel: Kernel, mma: Mma) -> list[Buffer]:
+    return [kernel.buffer(mma.operand(number)) for number in mma.smem_operands]
+
+
+@derived
+def _product_with(kernel: Kernel, mma: Mma, pins: tuple[Transforms | None, ...]) -> Product | None:
     product = mma.product
     if mma_shape_mismatch.check_shapes(product.shapes):
         return None
     operands = [product.lhs, product.rhs]
-    for number in mma.smem_operands:
-        pinned = kernel.buffer(mma.operand(number)).transforms
+    for number, pinned in zip(mma.smem_operands, pins, strict=True):
         if pinned and pinned.swizzle in SWIZZLES:
             operands[number - LHS] = dataclasses.replace(
                 product.operand(number), swizzle=pinned.swizzle

@@ -47,7 +47,7 @@ def origins_of(params: dict[str, Any]) -> list[Position | None]:
     A barrier, or a type that was made before the session, is looked up in the source. Failing
     that, its origin is the function that gets it.
     """
-    origins = [getattr(transforms, "origin", None) for transforms in params["ref_transforms"]]
+    origins = _noted_origins(params)
     body = _definition(params["jaxpr"])
     if all(origins) or not (body and body.file and body.line):
         return origins
@@ -55,6 +55,10 @@ def origins_of(params: dict[str, Any]) -> list[Position | None]:
     if len(written) != len(origins):
         written = [body] * len(origins)
     return [origin or other for origin, other in zip(origins, written, strict=True)]
+
+
+def _noted_origins(params: dict[str, Any]) -> list[Position | None]:
+    return [getattr(transforms, "origin", None) for transforms in params["ref_transforms"]]
 
 
 def origin_of(ref: Any) -> Position | None:
@@ -85,7 +89,11 @@ def _at(where: Position | None) -> ir.Location:
 
 
 def _has_users_line(location: ir.Location) -> bool:
-    file = position_of(location).file
+    innermost = location
+    while isinstance(innermost, ir.NameLoc):  # The usual form, without the cost of a `Position`.
+        innermost = innermost.child_loc
+    is_plain = isinstance(innermost, ir.FileLineColLoc)
+    file = innermost.filename if is_plain else position_of(innermost).file
     return file is not None and is_users(file)
 
 
@@ -113,13 +121,15 @@ def _lower_run_scoped(original: Callable[..., Any], *args: Any, **params: Any) -
     if not current_session():
         return original(*args, **params)
     body = params["jaxpr"]
-    origins = [
-        origin
-        for ref, origin in zip(body.invars, origins_of(params), strict=False)
-        if ref.aval.memory_space in (pallas_core.SMEM, pallas_core.TMEM)
+    is_buffer = [
+        ref.aval.memory_space in (pallas_core.SMEM, pallas_core.TMEM)
         and not isinstance(ref.aval.dtype, BARRIER_TYPES)
+        for ref in body.invars
     ]
-    token = _pending.set(iter(origins))
+    origins = _noted_origins(params)
+    if not all(itertools.compress(origins, is_buffer)):  # Reading the source takes time.
+        origins = origins_of(params)
+    token = _pending.set(itertools.compress(origins, is_buffer))
     try:
         with _at(None if _has_users_line(ir.Location.current) else _definition(body)):
             return original(*args, **params)
@@ -143,11 +153,11 @@ def _allocate(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterat
 def _locate_equation(original: Callable[..., Any], ctx: Any, *args: Any, **kwargs: Any) -> Any:
     """A traceback ends at the innermost traced function, which in `emit_pipeline` is JAX's."""
     location = original(ctx, *args, **kwargs)
-    if isinstance(ctx, lowering.ModuleContext) and current_session():
-        outer = position_of(ir.Location.current)
-        if outer.file and not _has_users_line(location):
-            return _with_position(location, outer)
-    return location
+    is_ours = isinstance(ctx, lowering.ModuleContext) and current_session()
+    if not is_ours or _has_users_line(location):
+        return location
+    outer = position_of(ir.Location.current)
+    return _with_position(location, outer) if outer.file else location
 
 
 def _with_position(location: ir.Location, where: Position) -> ir.Location:

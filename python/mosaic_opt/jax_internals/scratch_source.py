@@ -13,8 +13,11 @@ def scratch_positions(file: str, line: int) -> list[Position]:
     Empty unless they stand as a literal in the one call or decorator that takes the body.
     """
     tree = _parse("".join(linecache.getlines(file)))
-    for scope in ast.walk(tree) if tree else ():
+    scopes: list[ast.AST] = [tree] if tree else []
+    for scope in scopes:
         for body in ast.iter_child_nodes(scope):
+            if getattr(body, "lineno", line) <= line <= getattr(body, "end_lineno", line):
+                scopes.append(body)
             if isinstance(body, ast.FunctionDef) and _first_line(body) == line:
                 types = _scratch_types(body, scope)
                 return [Position(file, type_.lineno, type_.col_offset + 1) for type_ in types]

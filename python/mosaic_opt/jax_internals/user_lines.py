@@ -1,5 +1,6 @@
 """Finds the user's line in tracebacks and jaxprs."""
 
+import functools
 import os
 import traceback
 from collections.abc import Iterator
@@ -33,6 +34,7 @@ def equations_of(jaxpr: Any) -> Iterator[Any]:
             yield from equations_of(inner)
 
 
+@functools.lru_cache(maxsize=1024)
 def is_users(filename: str) -> bool:
     return source_info_util.is_user_filename(filename) and not filename.startswith(_NOT_THE_USERS)
 
