@@ -27,7 +27,7 @@ def lower_with_retry(lower: Callable[[Any, tuple[Diagnostic, ...]], Any], option
     try:
         return lower(options, ())
     except KernelError as error:
-        fixable = [d for d in error.diagnostics if d.severity == "error" and CATALOG[d.rule].fix]
+        fixable = [d for d in error.diagnostics if _has_rewrite(d)]
         if not (fixable and session and _may_retry(session) and is_lane(options)):
             raise
         first = error
@@ -44,6 +44,11 @@ def lower_with_retry(lower: Callable[[Any, tuple[Diagnostic, ...]], Any], option
         )
     noted = dataclasses.replace(cause, notes=cause.notes + notes, help=_without_offer(cause))
     raise KernelError(noted if d is cause else d for d in first.diagnostics) from first.__cause__
+
+
+def _has_rewrite(found: Diagnostic) -> bool:
+    entry = CATALOG.get(found.rule)
+    return found.severity == "error" and bool(entry and entry.fix)
 
 
 def _may_retry(session: Session) -> bool:
