@@ -6,7 +6,7 @@ import os
 import re
 import traceback
 from collections.abc import Iterable, Mapping
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TextIO
 
 from jaxlib.mlir import ir
 
@@ -130,6 +130,10 @@ def printable(text: str) -> str:
 def position_prefix(where: Diagnostic | Note) -> str:
     parts = [str(part) for part in (where.file, where.line, where.column) if part]
     return printable(":".join(parts)).replace("\n", r"\n") + ": " if where.file else ""
+
+
+def wants_color(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR")
 
 
 def _excerpt(diagnostic: Diagnostic, sources: Mapping[str, str]) -> list[str]:

@@ -16,6 +16,7 @@ from mosaic_opt.jax_internals.session import (
     thread_session,
 )
 from mosaic_passes import Diagnostic
+from mosaic_passes.diagnostics import wants_color
 from mosaic_passes.rule_settings import RuleLevels, RuleSettings
 from mosaic_passes.targets import target_named
 
@@ -91,7 +92,7 @@ def _is_followed_by_with(caller: FrameType) -> bool:
 
 
 def print_diagnostic(diagnostic: Diagnostic) -> None:
-    print(diagnostic.render(color=sys.stderr.isatty()), file=sys.stderr)
+    print(diagnostic.render(color=wants_color(sys.stderr)), file=sys.stderr)
 
 
 def enable(

@@ -7,6 +7,7 @@ import pytest
 from jax._src.pallas.mosaic_gpu import lowering
 
 import mosaic_opt
+from mosaic_opt.enabling import print_diagnostic
 from support import dense, sparse
 from support.case import BLACKWELL
 
@@ -105,3 +106,13 @@ def test_jaxs_guess_of_the_architecture_raises_no_false_alarm():
     case = dense.matmul()
     with mosaic_opt.enable():
         assert outcome(jax.jit(case.fn), case) == "lowered"
+
+
+@pytest.mark.parametrize(("no_color", "is_colored"), [("", True), ("1", False)])
+def test_remarks_are_colored_on_a_terminal_unless_declined(
+    monkeypatch, capsys, no_color, is_colored
+):
+    monkeypatch.setenv("NO_COLOR", no_color)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    print_diagnostic(mosaic_opt.Diagnostic("mma-m", "remark", "padded"))
+    assert ("\x1b[" in capsys.readouterr().err) == is_colored

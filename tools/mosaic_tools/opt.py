@@ -10,7 +10,7 @@ import sys
 from collections.abc import Generator, Sequence
 
 from mosaic_passes import Diagnostic, format_diagnostics
-from mosaic_passes.diagnostics import Note, has_errors, printable
+from mosaic_passes.diagnostics import Note, has_errors, printable, wants_color
 from mosaic_passes.loader import RULE
 from mosaic_tools import files, isolation, startup
 from mosaic_tools.options import UsageError, parse_arguments
@@ -97,6 +97,6 @@ def _print_as_text(
 ) -> None:
     if options.output_format != "text":
         return
-    color = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    color = wants_color(sys.stderr)
     for diagnostic in diagnostics:
         print(diagnostic.render(color=color, sources=sources), file=sys.stderr)

@@ -1,6 +1,5 @@
 """One run of a program on a simulated GPU: what is printed, and the exit status."""
 
-import os
 import signal
 import sys
 import threading
@@ -8,6 +7,7 @@ from typing import Any, NoReturn
 
 from mosaic_passes import Diagnostic, DiagnosticError
 from mosaic_passes.catalog import NO_KERNEL
+from mosaic_passes.diagnostics import wants_color
 from mosaic_passes.rule_settings import RuleSettings
 from mosaic_tools import programs
 from mosaic_tools.gpu_on_import import GpuOnImport
@@ -108,8 +108,7 @@ class ProgramRun:
         with self._lock:
             if diagnostic not in self._printed and (stream := sys.__stderr__):
                 self._printed.add(diagnostic)
-                color = stream.isatty() and not os.environ.get("NO_COLOR")
-                print(diagnostic.render(color=color), file=stream)
+                print(diagnostic.render(color=wants_color(stream)), file=stream)
 
 
 def _refuse(reason: str) -> NoReturn:
