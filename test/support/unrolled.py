@@ -18,9 +18,8 @@ def _one_step(a, b, step, acc, a_smem, b_smem, loaded):
     plgpu.wgmma_wait(0)
 
 
-def matmul(steps, m=64, swizzle=128, shared=True):
+def matmul(steps, m=64, n=64, k=64, swizzle=128, shared=True):
     """Unless they are `shared`, each step has buffers and a result of its own."""
-    n = k = 64
     transforms = swizzled(swizzle, "float16")
 
     def buffers():

@@ -1,6 +1,7 @@
 """Times the passes and `compile` beside unmodified JAX, and against the size of the module."""
 
 import argparse
+import compileall
 import concurrent.futures
 import contextlib
 import gc
@@ -19,6 +20,8 @@ from typing import Any, NamedTuple
 import jax
 
 import mosaic_opt
+import mosaic_passes
+import mosaic_tools
 from mosaic_passes import load
 from mosaic_passes.analysis.ops import walk
 from support import shipped, under_jit, unrolled
@@ -26,6 +29,8 @@ from support import shipped, under_jit, unrolled
 _HERE = pathlib.Path(__file__).parent
 _UNSWIZZLED = partial(unrolled.matmul, swizzle=16)
 _SHORT = partial(unrolled.matmul, m=32)
+# Small, since each step's padded buffers get SMEM of their own.
+_SEPARATE = partial(_SHORT, n=16, k=16, swizzle=32, shared=False)
 # By name: an unrolled kernel, the steps of its smaller form, and the pass.
 _GROWING = {
     "verifying a valid kernel": (unrolled.matmul, 20, "verify"),
@@ -34,8 +39,7 @@ _GROWING = {
     "re-swizzling each step's buffers": (partial(_UNSWIZZLED, shared=False), 20, "legalize"),
     "padding each step's transfer": (unrolled.transfers, 20, "legalize"),
     "padding MMAs that share buffers": (_SHORT, 20, "legalize"),
-    # More of these would not fit in SMEM.
-    "padding MMAs that share nothing": (partial(_SHORT, shared=False), 1, "legalize"),
+    "padding MMAs that share nothing": (_SEPARATE, 2, "legalize"),
 }
 
 
@@ -80,6 +84,9 @@ def _saved(case: Any, path: pathlib.Path) -> pathlib.Path:
 
 def command_line(folder: pathlib.Path, repeats: int) -> Iterator[Row]:
     kernel = _saved(shipped.CASES["blackwell_matmul"], folder / "matmul.mlir")
+    # pip has compiled JAX's modules, but not those of a checkout.
+    for package in (mosaic_passes, mosaic_tools):
+        compileall.compile_dir(package.__path__[0], quiet=1)
     verify = pathlib.Path(sys.executable).with_name("mosaic-opt"), kernel, "--mosaic-verify"
     stock = sys.executable, _HERE / "first_error.py"
     runs = [(_whole_process(*verify), _whole_process(*stock)) for _ in range(repeats)]

@@ -115,21 +115,22 @@ class Buffer:
 
     def _follow(self, view: View, op: ir.Operation, operand: int) -> list[View]:
         """Records one use of `view`, and returns the views that it makes."""
-        if op.name == views.WITH_TRANSFORMS:
+        name = op.name
+        if name == views.WITH_TRANSFORMS:
             self._pin(op, op.attributes["transforms"], view)
-        elif op.name == views.TMEM_LAYOUT_CAST:
+        elif name == views.TMEM_LAYOUT_CAST:
             self.layout_casts.append(op)
-        elif op.name == CUSTOM_PRIMITIVE and is_smem(view.value.type):
+        elif name == CUSTOM_PRIMITIVE and is_smem(view.value.type):
             index = sum(is_smem(value.type) for value in list(op.operands)[:operand])
             self._pin(op, op.attributes["in_transforms"][index], view)
 
-        if op.name in views.VIEW_OPS:
+        if name in views.VIEW_OPS:
             return [view.through(op)]
-        if op.name == WARP_MAP:
+        if name == WARP_MAP:
             return [dataclasses.replace(view, value=op.regions[0].blocks[0].arguments[operand])]
         # Pallas lowers every store to a swap, and leaves the dead load to the canonicalizer.
-        is_dead_load = op.name == VECTOR_LOAD and not uses(op.result)
-        if not is_dead_load and op.name not in _NO_ACCESS:
+        is_dead_load = name == VECTOR_LOAD and not uses(op.result)
+        if not is_dead_load and name not in _NO_ACCESS:
             self.accesses.append(Access(op, operand, view))
         return []
 

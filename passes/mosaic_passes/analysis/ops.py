@@ -10,11 +10,11 @@ from mosaic_passes.diagnostics import Diagnostic, Position, from_mlir_error, pos
 
 def walk(root: ir.Operation) -> list[ir.Operation]:
     """`root` and every op inside it, in program order."""
-    ops = []
+    ops, advance = [], ir.WalkResult.ADVANCE
 
     def visit(op: ir.Operation) -> ir.WalkResult:
         ops.append(op)
-        return ir.WalkResult.ADVANCE
+        return advance
 
     root.walk(visit, ir.WalkOrder.PRE_ORDER)
     return ops

@@ -1,6 +1,7 @@
 """A TMA copy between GMEM and SMEM, as the tensor map that JAX builds for it."""
 
 import dataclasses
+import functools
 import math
 from typing import NamedTuple
 
@@ -59,14 +60,14 @@ class TmaCopy:
     def array(self) -> str:
         return f"the {format_shape(self.gmem_shape)} {self.element} GMEM array"
 
-    @property
+    @functools.cached_property
     def tiles(self) -> dict[int, int]:
         """The tile size of each tiled axis."""
         axes = [axis for axis, length in enumerate(self.lengths) if length != SQUEEZED]
         tiling = self.transforms.tiling if self.transforms else ()
         return dict(zip(axes[len(axes) - len(tiling) :], tiling, strict=False))
 
-    @property
+    @functools.cached_property
     def dims(self) -> list[MapDim]:
         """Outermost first. Unknown transforms count as none."""
         squeezed, outer, inner, tiles = [], [], [], self.tiles
@@ -104,13 +105,20 @@ def smem_buffer(op: ir.Operation, kernel: Kernel) -> Buffer:
 
 def window_starts(op: ir.Operation) -> list[int | None]:
     """Where the copy starts in GMEM; None where that is not a constant."""
-    return [constant_index(op.operands[n]) for n in operand_group(op, INDEX_GROUPS[op.name])]
+    operands = op.operands
+    return [constant_index(operands[n]) for n in operand_group(op, INDEX_GROUPS[op.name])]
 
 
 def tma_copy(op: ir.Operation, kernel: Kernel) -> TmaCopy | None:
     """For an `async_load` or `async_store`. None for gathers, transposes and malformed ops."""
     read = _read_copy(kernel, op)
-    return read and dataclasses.replace(read.copy, transforms=known_transforms(*read.smem))
+    return read and _transformed(kernel, read.copy, known_transforms(*read.smem))
+
+
+@derived
+def _transformed(kernel: Kernel, copy: TmaCopy, transforms: Transforms | None) -> TmaCopy:
+    """A pipeline's copies are alike, and so share one object and what it has cached."""
+    return dataclasses.replace(copy, transforms=transforms)
 
 
 class _Read(NamedTuple):
@@ -132,9 +140,10 @@ def _read_copy(kernel: Kernel, op: ir.Operation) -> _Read | None:
         return None
     if len(lengths) != gmem.rank or not all(lengths) or not smem.rank:
         return None
-    if strides_of(gmem) != [math.prod(gmem.shape[axis + 1 :]) for axis in range(gmem.rank)]:
+    shape, smem_strides = tuple(gmem.shape), strides_of(smem)
+    if strides_of(gmem) != [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]:
         return None
-    if strides_of(smem) != sorted(strides_of(smem), reverse=True):
+    if smem_strides != sorted(smem_strides, reverse=True):
         return None
 
     if is_load:
@@ -144,7 +153,7 @@ def _read_copy(kernel: Kernel, op: ir.Operation) -> _Read | None:
     else:
         is_collective, may_be_bulk = False, "reduction_op" not in op.attributes
     element, bits = str(gmem.element_type), element_bits(gmem)
-    copy = TmaCopy(tuple(gmem.shape), lengths, element, bits, None, is_collective, may_be_bulk)
+    copy = TmaCopy(shape, lengths, element, bits, None, is_collective, may_be_bulk)
     return _Read(copy, (smem_buffer(op, kernel), smem))
 
 

@@ -89,11 +89,7 @@ def _at(where: Position | None) -> ir.Location:
 
 
 def _has_users_line(location: ir.Location) -> bool:
-    innermost = location
-    while isinstance(innermost, ir.NameLoc):  # The usual form, without the cost of a `Position`.
-        innermost = innermost.child_loc
-    is_plain = isinstance(innermost, ir.FileLineColLoc)
-    file = innermost.filename if is_plain else position_of(innermost).file
+    file = position_of(location).file
     return file is not None and is_users(file)
 
 
@@ -150,11 +146,15 @@ def _allocate(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterat
 
 
 @PATCHES.wrap(mlir, "source_info_to_location")
-def _locate_equation(original: Callable[..., Any], ctx: Any, *args: Any, **kwargs: Any) -> Any:
+def _locate_equation(
+    original: Callable[..., Any], ctx: Any, primitive: Any, name_stack: Any, traceback: Any
+) -> Any:
     """A traceback ends at the innermost traced function, which in `emit_pipeline` is JAX's."""
-    location = original(ctx, *args, **kwargs)
-    is_ours = isinstance(ctx, lowering.ModuleContext) and current_session()
-    if not is_ours or _has_users_line(location):
+    location = original(ctx, primitive, name_stack, traceback)
+    if not isinstance(ctx, lowering.ModuleContext):
+        return location
+    frame = source_info_util.user_frame(traceback)  # JAX has just cached it.
+    if (frame and is_users(frame.file_name)) or not current_session():
         return location
     outer = position_of(ir.Location.current)
     return _with_position(location, outer) if outer.file else location
@@ -165,7 +165,7 @@ def _with_position(location: ir.Location, where: Position) -> ir.Location:
     if isinstance(location, ir.NameLoc):
         return ir.Location.name(location.name_str, _with_position(location.child_loc, where))
     # Under a name, columns count from 0.
-    return _at(where._replace(column=(where.column or 1) - 1))
+    return ir.Location.file(where.file, where.line or 0, (where.column or 1) - 1)
 
 
 @PATCHES.wrap(pallas_core.Mesh, "tracing_context")
