@@ -4,15 +4,19 @@ import cProfile
 import functools
 
 import pytest
+from jaxlib.mlir import ir
 
 from mosaic_passes import load, run_pipeline
-from support import unrolled
+from mosaic_passes.analysis.mma import TCGEN05_MMA
+from mosaic_passes.analysis.ops import walk
+from support import any_shape, unrolled
 
 KERNELS = {
     "valid": (unrolled.matmul, 0),
     "shared unswizzled buffers": (functools.partial(unrolled.matmul, swizzle=16), 1),
     "scoped unswizzled buffers": (functools.partial(unrolled.matmul, swizzle=16, shared=False), 3),
     "one short accumulator": (functools.partial(unrolled.matmul, m=32), 1),
+    "a short accumulator each": (functools.partial(unrolled.matmul, m=32, shared=False), 1),
     "transfers": (unrolled.transfers, 3),
 }
 
@@ -38,5 +42,23 @@ def test_every_step_computes_the_right_numbers(name):
     assert len(build(3).assert_simulates_right(legalize=True)) == remarks
 
 
-def test_mmas_that_share_nothing_are_padded_one_by_one():
-    assert len(unrolled.matmul(3, m=32, shared=False).assert_simulates_right(legalize=True)) == 3
+@pytest.mark.parametrize("op", ["tcgen05", "wgmma"])
+@pytest.mark.parametrize("feed", ["stages", "scopes", "union"])
+def test_repeats_of_a_statement_are_fitted_at_once(op, feed):
+    case = any_shape.k_loop(op, 24, 40, 24, 2, feed=feed, margin=8, repeats=3)
+    [remark] = case.assert_simulates_right(legalize=True)
+    assert "with 2 more from repeats of this statement" in remark.message
+
+
+def test_tall_accumulators_of_different_statements_are_each_split():
+    case = any_shape.k_loop("tcgen05", 256, 32, 32, 1, repeats=2)
+    module = load(case.capture())
+    last = [op for op in walk(module.operation) if op.name == TCGEN05_MMA][-1]
+    last.location = ir.Location.file("elsewhere.py", 1, 1, context=module.context)
+    assert [d.severity for d in run_pipeline(module, "mosaic-legalize")] == ["remark"] * 2
+
+
+def test_repeats_that_do_not_fit_together_are_declined():
+    case = any_shape.k_loop("wgmma", 24, 320, 144, 3, "int8", transpose_b=True, repeats=2)
+    report = case.check(legalize=True)
+    assert "more than the 232448 of sm_90a" in report.diagnostics[-1].message

@@ -39,7 +39,7 @@ _GROWING = {
     "re-swizzling each step's buffers": (partial(_UNSWIZZLED, shared=False), 20, "legalize"),
     "padding each step's transfer": (unrolled.transfers, 20, "legalize"),
     "padding MMAs that share buffers": (_SHORT, 20, "legalize"),
-    "padding MMAs that share nothing": (_SEPARATE, 2, "legalize"),
+    "padding MMAs that share nothing": (_SEPARATE, 8, "legalize"),
 }
 
 

@@ -28,11 +28,13 @@ def k_loop(
     margin=0,
     spare_smem=0,
     arch=None,
+    repeats=None,
     **params,
 ):
     """Sums `steps` tiles of K. The arrays end in `margin` more rows and columns, all NaN.
 
     `feed` is how the tiles get to SMEM. `a_outside_smem` moves A on to TMEM or the registers.
+    `repeats` unrolls all of that, with buffers and a result for each time.
     """
     flips, transforms = (transpose_a, transpose_b), swizzled(swizzle, dtype)
 
@@ -120,8 +122,9 @@ def k_loop(
                     max_concurrent_steps=2,
                 )(a, b)
 
-        result = accumulated(op, (m, n, k), dtype, loop, a_outside_smem)
-        plgpu.store(out, result, optimized=False)
+        for target in [out.at[i] for i in range(repeats)] if repeats else [out]:
+            result = accumulated(op, (m, n, k), dtype, loop, a_outside_smem)
+            plgpu.store(target, result, optimized=False)
 
     def scratch():
         spare = [plgpu.SMEM((spare_smem,), jnp.int8)] if spare_smem else []
@@ -139,9 +142,10 @@ def k_loop(
         return padded
 
     exact = examples.product(*(array(shape, dtype) for shape in whole), *flips)
+    out_shape = (repeats, m, n) if repeats else (m, n)
     return Case(
-        lazy_kernel(body, array((m, n), acc_dtype(dtype)), scratch, **params),
+        lazy_kernel(body, array(out_shape, acc_dtype(dtype)), scratch, **params),
         tuple(array(shape, dtype) for shape in shapes),
         arch or ARCHS[op],
-        examples.adjusted(exact, inputs=with_margins),
+        examples.adjusted(exact, with_margins, lambda one, *_: np.broadcast_to(one, out_shape)),
     )

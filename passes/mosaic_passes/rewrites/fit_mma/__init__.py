@@ -10,6 +10,7 @@ Along K it is zero in both operands. It is dropped where values leave the regist
 by a neutral element where they are reduced.
 """
 
+import contextlib
 import dataclasses
 import itertools
 
@@ -19,6 +20,7 @@ from mosaic_passes.analysis import swizzles
 from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import Mma
+from mosaic_passes.analysis.ops import position
 from mosaic_passes.rewrites import reswizzle
 from mosaic_passes.rewrites.allocator import DoesNotFit
 from mosaic_passes.rewrites.fit_mma import search
@@ -45,6 +47,7 @@ from mosaic_passes.state import PassState
 
 NAME = "mosaic-fit-mma"
 _MAX_PLANS = 48
+_SHAPE_RULES = (mma_m.RULE, mma_n.RULE, mma_k.RULE)
 # No shape mends these.
 _OTHER_FAULTS = (
     op_not_on_target.RULE,
@@ -65,15 +68,27 @@ def _candidates(kernel: Kernel, rule: Rule) -> set[ir.Operation]:
     return set(rule.candidates(kernel))
 
 
-def _group_of(first: Mma, mmas: list[Mma], ties: Ties, kernel: Kernel) -> list[Mma]:
-    """`first`, and every MMA that shares an axis or a buffer with it."""
+def _group_of(seeds: list[Mma], mmas: list[Mma], ties: Ties, kernel: Kernel) -> list[Mma]:
+    """The first of `seeds`, then every MMA that shares an axis or a buffer with any of them."""
     sharing: Partition[object] = Partition()
     for mma in mmas:
         buffers = [kernel.buffer(mma.operand(number)) for number in mma.smem_operands]
         axes = [ties.buffer_axis(b, dim) for b in buffers for dim in range(b.type.rank)]
         metadata = [] if mma.metadata is None else [kernel.buffer(mma.metadata)]
         sharing.join(mma, *axes_of(mma, ties), *buffers, *axes, *metadata)
+    first = seeds[0]
+    sharing.join(*seeds)
     return [first, *(m for m in mmas if m != first and sharing.find(m) == sharing.find(first))]
+
+
+def _repeats_of(first: Mma, mmas: list[Mma], kernel: Kernel) -> list[Mma]:
+    """The MMAs that an unrolled loop makes of the same statement, if their shape is at fault."""
+    if not any(rule.check(first.op, kernel) for rule in _SHAPE_RULES):
+        return []
+    where, product = position(first.op), products.product_of(first, kernel)
+    return [
+        m for m in mmas if products.product_of(m, kernel) == product and position(m.op) == where
+    ]
 
 
 def _fit(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
@@ -82,10 +97,27 @@ def _fit(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
     if first not in mmas:
         raise Declined("the MMA has another fault, which no shape mends")
     ties = Ties(kernel, mmas)
-    group = _group_of(first, mmas, ties, kernel)
-    choice, plan = _cheapest_plan(group, ties, kernel, state)
-    description = _described(first, group, choice, kernel)
-    return Outcome(description, plan.apply())
+    group = _group_of([first], mmas, ties, kernel)
+    # Each plan is followed by a new analysis, so one for each step would take quadratic time.
+    all_steps = _group_of([first, *_repeats_of(first, mmas, kernel)], mmas, ties, kernel)
+    if found := len(all_steps) > len(group) and _first_plan(all_steps, ties, kernel, state):
+        (choice, plan), others = (
+            found,
+            f", with {len(all_steps) - 1} more from repeats of this statement",
+        )
+    else:
+        choice, plan = _cheapest_plan(group, ties, kernel, state)
+        others = f", with {len(group) - 1} more that share its data" if len(group) > 1 else ""
+    return Outcome(_described(first, choice, kernel) + others, plan.apply())
+
+
+def _first_plan(
+    group: list[Mma], ties: Ties, kernel: Kernel, state: PassState
+) -> tuple[Choice, Plan] | None:
+    with contextlib.suppress(Declined):
+        choice = next(search.choices(group, ties, kernel))
+        return choice, Plan(kernel, state, ties, group, choice)
+    return None
 
 
 def _cheapest_plan(
@@ -105,7 +137,7 @@ def _cheapest_plan(
     raise min(too_large, key=lambda reason: reason.share, default=reasons[0])
 
 
-def _described(first: Mma, group: list[Mma], choice: Choice, kernel: Kernel) -> str:
+def _described(first: Mma, choice: Choice, kernel: Kernel) -> str:
     product, fit = first.product, choice.fits[0]
     sizes = zip("MNK", (product.m, product.n, product.k), fit.shape, strict=True)
     changes = [f"{name}={old} to {name}={new}" for name, old, new in sizes if old != new]
@@ -115,8 +147,7 @@ def _described(first: Mma, group: list[Mma], choice: Choice, kernel: Kernel) -> 
     if not parts:
         buffers = dict.fromkeys(kernel.buffer(first.operand(n)) for n in first.smem_operands)
         parts = [f"gave {b} the {choice.arrangements[b].swizzle}-byte swizzle" for b in buffers]
-    others = f", with {len(group) - 1} more that share its data" if len(group) > 1 else ""
-    return " and ".join(parts) + others
+    return " and ".join(parts)
 
 
 def _inferred_too_wide(op: ir.Operation, kernel: Kernel) -> Finding | None:

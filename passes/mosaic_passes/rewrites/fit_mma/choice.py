@@ -31,5 +31,12 @@ class Choice:
     # In the order of the MMAs.
     fits: tuple[Fit, ...] = ()
 
+    def __or__(self, later: "Choice") -> "Choice":
+        return Choice(
+            self.paddings | later.paddings,
+            self.arrangements | later.arrangements,
+            self.fits + later.fits,
+        )
+
     def padding(self, axis: Axis) -> Padding:
         return self.paddings.get(axis) or Padding(axis.size, axis.size)

@@ -33,6 +33,12 @@ def cost_of(
     return work, m * n * k, sum(copy_counts), fit.count, changes, panels, -swizzle
 
 
+def least_work(shape: tuple[int, ...]) -> int:
+    """No way to fit an MMA to this M, N and K has a lower first figure."""
+    m, n, k = shape
+    return m * k * (n + _INSTRUCTION_COLUMNS)
+
+
 @derived
 def _copy_count(buffer: Buffer, arrangement: Arrangement, is_wider: bool) -> int:
     copying = filter(copies.is_copy, buffer.accesses)

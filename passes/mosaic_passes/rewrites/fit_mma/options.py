@@ -1,5 +1,6 @@
 """The legal shapes and swizzles of one MMA, from the tables that the rules read."""
 
+import heapq
 import itertools
 import math
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from mosaic_passes.rewrites import copies
 from mosaic_passes.rewrites.fit_mma.arrangement import Arrangement
 from mosaic_passes.rewrites.fit_mma.axes import Axis, Padding
 from mosaic_passes.rewrites.fit_mma.choice import Choice, Fit
-from mosaic_passes.rewrites.fit_mma.cost import cost_of
+from mosaic_passes.rewrites.fit_mma.cost import cost_of, least_work
 from mosaic_passes.rewrites.fit_mma.storage import starts_of
 from mosaic_passes.rewrites.fit_mma.ties import Ties
 from mosaic_passes.targets import SWIZZLE_ROWS, SWIZZLES, TMEM_LANES
@@ -46,21 +47,27 @@ class Options:
 
     def given(self, earlier: Choice) -> Iterator[Choice]:
         """The choices that extend `earlier`, cheapest first."""
-        found: list[tuple[tuple[int, ...], int, Choice]] = []
         sizes = (self._sizes(axis, earlier) for axis in self._axes[:3])
-        for m, n, k in itertools.product(*sizes):
-            if not self._may_fit(m, n, k):
-                continue
-            for chosen in itertools.product(
-                *(self._arrangements(i, earlier) for i in self._buffers)
-            ):
-                arranged = dict(zip(self._buffers, chosen, strict=True))
-                fit = self._fit(m, n, k, arranged)
-                if fit and (choice := self._extended(earlier, fit, arranged)):
-                    found.append(
-                        (cost_of(self._product, fit, self._buffers, arranged), len(found), choice)
-                    )
-        return (choice for *_, choice in sorted(found))
+        waiting: list[tuple[tuple[int, ...], tuple[int, ...], int, Choice]] = []
+        # The cheapest usually does, so a shape is tried only once it might come next.
+        for shape in sorted(itertools.product(*sizes), key=least_work):
+            while waiting and waiting[0][0][0] < least_work(shape):
+                yield earlier | heapq.heappop(waiting)[-1]
+            for number, (cost, choice) in enumerate(self._in_shape(shape, earlier)):
+                heapq.heappush(waiting, (cost, shape, number, choice))
+        yield from (earlier | choice for *_, choice in sorted(waiting))
+
+    def _in_shape(
+        self, shape: tuple[int, ...], earlier: Choice
+    ) -> Iterator[tuple[tuple[int, ...], Choice]]:
+        m, n, k = shape
+        if not self._may_fit(m, n, k):
+            return
+        for chosen in itertools.product(*(self._arrangements(i, earlier) for i in self._buffers)):
+            arranged = dict(zip(self._buffers, chosen, strict=True))
+            fit = self._fit(m, n, k, arranged)
+            if fit and (choice := self._addition(earlier, fit, arranged)):
+                yield cost_of(self._product, fit, self._buffers, arranged), choice
 
     def why_none(self) -> str:
         for name, axis in zip("MNKN", self._axes, strict=True):
@@ -190,24 +197,28 @@ class Options:
                 steps.append(step)
         return steps
 
-    def _extended(
+    def _addition(
         self, earlier: Choice, fit: Fit, arranged: dict[int, Arrangement]
     ) -> Choice | None:
+        """This MMA's part of a choice; None if it contradicts `earlier` or itself."""
         product, (m, n, k) = self._product, fit.shape
         is_mixed = product.collective and (n != product.n or len(fit.n) > 1)
         sizes = (m, 0), (n, fit.n[0] * is_mixed), (k, 0), (n // (1 + product.collective), 0)
-        paddings, arrangements = dict(earlier.paddings), dict(earlier.arrangements)
+        paddings: dict[Axis, Padding] = {}
+        arrangements: dict[Buffer, Arrangement] = {}
         for axis, (padded, interleave) in zip(self._axes, sizes, strict=True):
             padding = Padding(axis.size, padded, interleave)
             is_barred = (padding.changes and axis.blocker) or (interleave and axis.in_order_because)
-            if paddings.setdefault(axis, padding) != padding or (
+            if paddings.setdefault(axis, earlier.paddings.get(axis, padding)) != padding or (
                 is_barred and axis is not self._ignoring
             ):
                 return None
         for number, arrangement in arranged.items():
-            if arrangements.setdefault(self._buffers[number], arrangement) != arrangement:
+            buffer = self._buffers[number]
+            chosen = earlier.arrangements.get(buffer, arrangement)
+            if arrangements.setdefault(buffer, chosen) != arrangement:
                 return None
-        return Choice(paddings, arrangements, (*earlier.fits, fit))
+        return Choice(paddings, arrangements, (fit,))
 
 
 @derived

@@ -117,9 +117,9 @@ class Plan:
                     and (buffer := self._kernel.buffer(value)) not in self._storages
                 ):
                     shape = self._padded_shape(value)
-                    if shape != value.type.shape or (
-                        shape[0] > TMEM_LANES and value == op.operands[0]
-                    ):
+                    is_ours = self._ties.axis(value, 0) in self._choice.paddings
+                    is_split = is_ours and shape[0] > TMEM_LANES and value == op.operands[0]
+                    if shape != value.type.shape or is_split:
                         raise Declined(f"the kernel does not allocate {buffer} itself")
 
     def _register_layouts(self) -> RegisterLayouts:
