@@ -261,3 +261,13 @@ def test_a_wrong_call(arguments, message, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(arguments)
     assert message in capsys.readouterr().err
+
+
+def test_a_program_can_ask_for_the_ptx_and_synchronize_as_on_a_gpu(monkeypatch, capfd):
+    with mosaic_opt.SimulatedGpu("sm_90a"):
+        programs.double(X)
+        assert capfd.readouterr().out == ""
+        monkeypatch.setenv("MOSAIC_GPU_DUMP_PTX", "1")
+        programs.double(X)
+        profiler.mosaic_gpu_lib._mosaic_gpu_ext._sync_all_devices()
+    assert capfd.readouterr().out.count(".target sm_90a") == 1

@@ -109,9 +109,15 @@ def _measure(
     return lambda *args, **kwargs: (run(*args, **kwargs), times)
 
 
+def _synchronize(_: Callable[[], None]) -> None:
+    """A simulated call returns only when its kernel has ended."""
+
+
 def _runtime_version(_: Callable[[], int]) -> int:
     return cuda_version()
 
 
 if lib.cuda_versions:
     _PATCHES.wrap(lib.cuda_versions, "cuda_runtime_get_version")(_runtime_version)
+if plugin := profiler.mosaic_gpu_lib:
+    _PATCHES.wrap(plugin._mosaic_gpu_ext, "_sync_all_devices")(_synchronize)

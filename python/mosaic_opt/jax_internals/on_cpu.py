@@ -4,6 +4,7 @@ Every wrapper is inert in a thread that is not simulating.
 """
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -118,6 +119,8 @@ def _call_simulator(original: Callable[..., Any], ctx: Any, *operands: Any, **pa
         aliases[len(results) - i] = len(operands) - i
     call.erase()
     found.ptx, host_code = assembler.to_ptx_and_host_code(kernel, session.target.name)
+    if "MOSAIC_GPU_DUMP_PTX" in os.environ:  # As JAX does when it compiles for a GPU.
+        print(found.ptx, flush=True)
     run: Callable[..., Any]
     if journal and not is_run:
         run = functools.partial(_skip, journal, ctx.avals_out)
