@@ -104,7 +104,7 @@ def _python_pass(
     def run(module: ir.Operation, handle: ExternalPass) -> None:
         try:
             PASSES[name].run(module, state)
-            if must_leave_valid and not has_errors(state.diagnostics):
+            if must_leave_valid and not (PASSES[name].verifies or has_errors(state.diagnostics)):
                 _require_valid(module, state)
         except BaseException as error:  # Nothing may unwind through the C++ frames.
             crashes.append(error)

@@ -15,6 +15,8 @@ class Pass:
     name: str
     description: str
     run: Callable[[ir.Operation, PassState], None]
+    # Whether it ends by verifying the module.
+    verifies: bool = False
 
 
 # The rewrites import several dialects' builders, which verifying alone should not pay for.
@@ -37,11 +39,16 @@ def _rewrite(name: str, description: str) -> Pass:
 PASSES = {
     pass_.name: pass_
     for pass_ in (
-        Pass("mosaic-verify", "Report every violation, and change nothing", verify),
+        Pass("mosaic-verify", "Report every violation, and change nothing", verify, verifies=True),
         _rewrite("mosaic-pad-m", "Pad sparse tcgen05 MMAs from M=64 to M=128"),
         _rewrite("mosaic-reswizzle", "Give MMA operands the narrowest usable swizzle"),
         _rewrite("mosaic-fit-mma", "Pad and split MMAs of any shape into legal ones"),
         _rewrite("mosaic-pad-transfers", "Pad an async_store_smem, or store its exact bytes"),
-        Pass("mosaic-legalize", "Run the rewrites until nothing is left, then verify", _legalize),
+        Pass(
+            "mosaic-legalize",
+            "Run the rewrites until nothing is left, then verify",
+            _legalize,
+            verifies=True,
+        ),
     )
 }

@@ -9,11 +9,12 @@ import math
 import multiprocessing
 import os
 import pathlib
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -58,6 +59,14 @@ def _ratio(name: str, ours: float, theirs: float, goal: float, unit: str = "s") 
     return Row(name, ours / theirs, goal, f"{ours:.3g} {unit} / {theirs:.3g} {unit}")
 
 
+def _median_ratio(name: str, rounds: Iterable[tuple[float, float]], goal: float) -> Row:
+    """A shared machine's speed drifts, so each round times both sides, turn by turn."""
+    ordered = sorted(rounds, key=lambda seconds: seconds[0] / seconds[1])
+    row = _ratio(name, *ordered[len(ordered) // 2], goal)
+    lowest, highest = (ours / theirs for ours, theirs in (ordered[0], ordered[-1]))
+    return row._replace(detail=f"{row.detail}; rounds from {lowest:.3g} to {highest:.3g}")
+
+
 def _whole_process(*command: str | pathlib.Path) -> tuple[float, float]:
     """Seconds, and the peak of resident megabytes. A small launcher keeps ours out of that."""
     launcher = (
@@ -89,9 +98,14 @@ def command_line(folder: pathlib.Path, repeats: int) -> Iterator[Row]:
         compileall.compile_dir(package.__path__[0], quiet=1)
     verify = pathlib.Path(sys.executable).with_name("mosaic-opt"), kernel, "--mosaic-verify"
     stock = sys.executable, _HERE / "first_error.py"
-    runs = [(_whole_process(*verify), _whole_process(*stock)) for _ in range(repeats)]
-    (ours, megabytes), (theirs, _) = map(min, zip(*runs, strict=True))
-    yield _ratio("`--mosaic-verify` / JAX's first error", ours, theirs, 0.15)
+    rounds, megabytes = [], 0.0
+    for _ in range(repeats):
+        before = [_whole_process(*verify) for _ in range(3)]
+        theirs, _ = _whole_process(*stock)
+        seconds, sizes = zip(*before, *(_whole_process(*verify) for _ in range(3)), strict=True)
+        rounds.append((statistics.mean(seconds), theirs))
+        megabytes = max(megabytes, *sizes)
+    yield _median_ratio("`--mosaic-verify` / JAX's first error", rounds, 0.15)
     yield Row("`--mosaic-verify`, MB", megabytes, 150, "")
 
 
@@ -106,12 +120,17 @@ def _seconds_to_lower(case: Any, enabled: bool) -> float:
 
 
 def enabling(folder: pathlib.Path, repeats: int) -> Iterator[Row]:
-    best = dict.fromkeys((True, False), 0.0)
-    for case in shipped.CASES.values():
-        runs = [{side: _seconds_to_lower(case, side) for side in best} for _ in range(repeats)]
-        for side in best:
-            best[side] += min(run[side] for run in runs)
-    yield _ratio("Lowering with / without `enable()`", best[True], best[False], 1.03)
+    def one_round() -> tuple[float, float]:
+        seconds = dict.fromkeys((True, False), 0.0)
+        for case in shipped.CASES.values():
+            for enabled in (True, False, False, True):
+                seconds[enabled] += _seconds_to_lower(case, enabled) / 2
+        return seconds[True], seconds[False]
+
+    for case in shipped.CASES.values():  # The first time has imports to do.
+        _seconds_to_lower(case, True)
+    rounds = [one_round() for _ in range(repeats)]
+    yield _median_ratio("Lowering with / without `enable()`", rounds, 1.03)
 
 
 def _compile_with_jax(case: Any) -> None:
@@ -143,16 +162,15 @@ def _in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def compiling(folder: pathlib.Path, repeats: int) -> Iterator[Row]:
-    best = dict.fromkeys((_compile_with_us, _compile_with_jax), 0.0)
-    for arch in sorted({case.arch for case in shipped.CASES.values()}):
-        runs = [
-            {side: _in_fresh_process(_seconds_to_compile, side, arch) for side in best}
-            for _ in range(repeats)
-        ]
-        for side in best:
-            best[side] += sum(map(min, zip(*(run[side] for run in runs), strict=True)))
-    ours, theirs = best.values()
-    yield _ratio("`compile` / JAX's lowering and compiling", ours, theirs, 1.15)
+    def one_round() -> tuple[float, float]:
+        seconds = dict.fromkeys((_compile_with_us, _compile_with_jax), 0.0)
+        for arch in sorted({case.arch for case in shipped.CASES.values()}):
+            for side in seconds:
+                seconds[side] += sum(_in_fresh_process(_seconds_to_compile, side, arch))
+        return seconds[_compile_with_us], seconds[_compile_with_jax]
+
+    rounds = [one_round() for _ in range(repeats)]
+    yield _median_ratio("`compile` / JAX's lowering and compiling", rounds, 1.15)
 
 
 def _op_count(case: Any) -> int:
@@ -163,13 +181,13 @@ def growth(folder: pathlib.Path, repeats: int) -> Iterator[Row]:
     for name, (build, steps, pass_name) in _GROWING.items():
         ops = _op_count(build(steps))
         more_steps = steps + math.ceil(9 * ops / (_op_count(build(steps + 1)) - ops))
-        arguments = f"mosaic-{pass_name}", str(repeats)
-        small, large = (
-            _numbers_from(_HERE / "passes_alone.py", _saved(build(n), folder / "k"), *arguments)
-            for n in (steps, more_steps)
+        files = (_saved(build(n), folder / f"{n}.mlir") for n in (steps, more_steps))
+        large, small, *seconds = _numbers_from(
+            _HERE / "passes_alone.py", *files, f"mosaic-{pass_name}", str(repeats)
         )
-        yield _ratio(f"Ten times the ops, {name}: time", large[0], small[0], 12)
-        yield _ratio("The same: memory", large[1] / 1e6, small[1] / 1e6, 12, "MB")
+        rounds = zip(seconds[::2], seconds[1::2], strict=True)
+        yield _median_ratio(f"Ten times the ops, {name}: time", rounds, 12)
+        yield _ratio("The same: memory", large / 1e6, small / 1e6, 12, "MB")
 
 
 PARTS = {"cli": command_line, "enable": enabling, "compile": compiling, "growth": growth}
@@ -178,7 +196,7 @@ PARTS = {"cli": command_line, "enable": enabling, "compile": compiling, "growth"
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PARTS, action="append", help="may be repeated")
-    parser.add_argument("--repeats", type=int, default=3, help="the best of them counts")
+    parser.add_argument("--repeats", type=int, default=5, help="rounds, whose median counts")
     options = parser.parse_args()
     print("| Measure | Value | Goal | From | |\n|---|---:|---:|---|---|")
     missed = False

@@ -181,7 +181,8 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     try:
         RuleSettings.of(options.rules)
         options.passes = list(flags.values()) or parse_pipeline(options.pass_pipeline or "")
-        check_passes(options.passes, new_context())
+        if set(options.passes) - set(PASSES):  # A context takes time to make.
+            check_passes(options.passes, new_context())
     except ValueError as error:
         parser.error(str(error))
     options.auto_barriers = options.auto_barriers and options.auto_barriers == "on"

@@ -1,11 +1,13 @@
 """Starts `mosaic-opt` without loading what verifying does not need, which halves its time."""
 
+import atexit
+import contextlib
 import gc
 import importlib
 import os
 import sys
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 
 class _DeferredNumPy(ModuleType):
@@ -17,7 +19,7 @@ class _DeferredNumPy(ModuleType):
         return getattr(importlib.import_module("numpy"), name)
 
 
-def main() -> int:
+def main() -> NoReturn:
     # JAX sets this as it is imported, but jaxlib reads it as it loads.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
     gc.disable()  # Nothing that an import makes is garbage.
@@ -26,7 +28,17 @@ def main() -> int:
 
     gc.freeze()
     gc.enable()
-    return opt.main()
+    _exit_at_once(opt.main())
+
+
+def _exit_at_once(status: int) -> NoReturn:
+    """Unloading MLIR and freeing every object would take a tenth of the run."""
+    atexit._run_exitfuncs()
+    with contextlib.suppress(OSError):
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        os._exit(status)
+    sys.exit(status)  # Python reports the stream's fault.
 
 
 def skip_dialect_classes() -> None:

@@ -14,7 +14,6 @@ from jaxlib.mlir import ir
 from mosaic_passes import placeholders, releases
 from mosaic_passes.capture_record import CaptureRecord
 from mosaic_passes.diagnostics import Diagnostic, DiagnosticError, Note, from_mlir_error
-from mosaic_passes.portability import spellings
 
 _VERSION = re.compile(r'mosaic_opt\.capture = \{[^{}]*\bjax_version = "(\d[\w.+-]{0,40})"')
 
@@ -31,8 +30,8 @@ def _is_foreign(release: str) -> bool:
 
 def parse(text: str, release: str, rule: str) -> tuple[ir.Module, list[ir.Operation]]:
     """Like `placeholders.parse_unverified`. Raises `DiagnosticError` under the name `rule`."""
-    # The op classes that it imports would slow the start for every other file.
-    from mosaic_passes.portability import ops
+    # The op classes that they import would slow the start for every other file.
+    from mosaic_passes.portability import ops, spellings
 
     text, untried = spellings.with_installed_operands(text), list(spellings.RESPELLINGS)
     while True:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import numbers
 from collections.abc import Callable
@@ -69,6 +70,14 @@ class Session:
         limit = self.time_limit
         if limit is not None and not (isinstance(limit, numbers.Real) and 0 < limit < math.inf):
             raise ValueError(f"time_limit is a positive number of seconds or None, not {limit!r}")
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        """JAX asks for it at every look into a cache."""
+        return hash(tuple(getattr(self, f.name) for f in dataclasses.fields(self) if f.compare))
 
 
 # A user context is part of the key of JAX's tracing, lowering and dispatch caches.
