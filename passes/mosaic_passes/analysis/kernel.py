@@ -125,9 +125,13 @@ def kernels_of(module: ir.Operation) -> list[Kernel]:
 
 
 def _ops_by_name(root: ir.Operation) -> _OpsByName:
-    ops = collections.defaultdict(list)
-    for op in walk(root):
+    ops, advance = collections.defaultdict(list), ir.WalkResult.ADVANCE
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
         ops[op.name].append(op)
+        return advance
+
+    root.walk(visit, ir.WalkOrder.PRE_ORDER)
     return ops
 
 

@@ -26,10 +26,15 @@ def _text(op: ir.Operation) -> str:
     return op.name
 
 
+def _family(match: re.Match[str]) -> str:
+    return match[1] or "tcgen05"
+
+
 def _candidates(kernel: Kernel) -> list[ir.Operation]:
     if not kernel.target:
         return []
-    names = [name for name in kernel.op_names if _FAMILY_IN_NAME.match(name)]
+    matches = filter(None, map(_FAMILY_IN_NAME.match, kernel.op_names))
+    names = [match.string for match in matches if _family(match) != kernel.target.mma_family]
     ops = kernel.ops(*names, _INLINE_ASM)
     return sorted(ops, key=_obscurity)
 
@@ -44,7 +49,7 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     match = (_FAMILY_IN_PTX if op.name == _INLINE_ASM else _FAMILY_IN_NAME).search(_text(op))
     if not match or not kernel.target:
         return None
-    family, available = match[1] or "tcgen05", kernel.target.mma_family
+    family, available = _family(match), kernel.target.mma_family
     if family == available:
         return None
     capable = " or ".join(name for name, t in TARGETS.items() if t.mma_family == family)

@@ -7,7 +7,7 @@ import contextlib
 import contextvars
 import inspect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from jax._src import source_info_util
@@ -33,6 +33,8 @@ BARRIER_TYPES = (pallas_core.BarrierType, pallas_core.ClusterBarrierType)
 _pending: contextvars.ContextVar[Iterator[Position | None] | None] = contextvars.ContextVar(
     "pending", default=None
 )
+# The locations that `_locate_equation` has made for the kernel being lowered.
+_made: contextvars.ContextVar[dict[Hashable, ir.Location]] = contextvars.ContextVar("made")
 
 
 class _LocatedTransforms(tuple[Any, ...]):
@@ -145,19 +147,33 @@ def _allocate(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterat
         yield ref
 
 
+@PATCHES.wrap(lowering, "lower_jaxpr_to_module")
+def _lower_kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    token = _made.set({})
+    try:
+        return original(*args, **kwargs)
+    finally:
+        _made.reset(token)
+
+
 @PATCHES.wrap(mlir, "source_info_to_location")
 def _locate_equation(
     original: Callable[..., Any], ctx: Any, primitive: Any, name_stack: Any, traceback: Any
 ) -> Any:
     """A traceback ends at the innermost traced function, which in `emit_pipeline` is JAX's."""
-    location = original(ctx, primitive, name_stack, traceback)
     if not isinstance(ctx, lowering.ModuleContext):
-        return location
-    frame = source_info_util.user_frame(traceback)  # JAX has just cached it.
-    if (frame and is_users(frame.file_name)) or not current_session():
-        return location
-    outer = position_of(ir.Location.current)
-    return _with_position(location, outer) if outer.file else location
+        return original(ctx, primitive, name_stack, traceback)
+    frame = source_info_util.user_frame(traceback)  # JAX caches it.
+    is_right = (frame and is_users(frame.file_name)) or not current_session()
+    if is_right or not (outer := position_of(ir.Location.current)).file:
+        return original(ctx, primitive, name_stack, traceback)
+    # A pipeline has hundreds of such equations, and few that differ.
+    made = _made.get({})
+    key = outer, primitive, name_stack, frame and frame.function_name
+    if (location := made.get(key)) is None:
+        location = _with_position(original(ctx, primitive, name_stack, traceback), outer)
+        made[key] = location
+    return location
 
 
 def _with_position(location: ir.Location, where: Position) -> ir.Location:
