@@ -30,7 +30,7 @@ from support import shipped, under_jit, unrolled
 _HERE = pathlib.Path(__file__).parent
 _UNSWIZZLED = partial(unrolled.matmul, swizzle=16)
 _SHORT = partial(unrolled.matmul, m=32)
-# Small, since each step's padded buffers get SMEM of their own.
+# Small and few, since each step's padded buffers get SMEM of their own.
 _SEPARATE = partial(_SHORT, n=16, k=16, swizzle=32, shared=False)
 # By name: an unrolled kernel, the steps of its smaller form, and the pass.
 _GROWING = {
@@ -123,12 +123,11 @@ def enabling(folder: pathlib.Path, repeats: int) -> Iterator[Row]:
     def one_round() -> tuple[float, float]:
         seconds = dict.fromkeys((True, False), 0.0)
         for case in shipped.CASES.values():
+            _seconds_to_lower(case, True)  # Whichever side came first would fill Python's caches.
             for enabled in (True, False, False, True):
                 seconds[enabled] += _seconds_to_lower(case, enabled) / 2
         return seconds[True], seconds[False]
 
-    for case in shipped.CASES.values():  # The first time has imports to do.
-        _seconds_to_lower(case, True)
     rounds = [one_round() for _ in range(repeats)]
     yield _median_ratio("Lowering with / without `enable()`", rounds, 1.03)
 

@@ -68,17 +68,21 @@ def _candidates(kernel: Kernel, rule: Rule) -> set[ir.Operation]:
     return set(rule.candidates(kernel))
 
 
-def _group_of(seeds: list[Mma], mmas: list[Mma], ties: Ties, kernel: Kernel) -> list[Mma]:
-    """The first of `seeds`, then every MMA that shares an axis or a buffer with any of them."""
+def _groups_of(seeds: list[Mma], mmas: list[Mma], ties: Ties, kernel: Kernel) -> list[list[Mma]]:
+    """Each of `seeds`, followed by every MMA that shares an axis or a buffer with it."""
     sharing: Partition[object] = Partition()
     for mma in mmas:
         buffers = [kernel.buffer(mma.operand(number)) for number in mma.smem_operands]
         axes = [ties.buffer_axis(b, dim) for b in buffers for dim in range(b.type.rank)]
         metadata = [] if mma.metadata is None else [kernel.buffer(mma.metadata)]
         sharing.join(mma, *axes_of(mma, ties), *buffers, *axes, *metadata)
-    first = seeds[0]
-    sharing.join(*seeds)
-    return [first, *(m for m in mmas if m != first and sharing.find(m) == sharing.find(first))]
+    groups: dict[object, list[Mma]] = {}
+    for seed in seeds:
+        groups.setdefault(sharing.find(seed), [seed])
+    for mma in mmas:
+        if (group := groups.get(sharing.find(mma))) and mma != group[0]:
+            group.append(mma)
+    return list(groups.values())
 
 
 def _repeats_of(first: Mma, mmas: list[Mma], kernel: Kernel) -> list[Mma]:
@@ -97,26 +101,26 @@ def _fit(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
     if first not in mmas:
         raise Declined("the MMA has another fault, which no shape mends")
     ties = Ties(kernel, mmas)
-    group = _group_of([first], mmas, ties, kernel)
+    groups = _groups_of([first, *_repeats_of(first, mmas, kernel)], mmas, ties, kernel)
+    group, count = groups[0], sum(map(len, groups))
     # Each plan is followed by a new analysis, so one for each step would take quadratic time.
-    all_steps = _group_of([first, *_repeats_of(first, mmas, kernel)], mmas, ties, kernel)
-    if found := len(all_steps) > len(group) and _first_plan(all_steps, ties, kernel, state):
-        (choice, plan), others = (
-            found,
-            f", with {len(all_steps) - 1} more from repeats of this statement",
-        )
+    if found := len(groups) > 1 and _plan_for_all(groups, ties, kernel, state):
+        (choice, plan), others = found, f", with {count - 1} more from repeats of this statement"
     else:
         choice, plan = _cheapest_plan(group, ties, kernel, state)
         others = f", with {len(group) - 1} more that share its data" if len(group) > 1 else ""
     return Outcome(_described(first, choice, kernel) + others, plan.apply())
 
 
-def _first_plan(
-    group: list[Mma], ties: Ties, kernel: Kernel, state: PassState
+def _plan_for_all(
+    groups: list[list[Mma]], ties: Ties, kernel: Kernel, state: PassState
 ) -> tuple[Choice, Plan] | None:
+    """Gives each group its cheapest shape; None if that does not do for all."""
     with contextlib.suppress(Declined):
-        choice = next(search.choices(group, ties, kernel))
-        return choice, Plan(kernel, state, ties, group, choice)
+        choice = Choice()
+        for group in groups:
+            choice |= next(search.choices(group, ties, kernel))
+        return choice, Plan(kernel, state, ties, list(itertools.chain(*groups)), choice)
     return None
 
 
