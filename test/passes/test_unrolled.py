@@ -62,3 +62,9 @@ def test_repeats_that_do_not_fit_together_are_declined():
     case = any_shape.k_loop("wgmma", 24, 320, 144, 3, "int8", transpose_b=True, repeats=2)
     report = case.check(legalize=True)
     assert "more than the 232448 of sm_90a" in report.diagnostics[-1].message
+
+
+def test_many_repeats_that_do_not_fit_are_declined_at_once():
+    report = unrolled.matmul(30, m=32, shared=False).check(legalize=True)
+    assert {(d.severity, d.rule) for d in report.diagnostics} == {("error", "mma-m")}
+    assert "more than the 232448 of sm_90a" in report.diagnostics[0].message

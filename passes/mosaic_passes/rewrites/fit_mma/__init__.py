@@ -10,9 +10,10 @@ Along K it is zero in both operands. It is dropped where values leave the regist
 by a neutral element where they are reduced.
 """
 
-import contextlib
 import dataclasses
+import functools
 import itertools
+import operator
 
 from jaxlib.mlir import ir
 
@@ -47,6 +48,8 @@ from mosaic_passes.state import PassState
 
 NAME = "mosaic-fit-mma"
 _MAX_PLANS = 48
+# Repeats that do not fit in like shapes may still fit in unlike ones.
+_MAX_TRIED_ONE_BY_ONE = 8
 _SHAPE_RULES = (mma_m.RULE, mma_n.RULE, mma_k.RULE)
 # No shape mends these.
 _OTHER_FAULTS = (
@@ -96,43 +99,51 @@ def _repeats_of(first: Mma, mmas: list[Mma], kernel: Kernel) -> list[Mma]:
 
 
 def _fit(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
-    first = Mma(op)
+    first, too_large = Mma(op), _found_too_large(kernel)
+    if first in too_large:
+        raise Declined(too_large[first])
     mmas = [m for op in products.mmas(kernel) if (m := Mma.of(op)) and _is_sound(m, kernel)]
     if first not in mmas:
         raise Declined("the MMA has another fault, which no shape mends")
-    ties = Ties(kernel, mmas)
-    groups = _groups_of([first, *_repeats_of(first, mmas, kernel)], mmas, ties, kernel)
-    group, count = groups[0], sum(map(len, groups))
+    ties, repeats = Ties(kernel, mmas), _repeats_of(first, mmas, kernel)
+    groups = _groups_of([first, *repeats], mmas, ties, kernel)
     # Each plan is followed by a new analysis, so one for each step would take quadratic time.
-    if found := len(groups) > 1 and _plan_for_all(groups, ties, kernel, state):
-        (choice, plan), others = found, f", with {count - 1} more from repeats of this statement"
-    else:
-        choice, plan = _cheapest_plan(group, ties, kernel, state)
-        others = f", with {len(group) - 1} more that share its data" if len(group) > 1 else ""
+    if len(groups) > 1:
+        try:
+            choice, plan = _cheapest_plan(groups, ties, kernel, state)
+        except Declined as reason:
+            if isinstance(reason, DoesNotFit) and len(groups) > _MAX_TRIED_ONE_BY_ONE:
+                too_large.update(dict.fromkeys(repeats, str(reason)))
+                raise
+        else:
+            others = f", with {sum(map(len, groups)) - 1} more from repeats of this statement"
+            return Outcome(_described(first, choice, kernel) + others, plan.apply())
+    group = groups[0]
+    choice, plan = _cheapest_plan([group], ties, kernel, state)
+    others = f", with {len(group) - 1} more that share its data" if len(group) > 1 else ""
     return Outcome(_described(first, choice, kernel) + others, plan.apply())
 
 
-def _plan_for_all(
-    groups: list[list[Mma]], ties: Ties, kernel: Kernel, state: PassState
-) -> tuple[Choice, Plan] | None:
-    """Gives each group its cheapest shape; None if that does not do for all."""
-    with contextlib.suppress(Declined):
-        choice = Choice()
-        for group in groups:
-            choice |= next(search.choices(group, ties, kernel))
-        return choice, Plan(kernel, state, ties, list(itertools.chain(*groups)), choice)
-    return None
+@derived
+def _found_too_large(kernel: Kernel) -> dict[Mma, str]:
+    """The repeats of a statement that do not fit in memory together, with the reason."""
+    return {}
 
 
 def _cheapest_plan(
-    group: list[Mma], ties: Ties, kernel: Kernel, state: PassState
+    groups: list[list[Mma]], ties: Ties, kernel: Kernel, state: PassState
 ) -> tuple[Choice, Plan]:
-    """A dearer shape may fit in memory, or suit the copies, where the cheapest does not."""
-    reasons = []
+    """A dearer shape may fit in memory, or suit the copies, where the cheapest does not.
+
+    The groups are alike, so they go through their choices in step.
+    """
+    mmas, reasons = list(itertools.chain(*groups)), []
+    in_step = zip(*(search.choices(group, ties, kernel) for group in groups), strict=False)
     try:
-        for choice in itertools.islice(search.choices(group, ties, kernel), _MAX_PLANS):
+        for choices in itertools.islice(in_step, _MAX_PLANS):
+            choice = functools.reduce(operator.or_, choices)
             try:
-                return choice, Plan(kernel, state, ties, group, choice)
+                return choice, Plan(kernel, state, ties, mmas, choice)
             except Declined as reason:
                 reasons.append(reason)
     except Declined as reason:
