@@ -22,21 +22,21 @@ from mosaic_passes.diagnostics import Position, position_of
 LAUNCH = "gpu.launch"
 _BLOCK_GROUPS, _CLUSTER_GROUPS, _SMEM_GROUP = (4, 5, 6), (7, 8, 9), 10
 
-_OpsByName = dict[str, list[ir.Operation]]
-
 
 class Kernel:
     """`root` is a `gpu.launch`, or a fragment of a kernel such as a bare function."""
 
-    def __init__(self, root: ir.Operation, ops: _OpsByName | None = None) -> None:
+    def __init__(self, root: ir.Operation, ops: list[ir.Operation] | None = None) -> None:
         self.root = root
         *_, self.module = ancestors(root)
         self.target = targets.module_target(self.module)
         self.refresh(ops)
 
-    def refresh(self, ops: _OpsByName | None = None) -> None:
+    def refresh(self, ops: list[ir.Operation] | None = None) -> None:
         """Forgets all that was derived from the IR, after a change to it."""
-        self._ops = ops or _ops_by_name(self.root)
+        self._ops: dict[str, list[ir.Operation]] = collections.defaultdict(list)
+        for op in ops or walk(self.root):
+            self._ops[op.name].append(op)
         self._roots: dict[Hashable, list[ir.Value]] = collections.defaultdict(list)
         for op in self.ops(SLICE_SMEM, SLICE_TMEM):
             self._roots[_identity(op.result)].append(op.result)
@@ -115,24 +115,13 @@ def kernels_of(module: ir.Operation) -> list[Kernel]:
         return [Kernel(module)]
     kernels = []
     for top in tops:
-        ops = _ops_by_name(top)
-        launches = ops.get(LAUNCH, [])
+        ops = walk(top)
+        launches = [op for op in ops if op.name == LAUNCH]
         if len(launches) == 1:
             kernels.append(Kernel(launches[0], ops))
         else:
             kernels += [Kernel(launch) for launch in launches] or [Kernel(top, ops)]
     return kernels
-
-
-def _ops_by_name(root: ir.Operation) -> _OpsByName:
-    ops, advance = collections.defaultdict(list), ir.WalkResult.ADVANCE
-
-    def visit(op: ir.Operation) -> ir.WalkResult:
-        ops[op.name].append(op)
-        return advance
-
-    root.walk(visit, ir.WalkOrder.PRE_ORDER)
-    return ops
 
 
 def _identity(root: ir.Value) -> Hashable:

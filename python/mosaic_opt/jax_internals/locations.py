@@ -181,7 +181,7 @@ def _with_position(location: ir.Location, where: Position) -> ir.Location:
     if isinstance(location, ir.NameLoc):
         return ir.Location.name(location.name_str, _with_position(location.child_loc, where))
     # Under a name, columns count from 0.
-    return ir.Location.file(where.file, where.line or 0, (where.column or 1) - 1)
+    return _at(where._replace(column=(where.column or 1) - 1))
 
 
 @PATCHES.wrap(pallas_core.Mesh, "tracing_context")

@@ -48,7 +48,8 @@ class Epilogue:
         # The later loads that have a wait between them and the store.
         self._awaited: set[ir.Operation] = set()
         self.has_parts = False
-        if store.operands[0].type.shape[:1] <= [TMEM_LANES]:
+        shape = store.operands[0].type.shape
+        if not shape or shape[0] <= TMEM_LANES:  # It has one part, and the search is slow.
             return
         served, is_awaited = {store}, False
         for op in itertools.takewhile(_can_pass, _before(store)):
