@@ -87,8 +87,7 @@ def _serve(function: Callable[[Item], Result], items: Sequence[Item], pipe: int)
 def _end(child: int) -> None:
     deadline = time.monotonic() + _SECONDS_TO_CLEAN_UP
     with contextlib.suppress(ProcessLookupError, ChildProcessError):
-        os.kill(child, signal.SIGTERM)
         while os.waitpid(child, os.WNOHANG)[0] == 0:
-            if time.monotonic() > deadline:
-                os.kill(child, signal.SIGKILL)
+            # Repeated, since a signal can miss a main thread that blocks in a read.
+            os.kill(child, signal.SIGKILL if time.monotonic() > deadline else signal.SIGTERM)
             time.sleep(0.01)
