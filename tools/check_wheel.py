@@ -1,27 +1,25 @@
-"""Builds the wheel, installs it outside the checkout, and runs a user's project on it.
+"""Installs the package as a user would, with nothing pinned, and runs a user's project on it.
 
-The new environment gets links to the wheel's declared dependencies, and to pytest, from the one
-that runs this script. That saves downloading them, and an undeclared one is still missing.
+It does so without an extra and with `cuda13`, so pip may well choose two releases of JAX. It also
+compares the wheel's files with the sources.
 """
 
-import importlib.metadata
 import os
 import pathlib
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import venv
 import zipfile
-from collections.abc import Iterable
-
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 PACKAGES = [path for path in ROOT.glob("*/mosaic_*") if (path / "__init__.py").exists()]
-EXTRA = "cuda13"
+# For each way to install, pytest's arguments in a copy of test/installed.
+JOBS = {
+    ".": ["lowering_jobs.py"],
+    ".[cuda13]": ["--mosaic-arch=sm_90a", "lowering_jobs.py", "jobs.py"],
+}
 _NO_SOURCE = shutil.ignore_patterns(".*", "build", "dist", "__pycache__", "*.egg-info")
 
 
@@ -56,48 +54,30 @@ def check_contents(wheel: pathlib.Path) -> None:
         )
 
 
-def requirements(requires: Iterable[str] | None, extras: Iterable[str]) -> list[Requirement]:
-    return [
-        r
-        for r in map(Requirement, requires or ())
-        if not r.marker or any(r.marker.evaluate({"extra": extra}) for extra in ("", *extras))
-    ]
-
-
-def link_dependencies(pending: list[Requirement], site: pathlib.Path) -> None:
-    seen = set()
-    while pending:
-        wanted = pending.pop()
-        if (key := (canonicalize_name(wanted.name), *sorted(wanted.extras))) in seen:
-            continue
-        seen.add(key)
-        installed = importlib.metadata.distribution(wanted.name)
-        pending += requirements(installed.requires, wanted.extras)
-        for top in {file.parts[0] for file in installed.files or ()} - {"..", "__pycache__"}:
-            if not (site / top).exists():
-                (site / top).symlink_to(str(installed.locate_file(top)))
-
-
-def install(wheel: pathlib.Path, prefix: pathlib.Path, environment: dict[str, str]) -> None:
-    venv.create(prefix, symlinks=True)
-    site = pathlib.Path(sysconfig.get_path("purelib", "venv", {"base": str(prefix)}))
-    [metadata] = importlib.metadata.distributions(path=[str(wheel)])
-    link_dependencies([Requirement("pytest"), *requirements(metadata.requires, [EXTRA])], site)
-    pip = [sys.executable, "-m", "pip", "--python", str(prefix / "bin" / "python"), "install"]
-    run(*pip, "--quiet", "--no-index", f"{wheel}[{EXTRA}]", folder=prefix, environment=environment)
+def install(requirement: str, folder: pathlib.Path, environment: dict[str, str]) -> pathlib.Path:
+    """From a copy, which is gone before anything runs. Returns the new environment's Python."""
+    source = shutil.copytree(ROOT, folder / "source", ignore=_NO_SOURCE)
+    venv.create(folder / "environment", symlinks=True, with_pip=True)
+    python = folder / "environment" / "bin" / "python"
+    pip = [str(python), "-m", "pip", "install", "--quiet", "--no-compile"]
+    run(*pip, requirement, "pytest", folder=source, environment=environment)
+    shutil.rmtree(source)
+    return python
 
 
 def main() -> None:
     environment = {name: v for name, v in os.environ.items() if not name.startswith("PYTHON")}
     environment |= {"JAX_PLATFORMS": "cpu", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
     with tempfile.TemporaryDirectory(prefix="mosaic-opt-") as name:
-        folder = pathlib.Path(name)
-        wheel = build(folder, environment)
-        check_contents(wheel)
-        install(wheel, folder / "environment", environment)
-        project = shutil.copytree(ROOT / "test" / "installed", folder / "user", ignore=_NO_SOURCE)
-        pytest = [str(folder / "environment" / "bin" / "python"), "-m", "pytest", "--quiet"]
-        run(*pytest, "--mosaic-arch=sm_90a", "jobs.py", folder=project, environment=environment)
+        check_contents(build(pathlib.Path(name), environment))
+    for requirement, jobs in JOBS.items():
+        with tempfile.TemporaryDirectory(prefix="mosaic-opt-") as name:
+            folder = pathlib.Path(name)
+            python = install(requirement, folder, environment)
+            user = shutil.copytree(ROOT / "test" / "installed", folder / "user", ignore=_NO_SOURCE)
+            print(f"After pip install {requirement}:", flush=True)
+            run(python.with_name("mosaic-opt"), "--version", folder=user, environment=environment)
+            run(python, "-m", "pytest", "--quiet", *jobs, folder=user, environment=environment)
 
 
 if __name__ == "__main__":

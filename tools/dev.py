@@ -2,9 +2,10 @@
 
 python3 tools/dev.py example            turn a kernel that JAX rejects into Blackwell PTX
 python3 tools/dev.py test               run the lit and pytest suites
-python3 tools/dev.py test-releases      run the end-to-end tests on the older releases of JAX
+python3 tools/dev.py test-releases      run the end-to-end tests on the other releases of JAX in CI
+    test-releases RELEASE...            or on these, also beyond the bounds in pyproject.toml
 python3 tools/dev.py lint               run ruff, mypy and the check of the import order
-python3 tools/dev.py wheel              build the wheel, and test it outside the checkout
+python3 tools/dev.py wheel              install the package with nothing pinned, and test that
 python3 tools/dev.py docs               generate docs/rules.md from the rules
 python3 tools/dev.py differential ARGS  hold the rules against the real toolchain
 python3 tools/dev.py numerics ARGS      hold simulated kernels against NumPy
@@ -22,11 +23,13 @@ import dataclasses
 import hashlib
 import os
 import pathlib
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import tomllib
+from collections.abc import Iterator, Sequence
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 NEWEST_PYTHON = 14
@@ -35,10 +38,10 @@ NEWEST_PYTHON = 14
 @dataclasses.dataclass(frozen=True)
 class Environment:
     folder: pathlib.Path
-    jax: str
     # The minor version of the oldest Python that this JAX supports, which is preferred.
     oldest_python: int
-    packages: tuple[str, ...]
+    # For each run of `pip install`, its arguments.
+    installs: tuple[tuple[str, ...], ...]
 
     @property
     def python(self) -> pathlib.Path:
@@ -50,12 +53,11 @@ class Environment:
         return os.environ | {"PATH": path}
 
 
-MAIN = Environment(ROOT / ".venv", "0.12.1", 12, (".[cuda13,dev]",))
-OLDER = [
-    Environment(ROOT / "build" / f"jax-{jax}", jax, python, (".[cuda13]", "absl-py", "pytest"))
-    for jax, python in (("0.10.2", 11), ("0.11.2", 12))
-]
-RELEASE_TESTS = "test/releases/test_every_release.py"
+MAIN_RELEASE = "0.12.1"
+MAIN = Environment(ROOT / ".venv", 12, ((f"jax=={MAIN_RELEASE}", "--editable", ".[cuda13,dev]"),))
+OTHERS_IN_CI = ("0.10.2", "0.11.2", "0.12.2")
+TESTS_WITHOUT_PLUGIN = ("test/releases/test_clues.py", "test/releases/test_lowering.py")
+TESTS_WITH_PLUGIN = (*TESTS_WITHOUT_PLUGIN, "test/releases/test_every_release.py")
 
 TASKS = {
     "setup": [],
@@ -117,29 +119,55 @@ def set_up(environment: Environment) -> None:
             sys.exit(f"dev.py: found no Python 3.{oldest} or later, on PATH or under pyenv")
         run(python, "-m", "venv", folder)
     print(f"Installing into {folder}; this takes a minute or two.", flush=True)
-    install = ["-m", "pip", "install", "--quiet", f"jax=={environment.jax}"]
-    run(environment.python, *install, "--editable", *environment.packages)
+    for arguments in environment.installs:
+        run(environment.python, "-m", "pip", "install", "--quiet", *arguments)
     stamp.write_text(wanted)
 
 
-def test_releases() -> None:
+def numbers_of(release: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", release)[:3]))
+
+
+def set_up_release(release: str) -> tuple[Environment, bool]:
+    """Also returns whether it has the CUDA plugin, which may come out later than a new release."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    # Without the project's own bounds on JAX.
+    others = [d for d in project["dependencies"] if not d.startswith("jax")]
+    common = ("--no-compile", f"jax=={release}", f"jaxlib=={release}", *others, "absl-py", "pytest")
+    installs = (common, ("--no-deps", "--editable", "."))
+    oldest_python = 11 if numbers_of(release) < (0, 11) else 12
+    environment = Environment(ROOT / "build" / f"jax-{release}", oldest_python, installs)
+    set_up(environment)
+    pip = [str(environment.python), "-m", "pip", "install", "--quiet"]
+    probe = [*pip, "--dry-run", "--no-deps", f"jax-cuda13-plugin=={release}"]
+    if numbers_of(release) > numbers_of(MAIN_RELEASE):
+        answer = subprocess.run(probe, capture_output=True, text=True, check=False)
+        if "No matching distribution" in answer.stderr:
+            return environment, False
+    run(*pip, f"jax=={release}", *project["optional-dependencies"]["cuda13"])
+    return environment, True
+
+
+def test_releases(releases: Sequence[str]) -> None:
     """One release's tests run while the next is installed, and then beside its tests."""
     with contextlib.ExitStack() as stack:
         runs = []
-        for environment in OLDER:
-            set_up(environment)
+        for release in releases:
+            environment, has_plugin = set_up_release(release)
+            tests = TESTS_WITH_PLUGIN if has_plugin else TESTS_WITHOUT_PLUGIN
             log = stack.enter_context(tempfile.TemporaryFile("w+"))
-            command = [str(environment.python), "-m", "pytest", "-pno:cacheprovider", RELEASE_TESTS]
+            command = [str(environment.python), "-m", "pytest", "-pno:cacheprovider", *tests]
             process = subprocess.Popen(
                 command, cwd=ROOT, env=environment.variables, stdout=log, stderr=log
             )
             stack.callback(process.terminate)
-            runs.append((environment.jax, process, log))
-        for jax, process, log in runs:
+            runs.append((release, has_plugin, process, log))
+        for release, has_plugin, process, log in runs:
             process.wait()
             log.seek(0)
-            print(f"With JAX {jax}:\n{log.read()}", flush=True)
-    if failed := [jax for jax, process, _ in runs if process.returncode]:
+            reach = "end to end" if has_plugin else "up to the lowering, as it has no CUDA plugin"
+            print(f"With JAX {release}, {reach}:\n{log.read()}", flush=True)
+    if failed := [release for release, _, process, _ in runs if process.returncode]:
         sys.exit(f"dev.py: the tests failed with JAX {' and '.join(failed)}")
 
 
@@ -156,11 +184,14 @@ def main() -> None:
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for the task")
     options = parser.parse_args()
+    if options.task == "test-releases":
+        for release in options.arguments:
+            if not re.fullmatch(r"\d+(\.\d+){2}[\w.]*", release):
+                parser.error(f"expected a release of JAX, such as {MAIN_RELEASE}, not '{release}'")
+        test_releases(list(dict.fromkeys(options.arguments)) or OTHERS_IN_CI)
+        return
     if options.arguments and options.task not in ON_TEST_KERNELS:
         parser.error(f"{options.task} takes no arguments")
-    if options.task == "test-releases":
-        test_releases()
-        return
     set_up(MAIN)
     if options.task in ON_TEST_KERNELS:
         paths = [str(ROOT / "test"), os.environ.get("PYTHONPATH")]

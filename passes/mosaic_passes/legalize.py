@@ -10,7 +10,7 @@ from mosaic_passes.rewrites import fit_mma, pad_m, pad_transfers, reswizzle
 from mosaic_passes.rewrites.rewrite import Declined, Rewrite
 from mosaic_passes.rules import Violation, find_violations
 from mosaic_passes.state import Declines, PassState
-from mosaic_passes.verify import verify
+from mosaic_passes.verify import diagnose, verify
 
 # An op goes to the first rewrite that takes it. The narrower ones come first, since they change
 # less. Padding M frees the swizzle from the limits of M=64, and an exact transfer fixes its
@@ -29,7 +29,7 @@ def legalize(module: ir.Operation, state: PassState) -> None:
 def run_rewrite(name: str, module: ir.Operation, state: PassState) -> None:
     """The pass that runs one rewrite alone."""
     for v, reason in _rewrite_until_done(module, state, [r for r in IN_ORDER if r.name == name]):
-        state.diagnostics += state.rules.apply([v.rule.diagnose(v.finding, position(v.op), reason)])
+        state.diagnostics += state.rules.apply(diagnose(v, reason, state))
 
 
 def _rewrite_until_done(

@@ -23,6 +23,7 @@ METADATA_COPY_COLUMNS = 64
 
 _IS_BEFORE_0_11 = releases.NUMBERS < (0, 11)
 MIXES_FP8 = SCALES_LHS_IN_TMEM = not _IS_BEFORE_0_11
+_TCGEN05_TAKES_F32 = releases.NUMBERS >= (0, 12, 2)
 _SCALED_N_STEP = 32 if _IS_BEFORE_0_11 else 8
 
 Accumulators = dict[str, tuple[str, ...]]
@@ -38,7 +39,7 @@ _JAX_MMA = {k: v for k, v in _MMA.items() if k != "f64" or releases.NUMBERS >= (
 _SCALED: Accumulators = dict.fromkeys((*FP8, FP4), ("f32",))
 # For each operand type, the accumulator types. The first one is the usual choice.
 _JAX_ACCUMULATORS = {
-    "tcgen05_mma": {**_HALF_OR_SINGLE, "bf16": ("f32",), "i8": ("i32",)},
+    "tcgen05_mma": {k: v for k, v in _WGMMA.items() if k != "f32" or _TCGEN05_TAKES_F32},
     "wgmma": _WGMMA,
     "mma": _JAX_MMA,
 }
@@ -63,7 +64,9 @@ def accumulators(
         return _SCALED
     table = (_HARDWARE_ACCUMULATORS if hardware else _JAX_ACCUMULATORS)[product.instruction]
     if product.is_tcgen05 and target and target.name in _WITHOUT_INTEGER_TCGEN05:
-        return {element: types for element, types in table.items() if element != "i8"}
+        table = {element: types for element, types in table.items() if element != "i8"}
+    if product.sparse and not hardware:
+        table = {element: types for element, types in table.items() if element != "f32"}
     return table
 
 

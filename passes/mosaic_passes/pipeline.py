@@ -1,19 +1,20 @@
 """Runs Python and native passes together in jaxlib's PassManager."""
 
 import re
+import typing
 from collections.abc import Callable, Collection, Sequence
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.passmanager import ExternalPass, PassManager
 
-from mosaic_passes import targets
+from mosaic_passes import releases, targets
 from mosaic_passes.analysis.ops import native_errors
 from mosaic_passes.capture_record import CaptureRecord
 from mosaic_passes.catalog import PASS_FAILED
 from mosaic_passes.diagnostics import Diagnostic, from_mlir_error, has_errors
 from mosaic_passes.registry import PASSES
 from mosaic_passes.rule_settings import RuleLevels, RuleSettings
-from mosaic_passes.state import PassState
+from mosaic_passes.state import JaxLimits, PassState
 from mosaic_passes.verify import INVALID_OP, verify
 
 _ANCHORED = re.compile(r"\s*(?:builtin\.module|any)\s*\((.*)\)\s*", re.DOTALL)
@@ -56,18 +57,26 @@ def run_pipeline(
     rules: RuleLevels | RuleSettings | None = None,
     disabled_rules: Collection[str] = (),
     configure: Callable[[PassManager], None] | None = None,
+    jax_limits: JaxLimits | None = None,
 ) -> list[Diagnostic]:
     """Runs `passes` on `module`, up to the first that reports an error.
 
     `arch` retargets the module. `auto_barriers` defaults to what the module has recorded.
     `rules` sets rules to "off" or "error" by name, and `disabled_rules` turns more of them off.
-    `configure` may turn on the PassManager's printing and timing.
+    `configure` may turn on the PassManager's printing and timing. `jax_limits` is the level of the
+    limits that only JAX sets: by default "error", and on an untested release "warning".
     """
     passes = parse_pipeline(passes) if isinstance(passes, str) else list(passes)
     root = module.operation
     if auto_barriers is None and (record := CaptureRecord.read(root)):
         auto_barriers = record.auto_barriers
-    state = PassState(auto_barriers, RuleSettings.of(rules).without(disabled_rules))
+    if jax_limits not in (None, *typing.get_args(JaxLimits)):
+        raise ValueError(f"jax_limits is 'error', 'warning', 'off' or None, not {jax_limits!r}")
+    state = PassState(
+        auto_barriers,
+        RuleSettings.of(rules).without(disabled_rules),
+        jax_limits=jax_limits or ("error" if releases.is_tested(releases.INSTALLED) else "warning"),
+    )
     crashes: list[BaseException] = []
 
     manager = PassManager("builtin.module", module.context)

@@ -4,8 +4,8 @@ import re
 
 import jaxlib.version
 
-SUPPORTED = "0.12.x, 0.11.2 and 0.10.2"
-_TESTED = ((0, 12), (0, 11, 2), (0, 10, 2))
+TESTED = ("0.10.2", "0.11.0", "0.11.1", "0.11.2", "0.12.0", "0.12.0.1", "0.12.1", "0.12.2")
+SUPPORTED = f"{TESTED[0]} to {TESTED[-1]}"
 
 # jax and jaxlib are released together, under one number.
 INSTALLED: str = jaxlib.version.__version__
@@ -22,8 +22,8 @@ def numbers_of(version: str) -> tuple[int, ...]:
 
 
 def is_tested(version: str) -> bool:
-    numbers = numbers_of(version)
-    return any(numbers[: len(tested)] == tested for tested in _TESTED)
+    """A nightly build is not, and a release that someone has built again is."""
+    return version.partition("+")[0] in TESTED
 
 
 NUMBERS = numbers_of(INSTALLED)

@@ -1,11 +1,15 @@
 """What the passes of one pipeline share."""
 
 import dataclasses
+from typing import Literal
 
 from jaxlib.mlir import ir
 
 from mosaic_passes.diagnostics import Diagnostic
 from mosaic_passes.rule_settings import RuleSettings
+
+# What becomes of a violation of a limit that JAX sets, and not the hardware.
+JaxLimits = Literal["error", "warning", "off"]
 
 
 @dataclasses.dataclass
@@ -14,6 +18,7 @@ class PassState:
     auto_barriers: bool | None = None
     rules: RuleSettings = dataclasses.field(default_factory=RuleSettings)
     diagnostics: list[Diagnostic] = dataclasses.field(default_factory=list)
+    jax_limits: JaxLimits = "error"
 
 
 # Why a rewrite left an op alone, by the rule's name and the op.

@@ -37,6 +37,8 @@ SWIZZLE_FOLLOWS_TILING = swizzle_follows_tiling(releases.NUMBERS)
 EXPECTS_ON_TENSOR_CORE_BARRIERS = expects_on_tensor_core_barriers(releases.NUMBERS)
 OPTIMIZES_BY_DEFAULT = optimizes_by_default(releases.NUMBERS)
 SLICES_TRANSPOSED_VIEWS = releases.NUMBERS >= (0, 11)
+# Otherwise JAX steps through a tcgen05 MMA's K one swizzle span at a time, as for wgmma.
+TCGEN05_K_IGNORES_SWIZZLE = releases.NUMBERS >= (0, 12, 2)
 
 _ARCH_ATTRIBUTES = ("mosaic_gpu.arch_major", "mosaic_gpu.arch_minor")
 

@@ -6,8 +6,9 @@ from jaxlib.mlir import ir
 
 from mosaic_passes import catalog
 from mosaic_passes.analysis.ops import native_errors, position, walk
-from mosaic_passes.diagnostics import Diagnostic
-from mosaic_passes.rules import RULES, all_violations, worth_reporting
+from mosaic_passes.diagnostics import Diagnostic, Note, Position
+from mosaic_passes.rules import RULES, Violation, all_violations, worth_reporting
+from mosaic_passes.rules.rule import JAX, is_limit_of_jax
 from mosaic_passes.state import Declines, PassState
 
 INVALID_OP = catalog.INVALID_OP.name
@@ -21,10 +22,17 @@ def verify(module: ir.Operation, state: PassState, declines: Declines | None = N
     if not violations and not module_errors:
         return
 
+    # The C++ verifier is JAX's own word.
+    is_refused = bool(module_errors) or any(v.finding.is_refused for v in violations)
+    sure: list[Violation] = []
+    doubted: list[Violation] = []
+    for v in violations:
+        (doubted if not is_refused and _is_doubted(v, state) else sure).append(v)
     errors: dict[ir.Operation, list[Diagnostic]] = {op: [] for op in walk(module)}
-    for v in worth_reporting(violations):
-        declined = (declines or {}).get((v.rule.name, v.op))
-        errors[v.op].append(v.rule.diagnose(v.finding, position(v.op), declined))
+    # A doubted violation must not hide a sure one that would follow from it.
+    for v in (*worth_reporting(sure), *worth_reporting(doubted)):
+        reason = (declines or {}).get((v.rule.name, v.op))
+        errors[v.op] += diagnose(v, reason, state, is_refused=is_refused)
     # A warning stops nothing, so it cannot stand in for the C++ verifier's error.
     explained = {v.op for v in violations if v.rule.checked_natively and v.rule.severity == "error"}
     invalid = _invalid_ops(list(errors)) if module_errors else {}
@@ -37,6 +45,25 @@ def verify(module: ir.Operation, state: PassState, declines: Declines | None = N
             state.diagnostics.append(diagnostic)
     if not invalid:
         state.diagnostics += module_errors
+
+
+def diagnose(
+    violation: Violation, declined: str | None, state: PassState, *, is_refused: bool = False
+) -> list[Diagnostic]:
+    """Its diagnostic, at the level that `state` gives to the limits of JAX."""
+    found = violation.rule.diagnose(violation.finding, position(violation.op), declined)
+    if is_refused or not _is_doubted(violation, state):
+        return [found]
+    if state.jax_limits == "off":
+        return []
+    doubt = Note(f"{JAX} may have lifted this limit; lowering the kernel will tell")
+    return [dataclasses.replace(found, severity="warning", notes=(*found.notes, doubt))]
+
+
+def _is_doubted(violation: Violation, state: PassState) -> bool:
+    return state.jax_limits != "error" and is_limit_of_jax(
+        violation.rule.diagnose(violation.finding, Position())
+    )
 
 
 def _invalid_ops(ops: list[ir.Operation]) -> dict[ir.Operation, list[Diagnostic]]:

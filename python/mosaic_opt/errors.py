@@ -18,4 +18,4 @@ class UnsupportedJaxError(ToolchainError, releases.UnsupportedRelease):
 
 
 class UntestedJaxWarning(UserWarning):
-    """The installed JAX is not one of the releases that mosaic-opt is tested with."""
+    """The installed JAX is no tested release, or lacks a name that an optional feature needs."""

@@ -9,8 +9,7 @@ from jax._src.interpreters import mlir
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from mosaic_opt.jax_internals import locations
-from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals import hooks, locations, patching
 from mosaic_passes.analysis.ops import walk
 from mosaic_passes.diagnostics import position_of
 from mosaic_passes.loader import load
@@ -139,7 +138,7 @@ def test_the_machine_code_stays_the_same(fn, monkeypatch):
         return [line for line in statements if line.endswith(";")]
 
     located = instructions()
-    monkeypatch.setattr(locations, "PATCHES", PatchSet())
+    monkeypatch.setattr(hooks, "PATCHES", set(hooks.PATCHES) - set(locations.PATCHES))
     assert instructions() == located
 
 
@@ -147,7 +146,7 @@ def test_jax_is_left_as_found():
     before = mlir.source_info_to_location
     Case(allocating, (X,)).capture()
     assert mlir.source_info_to_location is before
-    with locations.PATCHES.installed():
+    with patching.installed(*locations.PATCHES):
         ref = plgpu.SMEM(X.shape, X.dtype)
         assert type(ref.get_ref_transforms()) is tuple
     assert vars(ref) == vars(plgpu.SMEM(X.shape, X.dtype))

@@ -8,7 +8,7 @@ import warnings
 import jax
 import pytest
 from jax._src.pallas.mosaic_gpu import lowering, pallas_call_registration
-from jax.experimental.mosaic.gpu import constraints, core
+from jax.experimental.mosaic.gpu import core
 
 import mosaic_opt
 from mosaic_opt import toolchain
@@ -36,7 +36,7 @@ def test_an_untested_release_gets_one_warning_and_is_still_checked(monkeypatch):
     [
         (core, "_launch"),
         (pallas_call_registration, "mpmd_map_mgpu_lowering_rule"),
-        (constraints, "_reduce_system_once"),
+        (core, "_run_serde_pass"),
     ],
 )
 def test_a_missing_hook_is_named_and_no_patch_stays(module, name, monkeypatch):

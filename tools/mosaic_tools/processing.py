@@ -18,7 +18,7 @@ from mosaic_passes import (
 from mosaic_passes.catalog import PASS_FAILED
 from mosaic_passes.diagnostics import describe_exception, has_errors, printable
 from mosaic_passes.loader import decode
-from mosaic_passes.releases import UnsupportedRelease
+from mosaic_passes.releases import INSTALLED, UnsupportedRelease, is_tested
 from mosaic_tools import expectations, files, usable
 from mosaic_tools.options import UsageError
 from mosaic_tools.outputs import SEPARATOR
@@ -105,6 +105,8 @@ def _process(
             auto_barriers=options.auto_barriers,
             rules=options.rules,
             configure=configure,
+            # The lowering then has the first word, and the rules explain its failure.
+            jax_limits=None if options.emit == "mlir" or is_tested(INSTALLED) else "off",
         )
         return (b"" if has_errors(diagnostics) else _emit(module, options)), diagnostics
     except DiagnosticError as error:

@@ -1,7 +1,7 @@
 """Which swizzles JAX can lower an MMA operand with."""
 
 from mosaic_passes.analysis.product import LHS, RHS, Product
-from mosaic_passes.targets import SWIZZLES
+from mosaic_passes.targets import SWIZZLES, TCGEN05_K_IGNORES_SWIZZLE
 
 
 def _splits_n(product: Product) -> bool:
@@ -19,7 +19,7 @@ def swizzle_obstacle(product: Product, number: int, swizzle: int) -> str | None:
     lhs_in_smem = product.lhs.space == "smem"
     # JAX steps through K one swizzle span at a time. An LHS outside SMEM takes the RHS's step.
     k = product.lhs.shape[1] if number == LHS or not lhs_in_smem else product.k
-    if k % elements:
+    if k % elements and not (product.is_tcgen05 and TCGEN05_K_IGNORES_SWIZZLE):
         return f"K={k} is no multiple of the {elements} elements that the swizzle spans"
     if number == LHS:
         return None

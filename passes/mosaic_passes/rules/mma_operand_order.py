@@ -1,18 +1,18 @@
 """Some element types must lie in SMEM with K as the contiguous dimension.
 
-`wgmma` transposes only 16-bit types as it reads them, and `tcgen05_mma` no 4-bit ones. For the
-others the LHS is stored as MxK, and the RHS as NxK and passed as `rhs.T`.
+`wgmma` transposes only 16-bit types as it reads them, and `tcgen05_mma` 8- and 16-bit ones. For
+the others the LHS is stored as MxK, and the RHS as NxK and passed as `rhs.T`.
 """
 
 from mosaic_passes.analysis.product import LHS, OPERAND_NAMES, RHS, Product
 from mosaic_passes.rules import products
-from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
 from mosaic_passes.targets import Target
 
 
 def check(product: Product, target: Target | None) -> Finding | None:
     bits = product.lhs.bits
-    transposes = bits != 4 if product.is_tcgen05 else bits == 16
+    transposes = bits in (8, 16) if product.is_tcgen05 else bits == 16
     at_fault = [number for number in product.smem_operands if not product.is_k_major(number)]
     if transposes or not at_fault or not products.has_usable_operands(product):
         return None
@@ -28,6 +28,9 @@ def check(product: Product, target: Target | None) -> Finding | None:
         f"{product} needs {product.lhs.element} operands to be contiguous along K, but "
         f"{' and '.join(faults)}",
         help=", and ".join(ways_out[number] for number in at_fault),
+        limit=f"{JAX_LIMIT}; the hardware has a swizzle that transposes them"
+        if product.is_tcgen05 and bits == 32
+        else None,
     )
 
 

@@ -3,6 +3,7 @@
 JAX wants tiles of 8 rows by one swizzle span, and one swizzle for both operands of a wgmma.
 The ISA's matrix descriptors can also describe an unswizzled operand. Left to itself, JAX picks
 the widest swizzle that fits the rows, which can be too wide for K; pin a narrower one then.
+From JAX 0.12.2 on, that cannot happen to `tcgen05_mma`.
 """
 
 import dataclasses

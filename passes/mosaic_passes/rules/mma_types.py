@@ -4,13 +4,14 @@
 |---|---|---|---|
 | f16, f8E4M3FN, f8E5M2 | f32, f16 | f32, f16 | f32 |
 | bf16 | f32 | f32 | f32 |
-| f32 | | f32, with the LHS in SMEM | |
+| f32 | f32, if it is dense, from JAX 0.12.2 on | f32, with the LHS in SMEM | |
 | i8 | i32, but not on sm_103a | i32 | i32 |
 | i4 | | | i32 |
 | f64 | | | f64 |
 
 A block-scaled `tcgen05_mma` takes the two 8-bit floats and f4E2M1FN, and accumulates in f32.
 Both operands have the same type, except that `tcgen05_mma` and `wgmma` mix the 8-bit floats.
+The tensor cores read f32 operands as TF32, with 10 bits of fraction.
 """
 
 from mosaic_passes import mma_limits

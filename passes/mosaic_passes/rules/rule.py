@@ -27,6 +27,8 @@ class Finding:
     notes: tuple[Note, ...] = ()
     # Like `help`, but for a fault that the rule's rewrite may fix as well.
     hint: str | None = None
+    # Whether JAX has refused this already, and was only made to go on.
+    is_refused: bool = False
 
 
 def _no_ops(kernel: Kernel) -> list[ir.Operation]:
@@ -78,6 +80,11 @@ class Rule:
         if limit := finding.limit or self.note:
             notes.append(Note(limit))
         return Diagnostic(self.name, self.severity, message, *where, help=help_, notes=tuple(notes))
+
+
+def is_limit_of_jax(diagnostic: Diagnostic) -> bool:
+    """Whether its note blames JAX, so that another release may accept the kernel."""
+    return any(note.message.startswith(JAX_LIMIT) for note in diagnostic.notes)
 
 
 def _allocation_notes(buffers: tuple[Buffer, ...]) -> list[Note]:

@@ -7,14 +7,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jax._src.pallas.mosaic_gpu import core as pallas_core
-from jax.experimental.mosaic.gpu import tcgen05
-
 from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_passes.targets import TMEM_LANES
 
-PATCHES = PatchSet()
+PATCHES = PatchSet("a TMEM buffer whose shape Pallas refuses cannot be captured or legalized")
 
 
 def _is_lenient() -> bool:
@@ -23,7 +21,7 @@ def _is_lenient() -> bool:
     return bool(session and (session.legalize or session.capture or dumps))
 
 
-@PATCHES.wrap(pallas_core, "infer_tmem_layout")
+@PATCHES.wrap(f"{PALLAS}.core:infer_tmem_layout")
 def _layout(original: Callable[..., Any], shape: Sequence[int], *args: Any, **kwargs: Any) -> Any:
     """The layout of 128 rows stands in, and tells the passes how the elements are packed."""
     try:
@@ -34,7 +32,7 @@ def _layout(original: Callable[..., Any], shape: Sequence[int], *args: Any, **kw
     return original((TMEM_LANES, TMEM_LANES), *args, **kwargs)
 
 
-@PATCHES.wrap(tcgen05.TMEMLayout, "cols_in_shape")
+@PATCHES.wrap(f"{MOSAIC}.tcgen05:TMEMLayout.cols_in_shape")
 def _columns(original: Callable[..., int], layout: Any, shape: Sequence[int], bitwidth: int) -> int:
     """As many as `Buffer.footprint` counts."""
     try:

@@ -10,15 +10,19 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-from jax._src import compilation_cache, lib, xla_bridge
-from jax._src.lib import xla_client
-from jax.experimental.mosaic.gpu import profiler
 
+from mosaic_opt.jax_internals import patching
 from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.releases import support
+from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
 from mosaic_opt.toolchain import cuda_version
 from mosaic_passes import Target
 
-_PATCHES = PatchSet()
+_BRIDGE = "jax._src.xla_bridge"
+
+_PATCHES = PatchSet(reads=[f"{_BRIDGE}:_backends"])
+_PROFILER = PatchSet("a program that times its kernels fails")
+_CUDA_VERSION = PatchSet("a program that asks for CUDA's version fails")
 
 _JAX_ITSELF = ("jax._src.", "jaxlib.")
 _TEST_HELPERS = "jax._src.test_util"
@@ -26,7 +30,9 @@ _TEST_HELPERS = "jax._src.test_util"
 
 @contextlib.contextmanager
 def posing_as(target: Target) -> Iterator[None]:
-    device, client = xla_client.Device, xla_client.Client
+    with support.naming_what_is_missing():
+        device, client = jax.Device, resolve("jax._src.lib:xla_client.Client")
+        forget_backends = resolve(f"{_BRIDGE}:get_backend.cache_clear")
     answers = {
         (device, "platform"): _for_the_program(device.platform, "gpu"),
         (device, "device_kind"): target.device_kind,
@@ -41,9 +47,9 @@ def posing_as(target: Target) -> Iterator[None]:
         ),
     }
     with contextlib.ExitStack() as stack:
-        stack.callback(xla_bridge.get_backend.cache_clear)
-        stack.enter_context(_PATCHES.installed())
-        xla_bridge.get_backend.cache_clear()
+        stack.callback(forget_backends)
+        stack.enter_context(patching.installed(_PATCHES, _PROFILER, _CUDA_VERSION))
+        forget_backends()
         for (owner, name), answer in answers.items():
             if name in vars(owner):
                 stack.callback(setattr, owner, name, vars(owner)[name])
@@ -64,10 +70,10 @@ def _for_the_program(truth: Any, answer: str) -> property:
     return property(get)
 
 
-@_PATCHES.wrap(xla_bridge, "backends")
+@_PATCHES.wrap(f"{_BRIDGE}:backends")
 def _start_cpu_only(original: Callable[[], Any]) -> Any:
     """Whichever platforms the program or its environment ask for."""
-    if xla_bridge._backends:
+    if resolve(f"{_BRIDGE}:_backends"):
         return original()
     asked = jax.config.jax_platforms
     jax.config.update("jax_platforms", "cpu")
@@ -77,28 +83,28 @@ def _start_cpu_only(original: Callable[[], Any]) -> Any:
         jax.config.update("jax_platforms", asked)
 
 
-@_PATCHES.wrap(xla_bridge, "_get_backend_uncached")
+@_PATCHES.wrap(f"{_BRIDGE}:_get_backend_uncached")
 def _backend(original: Callable[..., Any], platform: Any = None) -> Any:
     return original("cpu" if platform in (None, "gpu", "cuda") else platform)
 
 
-@_PATCHES.wrap(xla_bridge, "canonicalize_platform")
+@_PATCHES.wrap(f"{_BRIDGE}:canonicalize_platform")
 def _canonical_platform(original: Callable[[str], str], platform: str) -> str:
     return "cuda" if platform == "gpu" else original(platform)
 
 
-@_PATCHES.wrap(jax, "default_backend")
+@_PATCHES.wrap("jax:default_backend")
 def _default_backend(_: Callable[[], str]) -> str:
     return "gpu"
 
 
-@_PATCHES.wrap(compilation_cache, "is_cache_used")
+@_PATCHES.wrap("jax._src.compilation_cache:is_cache_used")
 def _bypass_persistent_cache(_: Callable[..., bool], backend: Any) -> bool:
     """Its keys name the device, and what is compiled here belongs to neither the CPU nor a GPU."""
     return False
 
 
-@_PATCHES.wrap(profiler.Cupti, "measure")
+@_PROFILER.wrap(f"{MOSAIC}.profiler:Cupti.measure")
 def _measure(
     _: Callable[..., Any], cupti: Any, fn: Any, *, aggregate: bool = True, iterations: int = 1
 ) -> Callable[..., Any]:
@@ -117,7 +123,5 @@ def _runtime_version(_: Callable[[], int]) -> int:
     return cuda_version()
 
 
-if lib.cuda_versions:
-    _PATCHES.wrap(lib.cuda_versions, "cuda_runtime_get_version")(_runtime_version)
-if plugin := profiler.mosaic_gpu_lib:
-    _PATCHES.wrap(plugin._mosaic_gpu_ext, "_sync_all_devices")(_synchronize)
+_CUDA_VERSION.wrap("jax._src.lib:cuda_versions.cuda_runtime_get_version")(_runtime_version)
+_PROFILER.wrap(f"{MOSAIC}.profiler:mosaic_gpu_lib._mosaic_gpu_ext._sync_all_devices")(_synchronize)

@@ -8,9 +8,8 @@ import itertools
 import weakref
 from typing import Any
 
-from jax._src import util
-from jax.experimental.mosaic.gpu import core
-
+from mosaic_opt.jax_internals.releases import support
+from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
 from mosaic_opt.jax_internals.session import Session
 
 CALLS_PER_SWEEP = 32
@@ -18,14 +17,15 @@ CALLS_PER_SWEEP = 32
 _calls = itertools.count(1)
 
 
+@support.optional("JAX's caches grow with each kernel that is checked")
 def count_call() -> None:
     if next(_calls) % CALLS_PER_SWEEP:
         return
-    for cache in list(util._caches):
+    for cache in list(resolve("jax._src.util:_caches")):
         if hasattr(cache, "evict_weakref") and hasattr(cache, "cache_keys"):
             _drop_stale_entries(cache)
     # It holds the bytecode of every kernel, only to notice a collision of SHA-256.
-    core.KNOWN_KERNELS.clear()
+    resolve(f"{MOSAIC}.core:KNOWN_KERNELS").clear()
 
 
 def _drop_stale_entries(cache: Any) -> None:

@@ -5,17 +5,21 @@ from typing import Any
 
 import jax
 import jax.extend.backend
-from jax._src import hardware_utils, xla_bridge
-from jax._src.interpreters import mlir
 from jax.experimental.mosaic.gpu import fragmented_array
 
 from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.releases import support
 from mosaic_opt.jax_internals.releases.launches import ARCH_MODULE
+from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_opt.toolchain import ptx_isa_version
 from mosaic_passes import Target
 
-PATCHES = PatchSet()
+_ARCH = PatchSet()
+_STAND_INS = PatchSet("a kernel that asks about its device, as for core_count, finds the CPU")
+_CALLBACKS = PatchSet("a kernel with a profiler cannot be lowered without a GPU")
+_ISA = PatchSet("JAX chooses its casts by the ptxas on PATH, which may not be the one in use")
+PATCHES = (_ARCH, _STAND_INS, _CALLBACKS, _ISA)
 
 
 class StandIn:
@@ -39,11 +43,13 @@ class StandIn:
         return self._device == getattr(other, "_device", other)
 
 
+@support.optional("the CUDA plugin may log a harmless traceback")
 def start_backends_quietly() -> None:
     """Without a GPU, the CUDA plugin logs a traceback unless the platform is named."""
+    xla_bridge = resolve("jax._src.xla_bridge")
     if xla_bridge.backends_are_initialized() or jax.config.jax_platforms:
         return
-    if hardware_utils.has_visible_nvidia_gpu():
+    if resolve("jax._src.hardware_utils:has_visible_nvidia_gpu")():
         return
     previous = jax.config.jax_platforms
     jax.config.update("jax_platforms", "cpu")
@@ -67,20 +73,20 @@ def _offline_target() -> Target | None:
     return session.target if session and session.offline else None
 
 
-@PATCHES.wrap(ARCH_MODULE, "_infer_arch")
+@_ARCH.wrap(f"{ARCH_MODULE.__name__}:_infer_arch")
 def _infer_arch(original: Callable[[], tuple[int, int]]) -> tuple[int, int]:
     session = current_session()
     return session.target.capability if session and session.target else original()
 
 
-@PATCHES.wrap(jax.extend.backend, "get_default_device")
+@_STAND_INS.wrap("jax.extend.backend:get_default_device")
 def _default_device(original: Callable[[], Any]) -> Any:
     target = _offline_target()
     return StandIn(original(), target) if target else original()
 
 
-@PATCHES.wrap(jax, "devices")
-@PATCHES.wrap(jax, "local_devices")
+@_STAND_INS.wrap("jax:devices")
+@_STAND_INS.wrap("jax:local_devices")
 def _devices(original: Callable[..., list[Any]], *args: Any, **kwargs: Any) -> list[Any]:
     target = _offline_target()
     if not target or "cpu" in (*args, *kwargs.values()):
@@ -88,10 +94,10 @@ def _devices(original: Callable[..., list[Any]], *args: Any, **kwargs: Any) -> l
     return [StandIn(device, target) for device in original()]
 
 
-@PATCHES.wrap(mlir.ModuleContext, "get_backend")
+@_CALLBACKS.wrap("jax._src.interpreters.mlir:ModuleContext.get_backend")
 def _backend(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Lowering a Python callback, such as the profiler's, registers it with a backend."""
-    return xla_bridge.get_backend("cpu") if _offline_target() else original(*args, **kwargs)
+    return jax.extend.backend.get_backend("cpu") if _offline_target() else original(*args, **kwargs)
 
 
 def _ptx_isa_version(original: Callable[[], int]) -> int:
@@ -101,6 +107,8 @@ def _ptx_isa_version(original: Callable[[], int]) -> int:
     return (ptx_isa_version() if uses_wheel else None) or original()
 
 
-if fragmented_array.mgpu_lib:
-    _extension = fragmented_array.mgpu_lib._mosaic_gpu_ext
-    PATCHES.wrap(_extension, "_get_ptxas_isa_version")(_ptx_isa_version)
+# It is None without the CUDA plugin.
+if getattr(fragmented_array, "mgpu_lib", True):
+    _ISA.wrap(f"{MOSAIC}.fragmented_array:mgpu_lib._mosaic_gpu_ext._get_ptxas_isa_version")(
+        _ptx_isa_version
+    )

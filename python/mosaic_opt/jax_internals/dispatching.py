@@ -11,15 +11,14 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax._src import dispatch, pjit
-from jax._src.interpreters import pxla
+from jax._src import dispatch
 
 from mosaic_opt.errors import KernelError
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_opt.simulated_kernel import Simulation
 
-PATCHES = PatchSet()
+PATCHES = PatchSet(reads=["jax._src.dispatch:runtime_tokens"])
 
 _TICKET = re.compile(r"simulated kernel failure (\d+)")
 _tickets = itertools.count()
@@ -38,7 +37,7 @@ def with_tickets(run: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-@PATCHES.wrap(pjit, "_get_fastpath_data")
+@PATCHES.wrap("jax._src.pjit:_get_fastpath_data")
 def _stay_in_python(
     original: Callable[..., Any], executable: Any, *args: Any, **kwargs: Any
 ) -> Any:
@@ -48,7 +47,7 @@ def _stay_in_python(
     return original(executable, *args, **kwargs)
 
 
-@PATCHES.wrap(pxla.ExecuteReplicated, "__call__")
+@PATCHES.wrap("jax._src.interpreters.pxla:ExecuteReplicated.__call__")
 def _execute(original: Callable[..., Any], executable: Any, *args: Any) -> Any:
     session = current_session()
     if not (executable.has_host_callbacks and session and session.journal and session.simulation):

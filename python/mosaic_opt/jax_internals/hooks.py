@@ -7,16 +7,14 @@ verifier nor layout inference has seen it. Every wrapper is inert in a thread wi
 import contextlib
 import contextvars
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-from jax._src import config
 from jax._src.interpreters import mlir
-from jax._src.pallas import mpmd
 from jax._src.pallas.mosaic_gpu import core as pallas_core
-from jax._src.pallas.mosaic_gpu import lowering, primitives
 from jax.experimental.mosaic.gpu import core
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
@@ -27,15 +25,19 @@ from mosaic_opt.jax_internals import (
     devices,
     failures,
     inference,
+    jax_first,
     lane_fallback,
     locations,
+    patching,
     recording,
 )
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.recording import CallOptions
 from mosaic_opt.jax_internals.releases import backports, pallas, support
 from mosaic_opt.jax_internals.releases.buffers import modernize
+from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
 from mosaic_opt.jax_internals.session import Findings, Session, current_session
+from mosaic_opt.jax_internals.user_lines import keeping_frames
 from mosaic_opt.memory_map import memory_map
 from mosaic_passes import Diagnostic, run_pipeline
 from mosaic_passes.analysis.footprints import statement_buffers
@@ -44,6 +46,14 @@ from mosaic_passes.diagnostics import has_errors
 from mosaic_passes.rules import op_not_on_target
 
 _PATCHES = PatchSet()
+_TRACING = PatchSet("under enable, an error while a kernel is traced stays JAX's own")
+_PLAIN_KERNELS = PatchSet("under enable, an error in an as_gpu_kernel stays JAX's own")
+PATCHES = (
+    *(_PATCHES, _TRACING, _PLAIN_KERNELS),
+    *(any_shape.PATCHES, backports.PATCHES, inference.PATCHES),
+    *devices.PATCHES,
+    *locations.PATCHES,
+)
 _HOOK = f"{core.__name__}._launch"
 _LAUNCH_SIGNATURE = inspect.signature(core._launch)
 
@@ -64,14 +74,7 @@ def installed() -> Iterator[None]:
     support.warn_if_untested()
     if "lowering_semantics" not in _LAUNCH_SIGNATURE.parameters:
         raise support.unsupported(f"lacks the argument lowering_semantics of {_HOOK}")
-    with (
-        _PATCHES.installed(),
-        any_shape.PATCHES.installed(),
-        backports.PATCHES.installed(),
-        devices.PATCHES.installed(),
-        inference.PATCHES.installed(),
-        locations.PATCHES.installed(),
-    ):
+    with patching.installed(*PATCHES):
         yield
 
 
@@ -79,8 +82,7 @@ def installed() -> Iterator[None]:
 def _explaining(jaxpr: Any = None, lane_semantics: bool = False) -> Iterator[None]:
     """Turns JAX's exceptions into diagnostics."""
     try:
-        # The explanation needs the frames that JAX would otherwise remove.
-        with config.traceback_filtering("off"):
+        with keeping_frames():
             yield
     except (KernelError, ToolchainError, _Captured):
         raise
@@ -102,7 +104,7 @@ def _expecting_hook() -> Iterator[None]:
         raise support.unsupported(f"builds kernels without calling {_HOOK}")
 
 
-@_PATCHES.wrap(mpmd, "mpmd_map_tracing_context")
+@_TRACING.wrap("jax._src.pallas.mpmd:mpmd_map_tracing_context")
 @contextlib.contextmanager
 def _trace_kernel(original: Callable[..., Any], mesh: Any, *args: Any) -> Iterator[None]:
     is_ours = current_session() and isinstance(mesh, pallas_core.Mesh) and not _call.get()
@@ -130,7 +132,8 @@ def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **p
                 _explaining(pallas.body_of(params), lane_fallback.is_lane(options)),
                 _expecting_hook(),
             ):
-                return original(ctx, *args, **params | {"compiler_params": options})
+                settings = params | {"compiler_params": options}
+                return jax_first.build_with_retry(lambda: original(ctx, *args, **settings))
         finally:
             _call.reset(token)
 
@@ -147,16 +150,16 @@ def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **p
     return [mlir.full_like_aval(ctx, 0, aval) for aval in ctx.avals_out]
 
 
-@_PATCHES.wrap(core, "_kernel_to_module")
+@_PLAIN_KERNELS.wrap(f"{MOSAIC}.core:_kernel_to_module")
 def _lower_plain_kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """A kernel written with `as_gpu_kernel`, without Pallas."""
     if not current_session():
         return original(*args, **kwargs)
     with _explaining(), _expecting_hook():
-        return original(*args, **kwargs)
+        return jax_first.build_with_retry(lambda: original(*args, **kwargs))
 
 
-@_PATCHES.wrap(core, "_launch")
+@_PATCHES.wrap(f"{MOSAIC}.core:_launch")
 @contextlib.contextmanager
 def _launch(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
     with original(*args, **kwargs) as (launch_context, references):
@@ -180,13 +183,14 @@ def _on_kernel(session: Session, launch_context: Any, warpgroup_semantics: bool)
         if call:
             raise _Captured
         return
-    diagnostics = run_pipeline(
+    run = functools.partial(
+        run_pipeline,
         module,
-        ["mosaic-legalize" if session.legalize else "mosaic-verify"],
         auto_barriers=call.auto_barriers if call else True,
         rules=session.rules,
         disabled_rules=[op_not_on_target.RULE.name] if devices.arch_is_a_guess() else [],
     )
+    diagnostics = jax_first.run_passes(run, session.legalize)
     if has_errors(diagnostics):
         raise KernelError(diagnostics)
     diagnostics = [*(call.remarks if call else ()), *diagnostics]
@@ -201,7 +205,7 @@ def _on_kernel(session: Session, launch_context: Any, warpgroup_semantics: bool)
             found.buffers.append((module, statement_buffers(recording.launched_kernel(module))))
 
 
-@_PATCHES.wrap(core, "_run_serde_pass")
+@_PATCHES.wrap(f"{MOSAIC}.core:_run_serde_pass")
 def _serialize(original: Callable[..., Any], module: ir.Module, **options: Any) -> ir.Module:
     """Every kernel passes here last, also one that was built before the session began."""
     serialized = original(module, **options)
@@ -218,9 +222,7 @@ def _serialize(original: Callable[..., Any], module: ir.Module, **options: Any) 
     return serialized
 
 
-@_PATCHES.wrap(
-    lowering.mosaic_lowering_rules[pallas_core.WGxWG_SEMANTICS], primitives.async_store_smem_p
-)
+@_PATCHES.wrap_entry(pallas.warpgroup_rules, f"{PALLAS}.primitives:async_store_smem_p")
 def _note_signedness(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
     results = original(ctx, *args, **params)
     if current_session() and params["atomic"]:

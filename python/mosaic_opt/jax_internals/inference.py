@@ -9,13 +9,11 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from jax.experimental.mosaic import gpu as mgpu
-from jax.experimental.mosaic.gpu import constraints, layout_inference
-
 from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.releases.names import MOSAIC
 from mosaic_opt.jax_internals.session import current_session
 
-PATCHES = PatchSet()
+PATCHES = PatchSet("layout inference has no time limit")
 
 # When the search must end, and the seconds that it was given.
 _deadline: contextvars.ContextVar[tuple[float, float] | None] = contextvars.ContextVar(
@@ -40,15 +38,15 @@ def limited_to(seconds: float | None) -> Iterator[None]:
         _deadline.reset(token)
 
 
-@PATCHES.wrap(layout_inference, "infer_layout")
-@PATCHES.wrap(mgpu, "infer_layout")  # JAX 0.10's Pallas calls it by this name.
+@PATCHES.wrap(f"{MOSAIC}.layout_inference:infer_layout")
+@PATCHES.wrap(f"{MOSAIC}:infer_layout")  # JAX 0.10's Pallas calls it by this name.
 def _infer_in_time(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     session = current_session()
     with limited_to(session.time_limit if session else None):
         original(*args, **kwargs)
 
 
-@PATCHES.wrap(constraints, "_reduce_system_once")
+@PATCHES.wrap(f"{MOSAIC}.constraints:_reduce_system_once")
 def _check_deadline(original: Callable[..., Any], system: Any) -> Any:
     """Every step of the search passes here."""
     if (deadline := _deadline.get()) and time.monotonic() >= deadline[0]:

@@ -10,17 +10,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from jax._src.interpreters import mlir
-from jax._src.pallas import mpmd
-from jax.experimental.mosaic.gpu import core
 
 from mosaic_opt.errors import LOWERING_FAILED, KernelError
 from mosaic_opt.jax_internals import catchable, failures, hooks
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases import pallas
+from mosaic_opt.jax_internals.releases.names import MOSAIC
 from mosaic_opt.jax_internals.session import Findings, Session, current_session, thread_session
 from mosaic_passes.diagnostics import has_errors
 
-PATCHES = PatchSet()
+PATCHES = PatchSet("a fault that comes up while a kernel is traced is not counted or saved")
 
 _KERNEL_MODULES = ("jax._src.pallas.mosaic_gpu.", "jax.experimental.mosaic.gpu.")
 # On a module from `as_gpu_kernel`, which is built long before it is lowered: its captured text.
@@ -114,14 +113,14 @@ def _noting_faults() -> Iterator[None]:
     raise fault from cause
 
 
-@PATCHES.wrap(mpmd, "mpmd_map_tracing_context")
+@PATCHES.wrap("jax._src.pallas.mpmd:mpmd_map_tracing_context")
 @contextlib.contextmanager
 def _trace_kernel(original: Callable[..., Any], *args: Any) -> Iterator[None]:
     with _noting_faults(), original(*args):
         yield
 
 
-@PATCHES.wrap(core, "_kernel_to_module")
+@PATCHES.wrap(f"{MOSAIC}.core:_kernel_to_module")
 def _build_plain_kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     session = current_session()
     dump = session.journal.dump if session and session.journal else None

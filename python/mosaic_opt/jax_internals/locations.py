@@ -10,24 +10,37 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
+import jax
 from jax._src import source_info_util
-from jax._src.interpreters import mlir
-from jax._src.pallas import primitives
 from jax._src.pallas.mosaic_gpu import core as pallas_core
 from jax._src.pallas.mosaic_gpu import lowering
 from jaxlib.mlir import ir
 
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases import pallas
+from mosaic_opt.jax_internals.releases.names import PALLAS, resolve
 from mosaic_opt.jax_internals.scratch_source import scratch_positions
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_opt.jax_internals.user_lines import is_users, is_users_code
 from mosaic_passes.diagnostics import Position, position_of
 
-PATCHES = PatchSet()
+_BARRIER_TYPES = (f"{PALLAS}.core:BarrierType", f"{PALLAS}.core:ClusterBarrierType")
+
+_BUFFERS = PatchSet(
+    "diagnostics do not say at which line a buffer is allocated",
+    reads=[*_BARRIER_TYPES, f"{PALLAS}.core:SMEM", f"{PALLAS}.core:TMEM"],
+)
+_PIPELINES = PatchSet(
+    "a fault inside one of JAX's pipelines may have no line of the kernel's own",
+    reads=["jax._src.source_info_util:user_frame", f"{PALLAS}.lowering:ModuleContext"],
+)
+_BACKWARD_PASSES = PatchSet(
+    "a fault in the kernel of a backward pass gets the line of the forward call",
+    reads=[f"jax._src.source_info_util:{name}" for name in ("_source_info_context", "SourceInfo")],
+)
+PATCHES = (_BUFFERS, _PIPELINES, _BACKWARD_PASSES)
 
 _ORIGIN = "_mosaic_opt_origin"
-BARRIER_TYPES = (pallas_core.BarrierType, pallas_core.ClusterBarrierType)
 
 # The origins of the buffers that the `run_scoped` being lowered has yet to allocate.
 _pending: contextvars.ContextVar[Iterator[Position | None] | None] = contextvars.ContextVar(
@@ -65,7 +78,13 @@ def _noted_origins(params: dict[str, Any]) -> list[Position | None]:
 
 def origin_of(ref: Any) -> Position | None:
     """Where the user wrote a `plgpu.SMEM(...)` or the like."""
-    return vars(ref).get(_ORIGIN)
+    # From 0.12.2 on, a union is no such ref itself, and takes the place of its first member.
+    members = jax.tree.leaves(getattr(ref, "refs", ()))
+    return next(filter(None, (vars(each).get(_ORIGIN) for each in (ref, *members))), None)
+
+
+def is_barrier(aval: Any) -> bool:
+    return isinstance(getattr(aval, "dtype", None), tuple(map(resolve, _BARRIER_TYPES)))
 
 
 def _definition(jaxpr: Any) -> Position | None:
@@ -95,7 +114,7 @@ def _has_users_line(location: ir.Location) -> bool:
     return file is not None and is_users(file)
 
 
-@PATCHES.wrap(pallas_core.GPUMemoryRef, "__post_init__")
+@_BUFFERS.wrap(f"{PALLAS}.core:GPUMemoryRef.__post_init__")
 def _note_origin(original: Callable[..., None], ref: Any) -> None:
     original(ref)
     if current_session():
@@ -111,17 +130,16 @@ def _carry_origin(ref: Any, transforms: tuple[Any, ...]) -> tuple[Any, ...]:
     return located
 
 
-pallas.replace_scoped_transforms(PATCHES, _carry_origin)
+pallas.replace_scoped_transforms(_BUFFERS, _carry_origin)
 
 
-@PATCHES.wrap(lowering.mosaic_lowering_rules[pallas_core.WGxWG_SEMANTICS], primitives.run_scoped_p)
+@_BUFFERS.wrap_entry(pallas.warpgroup_rules, "jax._src.pallas.primitives:run_scoped_p")
 def _lower_run_scoped(original: Callable[..., Any], *args: Any, **params: Any) -> Any:
     if not current_session():
         return original(*args, **params)
     body = params["jaxpr"]
     is_buffer = [
-        ref.aval.memory_space in (pallas_core.SMEM, pallas_core.TMEM)
-        and not isinstance(ref.aval.dtype, BARRIER_TYPES)
+        ref.aval.memory_space in (pallas_core.SMEM, pallas_core.TMEM) and not is_barrier(ref.aval)
         for ref in body.invars
     ]
     origins = _noted_origins(params)
@@ -135,8 +153,8 @@ def _lower_run_scoped(original: Callable[..., Any], *args: Any, **params: Any) -
         _pending.reset(token)
 
 
-@PATCHES.wrap(lowering.ModuleContext, "scratch_view")
-@PATCHES.wrap(lowering.ModuleContext, "alloc_tmem")
+@_BUFFERS.wrap(f"{PALLAS}.lowering:ModuleContext.scratch_view")
+@_BUFFERS.wrap(f"{PALLAS}.lowering:ModuleContext.alloc_tmem")
 @contextlib.contextmanager
 def _allocate(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
     # The scratch of a reduction finds nothing pending, and stays at the reduction.
@@ -147,7 +165,7 @@ def _allocate(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterat
         yield ref
 
 
-@PATCHES.wrap(lowering, "lower_jaxpr_to_module")
+@_PIPELINES.wrap(f"{PALLAS}.lowering:lower_jaxpr_to_module")
 def _lower_kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     token = _made.set({})
     try:
@@ -156,7 +174,7 @@ def _lower_kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> An
         _made.reset(token)
 
 
-@PATCHES.wrap(mlir, "source_info_to_location")
+@_PIPELINES.wrap("jax._src.interpreters.mlir:source_info_to_location")
 def _locate_equation(
     original: Callable[..., Any], ctx: Any, primitive: Any, name_stack: Any, traceback: Any
 ) -> Any:
@@ -184,7 +202,7 @@ def _with_position(location: ir.Location, where: Position) -> ir.Location:
     return _at(where._replace(column=(where.column or 1) - 1))
 
 
-@PATCHES.wrap(pallas_core.Mesh, "tracing_context")
+@_BACKWARD_PASSES.wrap(f"{PALLAS}.core:Mesh.tracing_context")
 @contextlib.contextmanager
 def _trace_with_own_lines(original: Callable[..., Any], mesh: Any) -> Iterator[None]:
     """A backward pass would give all of its kernel's equations the forward call's line."""

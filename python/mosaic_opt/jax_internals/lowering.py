@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax._src import config
 
 from mosaic_opt.errors import KernelError, ToolchainError
 from mosaic_opt.jax_internals import caches, devices, failures, hooks
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Findings, Session, thread_session
+from mosaic_opt.jax_internals.user_lines import keeping_frames
 from mosaic_opt.simulated_kernel import Simulation
 from mosaic_passes import Target
 from mosaic_passes.diagnostics import has_errors
@@ -43,7 +43,7 @@ def lower_kernels(
     platform = "cpu" if simulation else "cuda"
     token = hooks.findings.set(found)
     try:
-        with hooks.installed(), thread_session(session), config.traceback_filtering("off"):
+        with hooks.installed(), thread_session(session), keeping_frames():
             traced = jax.jit(lambda *args: fn(*args)).trace(*shapes)
             found.lowered = traced.lower(lowering_platforms=(platform,))
     except KernelError as error:

@@ -9,10 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from jax._src import callback
 from jax._src import core as jax_core
-from jax._src.interpreters import mlir
-from jax._src.lax.control_flow import conditionals
 from jax.experimental.mosaic.gpu import core
 
 from mosaic_opt import assembler
@@ -20,6 +17,7 @@ from mosaic_opt.errors import KernelError
 from mosaic_opt.jax_internals import dispatching, hooks, journaling
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases import pallas
+from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
 from mosaic_opt.jax_internals.releases.ptx import with_true_locations
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_opt.journal import Journal
@@ -27,7 +25,10 @@ from mosaic_opt.simulated_kernel import SimulatedKernel
 from mosaic_passes import Diagnostic
 from mosaic_passes.rules.at_run_time import NOT_SIMULATED
 
-PATCHES = PatchSet()
+_CONDITIONALS = "jax._src.lax.control_flow.conditionals"
+_CALLBACK = "jax._src.callback:emit_python_callback"
+
+PATCHES = PatchSet(reads=[_CALLBACK])
 
 _Platforms = tuple[tuple[str, ...] | None, ...]
 
@@ -37,11 +38,11 @@ def _is_simulating() -> bool:
     return bool(session and session.simulation)
 
 
-@PATCHES.wrap(mlir, "_get_lowering_rules")
+@PATCHES.wrap("jax._src.interpreters.mlir:_get_lowering_rules")
 def _lowering_rules(original: Callable[..., Any], ctx: Any, primitive: Any, *args: Any) -> Any:
     by_platform, default, inline = original(ctx, primitive, *args)
-    if _is_simulating() and primitive in _RULES and "cpu" in ctx.platforms:
-        default = functools.partial(_RULES[primitive], default)
+    if _is_simulating() and primitive in _by_primitive() and "cpu" in ctx.platforms:
+        default = functools.partial(_by_primitive()[primitive], default)
     return by_platform, default, inline
 
 
@@ -73,12 +74,17 @@ def _lower_platform_index(original: Callable[..., Any], ctx: Any, *, platforms: 
     return original(ctx, platforms=platforms if has_branch else _as_on_gpu(platforms))
 
 
-_RULES: dict[Any, Callable[..., Any]] = {
-    core.mosaic_gpu_p: _lower_plain_kernel,
-    conditionals.cond_p: _lower_conditional,
-    conditionals.platform_index_p: _lower_platform_index,
+_RULES: dict[str, Callable[..., Any]] = {
+    f"{MOSAIC}.core:mosaic_gpu_p": _lower_plain_kernel,
+    f"{_CONDITIONALS}:cond_p": _lower_conditional,
+    f"{_CONDITIONALS}:platform_index_p": _lower_platform_index,
 }
 pallas.divert_kernels(PATCHES, _RULES, _lower_pallas_kernel)
+
+
+@functools.cache
+def _by_primitive() -> dict[Any, Callable[..., Any]]:
+    return {resolve(name): rule for name, rule in _RULES.items()}
 
 
 def _branch_for(platform: str, platforms: _Platforms) -> int | None:
@@ -92,13 +98,13 @@ def _as_on_gpu(platforms: _Platforms) -> _Platforms:
 def _has_kernel(jaxpr: Any) -> bool:
     return any(
         equation.primitive is core.mosaic_gpu_p
-        or (equation.primitive in pallas.KERNEL_PRIMITIVES and pallas.is_kernel(equation.params))
+        or (equation.primitive in pallas.kernel_primitives() and pallas.is_kernel(equation.params))
         or any(map(_has_kernel, jax_core.jaxprs_in_params(equation.params)))
         for equation in jaxpr.eqns
     )
 
 
-@PATCHES.wrap(core, "_mosaic_gpu_lowering_rule")
+@PATCHES.wrap(f"{MOSAIC}.core:_mosaic_gpu_lowering_rule")
 def _call_simulator(original: Callable[..., Any], ctx: Any, *operands: Any, **params: Any) -> Any:
     """Replaces the custom call that JAX emits."""
     results = original(ctx, *operands, **params)
@@ -131,7 +137,7 @@ def _call_simulator(original: Callable[..., Any], ctx: Any, *operands: Any, **pa
         )
     if journal:
         run = dispatching.with_tickets(run)
-    outputs, _, _ = callback.emit_python_callback(
+    outputs, _, _ = resolve(_CALLBACK)(
         ctx, run, None, list(operands), ctx.avals_in, ctx.avals_out, has_side_effect=False
     )
     # JAX's wrapper would narrow 64-bit results: XLA's thread is outside `with enable_x64()`.

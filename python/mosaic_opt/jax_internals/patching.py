@@ -2,30 +2,57 @@
 
 import contextlib
 import functools
+import inspect
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from mosaic_opt.jax_internals.releases import support
+from mosaic_opt.jax_internals.releases import names, support
 
 Wrapper = Callable[..., Any]
 
 
+class _Patch(NamedTuple):
+    name: str
+    wrapper: Wrapper
+    # Gives the module, the class or the dict to change, and the key in it.
+    find: Callable[[], tuple[Any, Any]]
+
+
 class PatchSet:
-    def __init__(self) -> None:
-        self._patches: list[tuple[Any, Any, Wrapper]] = []
+    """Patches that are installed all together, or not at all.
+
+    A set with a `loss` is optional: where JAX lacks one of its names, or one that its wrappers
+    `read`, it drops out with a warning that ends with `loss`. Any other set raises then.
+    """
+
+    def __init__(self, loss: str | None = None, reads: Sequence[str] = ()) -> None:
+        self.loss, self._reads = loss, reads
+        self._patches: list[_Patch] = []
         self._lock = threading.Lock()
         self._users = 0
         self._undo = contextlib.ExitStack()
 
-    def wrap(self, owner: object, key: object) -> Callable[[Wrapper], Wrapper]:
-        """Registers a wrapper for a function of a module, a class or a dict.
+    @property
+    def names(self) -> list[str]:
+        return [*(patch.name for patch in self._patches), *self._reads]
+
+    def wrap(self, name: str) -> Callable[[Wrapper], Wrapper]:
+        """Registers a wrapper for a function of a module or a class.
 
         The wrapper gets the original function as its first argument.
         """
+        return self._register(name, functools.partial(names.owner_and_key, name))
 
+    def wrap_entry(self, table: Callable[[], Any], key: str) -> Callable[[Wrapper], Wrapper]:
+        """Like `wrap`, for the function that a dict holds under the object named `key`."""
+        return self._register(key, lambda: (table(), names.resolve(key)))
+
+    def _register(
+        self, name: str, find: Callable[[], tuple[Any, Any]]
+    ) -> Callable[[Wrapper], Wrapper]:
         def register(wrapper: Wrapper) -> Wrapper:
-            self._patches.append((owner, key, wrapper))
+            self._patches.append(_Patch(name, wrapper, find))
             return wrapper
 
         return register
@@ -34,10 +61,7 @@ class PatchSet:
     def installed(self) -> Iterator[None]:
         with self._lock:
             if self._users == 0:
-                with contextlib.ExitStack() as undo:  # All of them, or none.
-                    for patch in self._patches:
-                        undo.enter_context(_patched(*patch))
-                    self._undo = undo.pop_all()
+                self._install()
             self._users += 1
         try:
             yield
@@ -47,14 +71,34 @@ class PatchSet:
                 if self._users == 0:
                     self._undo.close()
 
+    def _install(self) -> None:
+        guard = support.optional(self.loss) if self.loss else support.naming_what_is_missing()
+        with guard, contextlib.ExitStack() as undo:
+            for name in self._reads:
+                names.resolve(name)
+            for patch in self._patches:
+                undo.enter_context(_patched(patch))
+            self._undo = undo.pop_all()
+
 
 @contextlib.contextmanager
-def _patched(owner: Any, key: Any, wrapper: Wrapper) -> Iterator[None]:
+def installed(*sets: PatchSet) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for patches in sets:
+            stack.enter_context(patches.installed())
+        yield
+
+
+@contextlib.contextmanager
+def _patched(patch: _Patch) -> Iterator[None]:
+    owner, key = patch.find()
     table = owner if isinstance(owner, dict) else vars(owner)
     assign = owner.__setitem__ if isinstance(owner, dict) else functools.partial(setattr, owner)
     if key not in table:
-        raise support.missing(owner, key)
-    original = table[key]
+        raise names.MissingName(patch.name)
+    original, wrapper = table[key], patch.wrapper
+    if not _takes_arguments_of(wrapper, inspect.unwrap(original)):
+        raise names.MissingName(f"{patch.name} with its former parameters")
 
     @functools.wraps(original)
     def replacement(*args: Any, **kwargs: Any) -> Any:
@@ -67,3 +111,18 @@ def _patched(owner: Any, key: Any, wrapper: Wrapper) -> Iterator[None]:
         # Whoever has replaced it since then has the last word.
         if table.get(key) is replacement:
             assign(key, original)
+
+
+@functools.cache
+def _takes_arguments_of(wrapper: Wrapper, original: Any) -> bool:
+    """Otherwise each call would fail, and a valid kernel with it."""
+    if not inspect.isfunction(original):
+        return True
+    parameters = inspect.signature(original).parameters.values()
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    keywords = {p.name: p for p in parameters if p.kind == p.KEYWORD_ONLY}
+    try:
+        inspect.signature(wrapper).bind_partial(original, *positional, **keywords)
+    except TypeError:
+        return False
+    return True

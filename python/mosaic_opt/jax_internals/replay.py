@@ -11,11 +11,11 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import llvm
 
 from mosaic_opt.errors import KernelError
-from mosaic_opt.jax_internals import devices, failures, inference, recording
+from mosaic_opt.jax_internals import devices, failures, inference, patching, recording
 from mosaic_opt.jax_internals.releases import backports, launches, support
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Session, thread_session
 from mosaic_opt.results import LoweredKernel
-from mosaic_passes import Diagnostic, Target
+from mosaic_passes import Diagnostic, Target, run_pipeline
 from mosaic_passes.analysis.kernel import LAUNCH, Kernel, kernels_of
 from mosaic_passes.analysis.ops import position
 from mosaic_passes.capture_record import ATTRIBUTE, CaptureRecord
@@ -43,23 +43,30 @@ def lower(
     support.warn_if_untested()
     devices.start_backends_quietly()
     with (
-        backports.PATCHES.installed(),
-        devices.PATCHES.installed(),
-        inference.PATCHES.installed(),
+        patching.installed(backports.PATCHES, *devices.PATCHES, inference.PATCHES),
         support.naming_what_is_missing(),
         thread_session(session),
         module.context,
         module.operation.location,
     ):
         where = kernel.position
+        # On an untested release the passes have left JAX's limits to JAX, which spoils the IR.
+        foreseen = [] if support.is_tested() else _errors_by_the_tables(module, session)
         context = _launch_context(module, kernel, record)
         try:
             launches.lower_module(module, context, record)
         except Exception as error:
+            if foreseen:
+                raise KernelError(foreseen) from error
             explained = failures.explain(error, fallback=where, traced=False)
             raise KernelError(session.rules.apply_to_failure(explained, error)) from error
         # What is left needs no more lowering, and can be emitted as PTX as it is.
         CaptureRecord(jax.__version__, False, record.auto_barriers).write(module.operation)
+
+
+def _errors_by_the_tables(module: ir.Module, session: Session) -> list[Diagnostic]:
+    found = run_pipeline(module, "mosaic-verify", rules=session.rules, jax_limits="error")
+    return [diagnostic for diagnostic in found if diagnostic.severity == "error"]
 
 
 def serialize(module: ir.Module) -> LoweredKernel:

@@ -1,20 +1,30 @@
 """Finds the user's line in tracebacks and jaxprs."""
 
+import contextlib
 import functools
 import os
 import traceback
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 import jax
+from jax._src import config, source_info_util
 from jax._src import core as jax_core
-from jax._src import source_info_util
 from jax.experimental import mosaic
 from jaxlib.mlir import ir
 
 import mosaic_passes
+from mosaic_opt.jax_internals.releases import support
+from mosaic_opt.jax_internals.releases.clues import Function
+from mosaic_opt.jax_internals.releases.names import MOSAIC
 from mosaic_passes.diagnostics import Position, position_of
+
+# Each has the op that it is working on as `op`.
+LOWERS_OP = Function(f"{MOSAIC}.dialect_lowering:LoweringContext.lower_op")
+GATHERS_CONSTRAINTS = Function(
+    f"{MOSAIC}.layout_inference:infer_layout.<locals>.gather_constraints"
+)
 
 _NOT_THE_USERS = tuple(
     folder + os.sep
@@ -27,6 +37,13 @@ _NOT_THE_USERS = tuple(
 )
 
 
+def keeping_frames() -> contextlib.AbstractContextManager[object]:
+    """An explanation needs the frames that JAX would otherwise remove from a traceback."""
+    with support.optional("few of JAX's errors are explained"):
+        return config.traceback_filtering("off")
+    return contextlib.nullcontext()
+
+
 def equations_of(jaxpr: Any) -> Iterator[Any]:
     for equation in jaxpr.eqns:
         yield equation
@@ -36,7 +53,11 @@ def equations_of(jaxpr: Any) -> Iterator[Any]:
 
 @functools.lru_cache(maxsize=1024)
 def is_users(filename: str) -> bool:
-    return source_info_util.is_user_filename(filename) and not filename.startswith(_NOT_THE_USERS)
+    if filename.startswith(_NOT_THE_USERS):
+        return False
+    with support.optional("an error may get a line of a library in place of the kernel's own"):
+        return source_info_util.is_user_filename(filename)
+    return not is_part_of_jax(filename)
 
 
 def is_part_of_jax(filename: str) -> bool:
@@ -55,6 +76,12 @@ def equation_position(equation: Any) -> Position | None:
     return frame and Position(frame.file_name, frame.start_line, frame.start_column + 1)
 
 
+def equation_in(frame: FrameType) -> Any:
+    """The equation that the frame is lowering, if any."""
+    equation = frame.f_locals.get("eqn")
+    return equation if isinstance(equation, jax_core.JaxprEqn) else None
+
+
 def kernel_position(jaxpr: Any) -> Position:
     equations = equations_of(jaxpr) if jaxpr is not None else ()
     return next(filter(None, map(equation_position, equations)), Position())
@@ -69,10 +96,10 @@ def error_position(error: BaseException, traced: bool) -> Position | None:
             column = None if summary.colno is None else summary.colno + 1
             if traced:
                 return Position(summary.filename, summary.lineno, column)
-        elif isinstance(equation := frame.f_locals.get("eqn"), jax_core.JaxprEqn):
+        elif equation := equation_in(frame):
             if where := equation_position(equation):
                 return where
-        elif frame.f_code.co_name in ("lower_op", "gather_constraints"):
+        elif LOWERS_OP.runs_in(frame) or GATHERS_CONSTRAINTS.runs_in(frame):
             where = position_of(frame.f_locals["op"].location)
             if where.file:
                 return where

@@ -5,11 +5,10 @@ import dataclasses
 import multiprocessing
 import pathlib
 
-from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.mosaic.gpu import core
 
 from mosaic_opt.jax_internals.patching import PatchSet
-from mosaic_opt.workers import NativeResult, Worker
+from mosaic_opt.workers import NativeResult
 from support import generated
 from support.differential import truth as toolchain
 from support.differential.truth import FAILING, VALID
@@ -20,7 +19,9 @@ UNNAMED_RULES = frozenset({"lowering-failed", "invalid-op", "pass-failed"})
 CATCH_ALL_RULES = frozenset({"layout-inference", "time-limit"})
 
 _LOWERING = (
-    (core, "lower_mgpu_module") if hasattr(core, "lower_mgpu_module") else (mgpu, "infer_layout")
+    f"{core.__name__}:lower_mgpu_module"
+    if hasattr(core, "lower_mgpu_module")
+    else "jax.experimental.mosaic.gpu:infer_layout"
 )
 _SOURCES = pathlib.Path(generated.__file__).parent
 
@@ -70,12 +71,12 @@ def compare(config, truth=None, time_limit=toolchain.TIME_LIMIT):
     truth = truth or toolchain.establish(config.case(), time_limit)
     shortcut, lowered = PatchSet(), []
 
-    @shortcut.wrap(*_LOWERING)
+    @shortcut.wrap(_LOWERING)
     def note_lowering(original, *args, **kwargs):
         lowered.append(True)
         return original(*args, **kwargs)
 
-    @shortcut.wrap(Worker, "compile")
+    @shortcut.wrap("mosaic_opt.workers:Worker.compile")
     def assemble_once(original, worker, bytecode):
         """The same module for the same target would only assemble again."""
         if truth.assembled and toolchain.fingerprint(bytecode) == truth.assembled:

@@ -17,7 +17,7 @@ from jax.experimental.mosaic.gpu import core
 from jaxlib.mlir import ir
 
 from mosaic_opt.jax_internals import devices
-from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.patching import PatchSet, installed
 from mosaic_opt.jax_internals.session import Session, thread_session
 from mosaic_opt.workers import worker_for
 from mosaic_passes.targets import target_named
@@ -79,7 +79,7 @@ def fingerprint(bytecode):
 def _lower(case):
     modules, recorder = [], PatchSet()
 
-    @recorder.wrap(core, "_run_serde_pass")
+    @recorder.wrap("jax.experimental.mosaic.gpu.core:_run_serde_pass")
     def record(original, *args, **kwargs):
         serialized, bytecode = original(*args, **kwargs), io.BytesIO()
         serialized.operation.write_bytecode(bytecode, desired_version=0)
@@ -89,7 +89,7 @@ def _lower(case):
     devices.start_backends_quietly()
     # The session only tells the stand-in device what to be.
     session = Session(target=target_named(case.arch), offline=object())
-    with devices.PATCHES.installed(), recorder.installed(), thread_session(session):
+    with installed(*devices.PATCHES, recorder), thread_session(session):
         jax.jit(lambda *args: case.fn(*args)).trace(*case.args).lower(lowering_platforms=("cuda",))
     return modules
 

@@ -97,7 +97,7 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     )
     # Only an MMA's operands are rewritten.
     return finding and dataclasses.replace(
-        finding, help=finding.help or finding.hint, buffers=(buffer,)
+        finding, help=finding.help or finding.hint, buffers=(buffer,), is_refused=True
     )
 
 

@@ -10,13 +10,14 @@ from jax._src import core as jax_core
 from jax._src import dtypes
 from jax._src.pallas import primitives
 from jax._src.pallas.mosaic_gpu import core as pallas_core
-from jax._src.state import types as state_types
 
-from mosaic_opt.jax_internals.locations import BARRIER_TYPES, origins_of
+from mosaic_opt.jax_internals.locations import is_barrier, origins_of
+from mosaic_opt.jax_internals.releases import names, pallas
 from mosaic_opt.jax_internals.user_lines import equations_of
-from mosaic_passes.analysis.ops import format_shape
+from mosaic_passes.analysis.ops import format_shape, round_up
 from mosaic_passes.diagnostics import Position
 from mosaic_passes.rules.memory.allocations import Allocation
+from mosaic_passes.rules.memory.limits import SMEM_ALIGNMENT
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,11 +34,11 @@ class ScopedRef:
 
     @property
     def is_barrier(self) -> bool:
-        return isinstance(self.aval.dtype, BARRIER_TYPES)
+        return is_barrier(self.aval)
 
     @property
     def is_union(self) -> bool:
-        return isinstance(self.aval, pallas_core.AbstractRefUnion)
+        return isinstance(self.aval, names.resolve(pallas.UNION_AVAL))
 
     def __str__(self) -> str:
         members = jax.tree.leaves(self.aval.refs) if self.is_union else [self.aval]
@@ -74,14 +75,30 @@ def _refs_of(equation: Any) -> list[ScopedRef]:
 def _smem_bytes(ref: ScopedRef) -> int:
     if ref.aval.memory_space != pallas_core.SMEM or ref.is_barrier:
         return 0
-    return math.prod(ref.aval.shape) * dtypes.itemsize_bits(ref.aval.dtype) // 8
+    return _extent(
+        ref, SMEM_ALIGNMENT, lambda a: math.prod(a.shape) * dtypes.itemsize_bits(a.dtype) // 8
+    )
 
 
 def _tmem_columns(ref: ScopedRef) -> int:
     if ref.aval.memory_space != pallas_core.TMEM:
         return 0
-    aval = ref.aval if ref.is_union else state_types.transform_type(ref.transforms, ref.aval)
-    return ref.aval.layout.cols_in_shape(aval.shape, dtypes.itemsize_bits(aval.dtype))
+
+    def columns(aval: Any) -> int:
+        *batch, rows, width = aval.shape
+        shape = rows, math.prod(batch) * width
+        return aval.layout.cols_in_shape(shape, dtypes.itemsize_bits(aval.dtype))
+
+    return _extent(ref, pallas_core.TMEM_COL_ALIGNMENT, columns)
+
+
+def _extent(ref: ScopedRef, alignment: int, size: Callable[[Any], int]) -> int:
+    """A union is as large as the largest of its groups, whose members follow one another."""
+    groups = map(jax.tree.leaves, ref.aval.refs) if ref.is_union else [[ref.aval]]
+    return max(
+        sum(round_up(size(aval), alignment) for aval in first) + size(last)
+        for *first, last in groups
+    )
 
 
 def _peak(jaxpr: Any, measure: Callable[[ScopedRef], int]) -> list[Allocation]:

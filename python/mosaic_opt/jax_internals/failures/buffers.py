@@ -4,13 +4,14 @@ import math
 
 from jax._src import dtypes
 from jax._src.pallas.mosaic_gpu import core as pallas_core
-from jax.experimental.mosaic.gpu import core, tcgen05, utils
 
 from mosaic_opt.jax_internals import locations
 from mosaic_opt.jax_internals.failures import allocations
-from mosaic_opt.jax_internals.failures.failure import Failure
-from mosaic_opt.jax_internals.failures.raisers import Locals, explains, locals_of, report
+from mosaic_opt.jax_internals.failures.failure import Failure, Locals
+from mosaic_opt.jax_internals.failures.raisers import Raisers, report
 from mosaic_opt.jax_internals.releases import launches
+from mosaic_opt.jax_internals.releases.clues import Function, Words, functions
+from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_passes import Diagnostic
 from mosaic_passes.diagnostics import Position
@@ -23,6 +24,16 @@ from mosaic_passes.rules.memory import (
 )
 from mosaic_passes.rules.memory.allocations import Allocation, largest_first
 
+_RAISERS = Raisers()
+explain, _explains = _RAISERS.explain, _RAISERS.explains
+
+_PALLAS_CORE, _TCGEN05 = f"{PALLAS}.core", f"{MOSAIC}.tcgen05"
+_MAKES_AVAL = Function(f"{_PALLAS_CORE}:GPUMemoryRef.get_ref_aval")
+_INFERS_TMEM_LAYOUT = Function(f"{_TCGEN05}:_infer_tmem_layout")
+_ESTIMATES_SCOPE = Function(f"{PALLAS}.lowering:_run_scoped_resource_estimator")
+_TOO_MUCH_TMEM = Words("Total TMEM allocation exceeds")
+_NO_PACKING = Words("require either the packed argument")
+
 
 def _largest(buffers: list[Allocation]) -> Position | None:
     return next((buffer.where for buffer in largest_first(buffers) if buffer.where.file), None)
@@ -31,9 +42,9 @@ def _largest(buffers: list[Allocation]) -> Position | None:
 # Budgets
 
 
-@explains(core, "_launch")
+@_explains(Function(f"{MOSAIC}.core:_launch"))
 def _launch(failure: Failure, names: Locals) -> Diagnostic | None:
-    if "Total TMEM allocation exceeds" in str(failure.error):
+    if failure.says(_TOO_MUCH_TMEM):
         return _tmem_budget(failure, names["cols_used"], launches.tmem_columns(names))
     if "max_smem_bytes" not in names:
         return None
@@ -44,7 +55,7 @@ def _launch(failure: Failure, names: Locals) -> Diagnostic | None:
     return report(smem_budget.RULE, finding, failure, _largest(buffers))
 
 
-@explains(tcgen05, "tmem_alloc_exact_ncols")
+@_explains(Function(f"{_TCGEN05}:tmem_alloc_exact_ncols"))
 def _tmem_allocation(failure: Failure, names: Locals) -> Diagnostic | None:
     return _tmem_budget(failure, names["ncols"], launches.tmem_columns(names))
 
@@ -58,9 +69,11 @@ def _tmem_budget(failure: Failure, needed: int, available: int) -> Diagnostic | 
 # Shapes of buffers
 
 
-@explains(pallas_core, "TilingTransform.transform_type", "SwizzleTransform.transform_type")
+@_explains(
+    *functions(_PALLAS_CORE, "TilingTransform.transform_type", "SwizzleTransform.transform_type")
+)
 def _transforms(failure: Failure, names: Locals) -> Diagnostic | None:
-    transform, ref = names["self"], locals_of(failure, "GPUMemoryRef.get_ref_aval").get("self")
+    transform, ref = names["self"], failure.locals_of(_MAKES_AVAL).get("self")
     array, transforms = (ref, ref.transforms) if ref else (names["x"], [transform])
     if not hasattr(array, "dtype"):
         return None
@@ -74,7 +87,7 @@ def _transforms(failure: Failure, names: Locals) -> Diagnostic | None:
     return report(tiling_shape.RULE, finding, failure, origin)
 
 
-@explains(pallas_core, "UntilingTransform.commute_ndindexer")
+@_explains(Function(f"{_PALLAS_CORE}:UntilingTransform.commute_ndindexer"))
 def _tiled_slice(failure: Failure, names: Locals) -> Diagnostic | None:
     start, size = names.get("start"), names.get("size")
     if not isinstance(size, int):
@@ -83,26 +96,28 @@ def _tiled_slice(failure: Failure, names: Locals) -> Diagnostic | None:
     return report(tiling_shape.RULE, finding, failure)
 
 
-@explains(pallas_core, "MemorySpace.__call__")
+@_explains(Function(f"{_PALLAS_CORE}:MemorySpace.__call__"))
 def _memory_ref(failure: Failure, names: Locals) -> Diagnostic | None:
-    if "require either the packed argument" not in str(failure.error):
+    if not failure.says(_NO_PACKING):
         return None
     dtype = dtypes.dtype(names["dtype"])
     finding = tmem_shape.missing_packing(str(dtype), dtypes.itemsize_bits(dtype))
     return report(tmem_shape.RULE, finding, failure)
 
 
-@explains(tcgen05, "_infer_tmem_layout", "tmem_half_lane_layout", "tmem_m64_collective_layout")
+@_explains(
+    _INFERS_TMEM_LAYOUT, *functions(_TCGEN05, "tmem_half_lane_layout", "tmem_m64_collective_layout")
+)
 def _tmem_shape(failure: Failure, names: Locals) -> Diagnostic | None:
-    names = locals_of(failure, "_infer_tmem_layout")
+    names = failure.locals_of(_INFERS_TMEM_LAYOUT)
     finding = tmem_shape.check_shape(names["shape"], names["packing"]) if names else None
     return report(tmem_shape.RULE, finding, failure)
 
 
-@explains(tcgen05, "TMEMLayout.check_type")
+@_explains(Function(f"{_TCGEN05}:TMEMLayout.check_type"))
 def _tmem_layout(failure: Failure, names: Locals) -> Diagnostic | None:
     finding = tmem_shape.check_layout(names["shape"], names["self"].base_tile_shape)
-    variable = locals_of(failure, "_run_scoped_resource_estimator").get("v")
+    variable = failure.locals_of(_ESTIMATES_SCOPE).get("v")
     refs = allocations.scoped_refs(failure.jaxpr) if failure.jaxpr else ()
     where = next((ref.where for ref in refs if ref.variable is variable), None)
     return report(tmem_shape.RULE, finding, failure, where)
@@ -111,7 +126,7 @@ def _tmem_layout(failure: Failure, names: Locals) -> Diagnostic | None:
 # Barriers
 
 
-@explains(utils, "BarrierRef.initialize", "DialectBarrierRef.initialize")
+@_explains(*functions(f"{MOSAIC}.utils", "BarrierRef.initialize", "DialectBarrierRef.initialize"))
 def _barrier_group(failure: Failure, names: Locals) -> Diagnostic | None:
     count = names.get("num_barriers", 0)
     refs = allocations.scoped_refs(failure.jaxpr) if failure.jaxpr else ()
@@ -120,7 +135,7 @@ def _barrier_group(failure: Failure, names: Locals) -> Diagnostic | None:
     return report(barrier_count.RULE, finding, failure, next(places, None))
 
 
-@explains(pallas_core, "Barrier.__post_init__", "ClusterBarrier.__post_init__")
+@_explains(*functions(_PALLAS_CORE, "Barrier.__post_init__", "ClusterBarrier.__post_init__"))
 def _arrivals(failure: Failure, names: Locals) -> Diagnostic | None:
     barrier = names["self"]
     if not isinstance(barrier.num_arrivals, int):

@@ -1,17 +1,17 @@
 """Explains JAX's exceptions about asynchronous copies and stores."""
 
 import dataclasses
-import re
 from collections.abc import Callable
 from typing import Any
 
-from jax._src.pallas.mosaic_gpu import primitives
-from jax.experimental.mosaic.gpu import fragmented_array, launch_context, tcgen05, utils
+from jax.experimental.mosaic.gpu import launch_context, utils
 from jaxlib.mlir import ir
 
-from mosaic_opt.jax_internals.failures.failure import Failure
-from mosaic_opt.jax_internals.failures.raisers import Locals, explains, locals_of, report
+from mosaic_opt.jax_internals.failures.failure import Failure, Locals
+from mosaic_opt.jax_internals.failures.raisers import Raisers, report
+from mosaic_opt.jax_internals.releases.clues import Function, Words, functions, words
 from mosaic_opt.jax_internals.releases.launches import newest_copy_locals
+from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
 from mosaic_passes import Diagnostic
 from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.analysis.ops import element_bits, strides_of
@@ -30,15 +30,34 @@ from mosaic_passes.rules.memory import (
 from mosaic_passes.rules.rule import Finding, Rule
 from mosaic_passes.targets import SWIZZLES
 
-_MISALIGNED = re.compile("multiple of 16 bytes|divisible by 128|with swizzle=")
+_RAISERS = Raisers()
+explain, _explains = _RAISERS.explain, _RAISERS.explains
+
+_LAUNCH, _TCGEN05 = f"{MOSAIC}.launch_context", f"{MOSAIC}.tcgen05"
+_PRIMITIVES = f"{PALLAS}.primitives"
+_COPIES, _PREPARES, _PREFETCHES = functions(
+    _LAUNCH,
+    "LaunchContext.async_copy",
+    "LaunchContext._prepare_async_copy",
+    "LaunchContext.async_prefetch",
+)
+_COPIES_SCALES = Function(f"{_TCGEN05}:async_copy_scales_smem_to_tmem")
+_WRONG_SWIZZLE = Words("with swizzle=")
+_MISALIGNED = (*words("multiple of 16 bytes", "divisible by 128"), _WRONG_SWIZZLE)
+_LOAD_SIZE = Words("divisible by the warpgroup size")
+_TOO_MANY_DIMENSIONS = Words("up to 5 dimensions")
+_TOO_LARGE = Words("<=256 elements"), Words("more than 256 columns", since=(0, 11, 2))
+_NOT_CONTIGUOUS = Words("SMEM reference to be contiguous")
+_UNLIKE = words("^Expected the SMEM reference to have the same", "^Expected same element")
+_NO_SUCH_REDUCTION = Words("^Reduction op")
 
 # Copies between GMEM and SMEM
 
 
 def _tma_copy(failure: Failure) -> TmaCopy | None:
-    names = locals_of(failure, "LaunchContext._prepare_async_copy", "LaunchContext.async_copy")
+    names = failure.locals_of(_PREPARES, _COPIES)
     if "untransformed_gmem_ref" not in names:
-        names = newest_copy_locals(locals_of(failure, "LaunchContext.async_copy"))
+        names = newest_copy_locals(failure.locals_of(_COPIES))
     if "untransformed_slice_shape" not in names or names["gather_indices"] is not None:
         return None
     tiling: tuple[int, ...] = ()
@@ -75,55 +94,53 @@ def _report_copy(
     return report(rule, finding, failure)
 
 
-@explains(
-    launch_context,
-    "LaunchContext._check_tma_strides_and_swizzle",
-    "TileTransform.apply",
-    "TileTransform.transform_gmem_shape",
-    "SubBytePackingTransform.transform_shape",
-    "SubBytePackingTransform.transform_strides",
+@_explains(
+    Function(f"{_LAUNCH}:LaunchContext._check_tma_strides_and_swizzle", since=(0, 12)),
+    Function(f"{_LAUNCH}:TileTransform.apply"),
+    Function(f"{_LAUNCH}:TileTransform.transform_gmem_shape"),
+    Function(f"{_LAUNCH}:SubBytePackingTransform.transform_shape", since=(0, 12, 1)),
+    Function(f"{_LAUNCH}:SubBytePackingTransform.transform_strides", since=(0, 12, 1)),
 )
 def _tma_alignment(failure: Failure, names: Locals) -> Diagnostic | None:
-    if not locals_of(failure, "LaunchContext.async_copy", "LaunchContext.async_prefetch"):
+    if not failure.locals_of(_COPIES, _PREFETCHES):
         return None
-    if "with swizzle=" in str(failure.error):
+    if failure.says(_WRONG_SWIZZLE):
         return report(tiling_shape.RULE, Finding(str(failure.error)), failure)
     return _report_copy(tma_alignment.RULE, tma_alignment.check_alignment, failure)
 
 
-@explains(primitives, "_copy_gmem_to_smem_lowering")
+@_explains(Function(f"{_PRIMITIVES}:_copy_gmem_to_smem_lowering"))
 def _load_size(failure: Failure, names: Locals) -> Diagnostic | None:
-    if "divisible by the warpgroup size" not in str(failure.error):
+    if not failure.says(_LOAD_SIZE):
         return None
     return report(tma_alignment.RULE, tma_alignment.check_load_size(names["bytes"]), failure)
 
 
-@explains(launch_context, "LaunchContext._prepare_tma")
+@_explains(Function(f"{_LAUNCH}:LaunchContext._prepare_tma"))
 def _prepare_tma(failure: Failure, names: Locals) -> Diagnostic | None:
-    if "up to 5 dimensions" in str(failure.error):
+    if failure.says(_TOO_MANY_DIMENSIONS):
         return _report_copy(tma_box.RULE, tma_box.check_rank, failure)
     # Before 0.12, it also checks the strides and the swizzle.
-    return _tma_alignment(failure, names) if _MISALIGNED.search(str(failure.error)) else None
+    return _tma_alignment(failure, names) if failure.says(*_MISALIGNED) else None
 
 
-@explains(launch_context, "LaunchContext.async_copy")
+@_explains(_COPIES)
 def _async_copy(failure: Failure, names: Locals) -> Diagnostic | None:
-    text = str(failure.error)
-    if "<=256 elements" in text or "more than 256 columns" in text:
+    if failure.says(*_TOO_LARGE):
         return _report_copy(tma_box.RULE, tma_box.check_size, failure)
-    if "SMEM reference to be contiguous" in text:
+    if failure.says(_NOT_CONTIGUOUS):
         smem = names["smem_ref_ty"]
         finding = tma_contiguity.check_smem(smem.shape, strides_of(smem))
         return report(tma_contiguity.RULE, finding, failure)
-    if text.startswith(("Expected the SMEM reference to have the same", "Expected same element")):
-        return report(copy_mismatch.RULE, Finding(text), failure)
-    if text.startswith("Reduction op"):
+    if failure.says(*_UNLIKE):
+        return report(copy_mismatch.RULE, Finding(str(failure.error)), failure)
+    if failure.says(_NO_SUCH_REDUCTION):
         finding = tma_types.unsupported_reduction(names["reduction_op"], str(names["element_type"]))
         return report(tma_types.RULE, finding, failure)
     return None
 
 
-@explains(launch_context, "_tma_dma_type")
+@_explains(Function(f"{_LAUNCH}:_tma_dma_type"))
 def _tma_type(failure: Failure, names: Locals) -> Diagnostic | None:
     element = names["element_type"]
     finding = tma_types.unsupported_element(str(element), utils.bitwidth(element))
@@ -133,16 +150,16 @@ def _tma_type(failure: Failure, names: Locals) -> Diagnostic | None:
 # Copies from SMEM to TMEM
 
 
-@explains(tcgen05, "async_copy_smem_to_tmem")
+@_explains(Function(f"{_TCGEN05}:async_copy_smem_to_tmem"))
 def _data_copy(failure: Failure, names: Locals) -> Diagnostic | None:
     tmem = names["tmem_ref"]
     finding = tmem_copy.check_data(tmem.shape, utils.bitwidth(tmem.dtype), tmem.packing)
     return report(tmem_copy.RULE, finding or Finding(str(failure.error)), failure)
 
 
-@explains(tcgen05, "async_copy_scales_smem_to_tmem", "async_copy_sparse_metadata_smem_to_tmem")
+@_explains(_COPIES_SCALES, Function(f"{_TCGEN05}:async_copy_sparse_metadata_smem_to_tmem"))
 def _tile_copy(failure: Failure, names: Locals) -> Diagnostic | None:
-    is_scales = "scales" in failure.frames[0].f_code.co_name
+    is_scales = _COPIES_SCALES.runs_in(failure.frames[0])
     check = tmem_copy.check_scales if is_scales else tmem_copy.check_metadata
     finding = check(names["smem_ref"].type.shape, names["tmem_ref"].shape)
     return report(tmem_copy.RULE, finding or Finding(str(failure.error)), failure)
@@ -161,7 +178,9 @@ def _mismatch(
     return report(copy_mismatch.RULE, finding, failure)
 
 
-@explains(primitives, "_copy_gmem_to_smem_abstract_eval", "_copy_smem_to_gmem_abstract_eval")
+@_explains(
+    *functions(_PRIMITIVES, "_copy_gmem_to_smem_abstract_eval", "_copy_smem_to_gmem_abstract_eval")
+)
 def _tma_mismatch(failure: Failure, names: Locals) -> Diagnostic | None:
     if isinstance(failure.error, NotImplementedError):
         return None
@@ -169,12 +188,12 @@ def _tma_mismatch(failure: Failure, names: Locals) -> Diagnostic | None:
     return _mismatch(failure, "a TMA copy", *refs, names.get("expected_src_shape"))
 
 
-@explains(primitives, "_async_copy_smem_to_tmem_abstract_eval")
+@_explains(Function(f"{_PRIMITIVES}:_async_copy_smem_to_tmem_abstract_eval"))
 def _tmem_mismatch(failure: Failure, names: Locals) -> Diagnostic | None:
     return _mismatch(failure, "a copy to TMEM", names.get("smem_aval"), names.get("tmem_aval"))
 
 
-@explains(primitives, "_async_store_smem_abstract_eval")
+@_explains(Function(f"{_PRIMITIVES}:_async_store_smem_abstract_eval"))
 def _store_mismatch(failure: Failure, names: Locals) -> Diagnostic | None:
     return _mismatch(failure, "async_store_smem", names["src"], names.get("transformed_ref"))
 
@@ -182,7 +201,7 @@ def _store_mismatch(failure: Failure, names: Locals) -> Diagnostic | None:
 # Stores to other blocks
 
 
-@explains(fragmented_array, "FragmentedArray._store_register_atomic")
+@_explains(Function(f"{MOSAIC}.fragmented_array:FragmentedArray._store_register_atomic"))
 def _atomic(failure: Failure, names: Locals) -> Diagnostic | None:
     if names["cluster_barrier_ptr"] is None:
         return None

@@ -2,9 +2,7 @@
 
 import contextlib
 import dataclasses
-import re
 from collections.abc import Iterator
-from typing import Any
 
 from jax.experimental.mosaic.gpu import layouts
 from jaxlib.mlir import ir
@@ -14,7 +12,10 @@ from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_opt.jax_internals.failures.layout_search import Change, layout_name
 from mosaic_opt.jax_internals.failures.layout_trials import OutOfTime, Trials
 from mosaic_opt.jax_internals.inference import TimeLimitExceeded
+from mosaic_opt.jax_internals.releases.clues import Function, Words, words
+from mosaic_opt.jax_internals.releases.names import MOSAIC
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, current_session
+from mosaic_opt.jax_internals.user_lines import GATHERS_CONSTRAINTS, LOWERS_OP
 from mosaic_passes import Diagnostic
 from mosaic_passes.analysis.ops import format_shape, is_smem, position, round_up
 from mosaic_passes.analysis.registers import LAYOUT_CAST
@@ -29,13 +30,22 @@ from mosaic_passes.rules.layout.descriptions import (
 )
 from mosaic_passes.rules.rule import Finding
 
-_NO_SOLUTION = re.compile(r"Failed to infer a possible set of layouts|Layout inference failed to")
-# What the lowering says of layouts that inference has accepted.
-_NOT_LOWERED = re.compile(
-    r"scratch must be provided|Only 1 reduction dimension|Tiling rank different than broadcast"
+_INFERS = Function(f"{MOSAIC}.layout_inference:infer_layout")
+_BLAMES_OP = Function(
+    f"{MOSAIC}.layout_inference:try_raise_constraint_specific_error", since=(0, 12)
 )
-_NO_TRANSFER = re.compile(r"transfer plan could be synthesized for register layout (.*) and (.*)")
-_UNPROVEN_INDEX = re.compile(r"divisibility of index (\d+)")
+_NO_SOLUTION = words("^Failed to infer a possible set of layouts", "^Layout inference failed to")
+# What the lowering says of layouts that inference has accepted.
+_NOT_LOWERED = words(
+    "^scratch must be provided",
+    "^Only 1 reduction dimension",
+    "^Tiling rank different than broadcast",
+)
+_MISFIT_CAST = Words("^Cannot cast to layout")
+_NO_TRANSFER = Words(
+    "transfer plan could be synthesized for register layout (.*) and (.*)", since=(0, 12)
+)
+_UNPROVEN_INDEX = Words(r"divisibility of index (\d+)", since=(0, 11, 1))
 _LEAST_SECONDS = 4.0
 
 
@@ -53,22 +63,21 @@ class _Fault:
 
 
 def explain(failure: Failure) -> list[Diagnostic]:
-    text = str(failure.error)
-    module, op = _local(failure, "infer_layout", "module"), _op(failure, "lower_op")
-    if module is None:
-        if op is not None and op.name in (REDUCTION, BROADCAST) and _NOT_LOWERED.match(text):
+    if not failure.locals_of(_INFERS):
+        op = _op(failure, LOWERS_OP)
+        if op is not None and op.name in (REDUCTION, BROADCAST) and failure.says(*_NOT_LOWERED):
             layout = layout_name(layouts.from_layout_attr(op.attributes["in_layouts"][0]))
             return [_diagnose(_Fault(op, layout), failure)]
         return transfers.explain(failure, op)
 
     if isinstance(failure.error, TimeLimitExceeded):
         return [_timed_out(failure, failure.error.seconds)]
-    op = _op(failure, "gather_constraints")
-    if op is not None and op.name == LAYOUT_CAST and text.startswith("Cannot cast to layout"):
+    op = _op(failure, GATHERS_CONSTRAINTS)
+    if op is not None and op.name == LAYOUT_CAST and failure.says(_MISFIT_CAST):
         return _misfit_cast(op, failure)
-    if not _NO_SOLUTION.match(text):
+    if not failure.says(*_NO_SOLUTION):
         return []
-    if index := _UNPROVEN_INDEX.search(text):
+    if index := _UNPROVEN_INDEX.found_in(failure.error):
         finding = Finding(
             f"JAX cannot prove that index {index[1]} of the copy is a multiple of the tile size",
             "if it is one, say so with pl.multiple_of(index, tile_size)",
@@ -80,14 +89,8 @@ def explain(failure: Failure) -> list[Diagnostic]:
     return [layout_inference.RULE.diagnose(finding, failure.where)]
 
 
-def _local(failure: Failure, function: str, name: str) -> Any:
-    frames = (frame for frame in failure.frames if frame.f_code.co_name == function)
-    ours = (frame for frame in frames if frame.f_globals.get("__name__", "").startswith("jax."))
-    return next((frame.f_locals.get(name) for frame in ours), None)
-
-
-def _op(failure: Failure, function: str) -> ir.Operation | None:
-    op = _local(failure, function, "op")
+def _op(failure: Failure, function: Function) -> ir.Operation | None:
+    op = failure.locals_of(function).get("op")
     return None if op is None else op.operation
 
 
@@ -97,11 +100,12 @@ def _where(op: ir.Operation, failure: Failure) -> Position:
 
 def _faults(failure: Failure) -> list[_Fault]:
     """As much as can be found out in time."""
-    module, session = _local(failure, "infer_layout", "module"), current_session()
+    inference, session = failure.locals_of(_INFERS), current_session()
+    module = inference["module"]
     seconds = max((session and session.time_limit) or DEFAULT_TIME_LIMIT, _LEAST_SECONDS)
     faults = []
     with module.context, ir.Location.unknown(), contextlib.suppress(OutOfTime):
-        trials = Trials(module, _local(failure, "infer_layout", "arch"), seconds)
+        trials = Trials(module, inference["arch"], seconds)
         for fault in _search(trials, failure):
             faults.append(fault)
     return faults
@@ -110,7 +114,7 @@ def _faults(failure: Failure) -> list[_Fault]:
 def _search(trials: Trials, failure: Failure) -> Iterator[_Fault]:
     """Yields each fault at once, and fills it in afterwards, as time may run out."""
     change, solved, count = Change(), 0, len(trials.steps)
-    blamed = _op(failure, "try_raise_constraint_specific_error")
+    blamed = _op(failure, _BLAMES_OP)
     timed_out = isinstance(failure.error, TimeLimitExceeded)
     while True:
         if not solved and blamed is not None and blamed in trials.steps:
@@ -155,7 +159,7 @@ def _instructions(trials: Trials, step: int, before: Change, after: Change) -> s
 
 def _diagnose(fault: _Fault, failure: Failure) -> Diagnostic:
     op, rule = fault.op, layout_inference.RULE
-    no_transfer = _NO_TRANSFER.search(fault.reason or "")
+    no_transfer = _NO_TRANSFER.found_in(fault.reason or "")
     if (call := transfers.call_of(op)) and (no_transfer or fault.only_slow):
         ref = next(value.type for value in op.operands if isinstance(value.type, ir.MemRefType))
         layout = fault.layout

@@ -1,20 +1,21 @@
 """Explains JAX's exceptions about MMAs."""
 
-import re
 from typing import Any
 
-from jax._src.pallas.mosaic_gpu import primitives
-from jax.experimental.mosaic.gpu import dialect_lowering
 from jaxlib.mlir import ir
 
+from mosaic_opt.jax_internals import user_lines
 from mosaic_opt.jax_internals.failures import products
 from mosaic_opt.jax_internals.failures.failure import Failure
-from mosaic_passes import Target
+from mosaic_opt.jax_internals.releases import launches
+from mosaic_opt.jax_internals.releases.clues import Function, Words, any_found, functions, words
+from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
+from mosaic_opt.jax_internals.session import current_session
+from mosaic_passes import Diagnostic, Target
 from mosaic_passes.analysis.mma import Mma
 from mosaic_passes.analysis.product import LHS, RHS, Product
-from mosaic_passes.diagnostics import describe_exception
+from mosaic_passes.diagnostics import Position, describe_exception
 from mosaic_passes.rules import (
-    mma_collective,
     mma_k,
     mma_m,
     mma_memory_space,
@@ -38,22 +39,16 @@ _CHECKS = (
 )
 # Pallas's functions that compare an MMA's operands. They all name them acc, a and b.
 _TRACED = {
-    "tcgen05_mma": "tcgen05_mma",
-    "wgmma": "wgmma",
-    "_mma_abstract_eval": "mma",
+    "tcgen05_mma": Function(f"{PALLAS}.primitives:tcgen05_mma"),
+    "wgmma": Function(f"{PALLAS}.primitives:wgmma"),
+    "mma": Function(f"{PALLAS}.primitives:_mma_abstract_eval", since=(0, 11)),
 }
-_RULES_BY_MESSAGE = (
-    (sparse_mma_m.RULE, r"Sparse MMA not supported for M="),
-    (mma_shape_mismatch.RULE, r"^[MNK] mismatch|Accumulator shape mismatch|same contraction dim"),
-    (mma_operand_swizzle.RULE, r"No swizzle is not supported|^Swizzle 16 is not supported"),
-    (
-        mma_collective.RULE,
-        r"must be collective if collective_axis|^Can't mix collective and non-collective TMEM"
-        r"|^Collective TMEM allocations are only|collective MMA along minormost"
-        r"|^Collective (attributes are inconsistent|arrivals require the minormost)",
-    ),
-    (mma_scales.RULE, r"^a_scale and b_scale must both"),
+_CHECKS_SPACES = Function(f"{PALLAS}.primitives:_tcgen05_mma_abstract_eval")
+_LOWERING_RULES = functions(
+    f"{MOSAIC}.dialect_lowering", "_mgpu_wgmma_op_lowering_rule", "_tcgen05_mma_op_lowering_rule"
 )
+# The modules of JAX that lay out and lower the operands of MMAs.
+_MMA_MODULES = [f"{MOSAIC}.{name}" for name in ("tcgen05", "wgmma", "mma", "mma_utils")]
 _SPACES = {
     "acc": ("the accumulator", ("TMEM",)),
     "a": ("the LHS", ("SMEM", "TMEM")),
@@ -61,8 +56,12 @@ _SPACES = {
     "a_scale": ("a_scale", ("TMEM",)),
     "b_scale": ("b_scale", ("TMEM",)),
 }
-_SWIZZLE_FAULT = re.compile(
-    r"(?i)swizzl|[lr]hs has unsupported transforms|unsupported transforms for [lr]hs|B tiling too"
+_NO_TRANSFORMS = Words("transforms_tree is not None", before=(0, 12))
+_SWIZZLE_FAULTS = words(
+    "(?i)swizzl",
+    "(?i)[lr]hs has unsupported transforms",
+    "(?i)unsupported transforms for [lr]hs",
+    "B tiling too",
 )
 
 
@@ -81,20 +80,50 @@ def check_product(product: Product, target: Target | None) -> list[Explanation]:
     return list(found.values())
 
 
-def explain(failure: Failure, target: Target | None) -> Explanation | None:
-    return (
-        _by_arguments(failure, target)
+def errors_in_jaxpr(failure: Failure, lane_semantics: bool) -> list[Diagnostic]:
+    """The errors in the jaxpr's MMAs, unless the passes have had the IR."""
+    is_verified = any(map(launches.is_lowering_step, failure.frames))
+    if failure.jaxpr is None or is_verified:
+        return []
+    session = current_session()
+    # Once the other fault is mended, the rewrites will take care of theirs.
+    will_rewrite = session and session.legalize and not lane_semantics
+    found = []
+    for equation in user_lines.equations_of(failure.jaxpr):
+        product = products.from_equation(equation)
+        for rule, finding in check_product(product, _target()) if product else ():
+            where = user_lines.equation_position(equation) or failure.where
+            if not (will_rewrite and rule.fix and not finding.help):
+                found.append(rule.diagnose(finding, where))
+    return list(dict.fromkeys(found))
+
+
+def is_caused_by(failure: Failure, errors: list[Diagnostic]) -> bool:
+    """Whether JAX failed on the MMA of one of these errors, or on laying out their operands."""
+    if failure.equation is not None and failure.equation.primitive in products.INSTRUCTIONS:
+        return any(Position(e.file, e.line, e.column) == failure.where for e in errors)
+    return bool(errors) and failure.frames[0].f_globals.get("__name__") in _MMA_MODULES
+
+
+def _target() -> Target | None:
+    session = current_session()
+    return session.target if session else None
+
+
+def explain(failure: Failure) -> list[Diagnostic]:
+    explained = (
+        _by_arguments(failure, _target())
         or _by_memory_spaces(failure)
         or _by_chosen_swizzles(failure)
         or _by_equation(failure)
-        or _by_message(failure)
     )
+    return [explained[0].diagnose(explained[1], failure.where)] if explained else []
 
 
 def _by_arguments(failure: Failure, target: Target | None) -> Explanation | None:
     frame = failure.frames[0]
-    instruction = _TRACED.get(frame.f_code.co_name)
-    if not instruction or frame.f_code.co_filename != primitives.__file__:
+    instruction = next((name for name, f in _TRACED.items() if f.runs_in(frame)), None)
+    if not instruction:
         return None
     if not (product := products.from_arguments(instruction, frame.f_locals)):
         return None
@@ -106,7 +135,7 @@ def _by_arguments(failure: Failure, target: Target | None) -> Explanation | None
 
 def _by_memory_spaces(failure: Failure) -> Explanation | None:
     frame = failure.frames[0]
-    if frame.f_code is not primitives._tcgen05_mma_abstract_eval.__code__:
+    if not _CHECKS_SPACES.runs_in(frame):
         return None
     names = frame.f_locals
     for name, (argument, allowed) in _SPACES.items():
@@ -124,7 +153,7 @@ def _by_chosen_swizzles(failure: Failure) -> Explanation | None:
     chosen: dict[int, Any] = {}
     for frame in failure.frames:
         names = frame.f_locals
-        if frame.f_code.co_filename == dialect_lowering.__file__ and "b_swizzle" in names:
+        if any(rule.runs_in(frame) for rule in _LOWERING_RULES) and "b_swizzle" in names:
             op = next(v for v in names.values() if isinstance(v, ir.OpView) and Mma.of(v.operation))
             product = Mma(op.operation).product
             chosen = {LHS: names.get("a_swizzle"), RHS: names["b_swizzle"]}
@@ -140,18 +169,10 @@ def _by_equation(failure: Failure) -> Explanation | None:
     instruction = failure.equation and products.INSTRUCTIONS.get(failure.equation.primitive)
     if not instruction:
         return None
-    # JAX 0.10 only asserts that an operand has transforms.
-    if "transforms_tree is not None" in describe_exception(failure.error):
+    # Before 0.12, JAX only asserts that an operand has transforms.
+    if _NO_TRANSFORMS.found_in(describe_exception(failure.error)):
         message = f"{instruction} needs swizzled operands, and Lane semantics infers no transforms"
         return mma_operand_swizzle.RULE, Finding(message)
-    if not _SWIZZLE_FAULT.search(text := str(failure.error)):
+    if not any_found(_SWIZZLE_FAULTS, text := str(failure.error)):
         return None
     return mma_operand_swizzle.RULE, Finding(f"{instruction} needs swizzled operands: {text}")
-
-
-def _by_message(failure: Failure) -> Explanation | None:
-    if failure.is_the_users:
-        return None
-    text = str(failure.error)
-    matches = (rule for rule, pattern in _RULES_BY_MESSAGE if re.search(pattern, text))
-    return next(((rule, Finding(text)) for rule in matches), None)

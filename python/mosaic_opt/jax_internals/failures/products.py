@@ -9,14 +9,16 @@ from jax._src.state import types as state_types
 from jax.experimental.mosaic.gpu import utils
 from jaxlib.mlir import ir
 
-from mosaic_opt.jax_internals.releases.pallas import REGISTER_MMA
+from mosaic_passes import releases
 from mosaic_passes.analysis.product import Matrix, Product, Space
 
 INSTRUCTIONS = {
     primitives.tcgen05_mma_p: "tcgen05_mma",
     primitives.wgmma_p: "wgmma",
     primitives.wgmma_ref_p: "wgmma",
-} | ({REGISTER_MMA: "mma"} if REGISTER_MMA else {})
+}
+if releases.NUMBERS >= (0, 11):
+    INSTRUCTIONS[primitives.mma_p] = "mma"
 _SPACES: dict[Any, Space] = {pallas_core.SMEM: "smem", pallas_core.TMEM: "tmem"}
 # The refs of a tcgen05_mma, in the order of both its operands and their transforms.
 _REFS = ("acc", "a", "b", "barrier", "a_scale", "b_scale", "a_sparse_metadata")

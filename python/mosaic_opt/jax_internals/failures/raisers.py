@@ -1,43 +1,37 @@
 """Explains an exception by the JAX function that raised it.
 
-`buffers` and `copies` register the explanations, which read the facts from that function's locals.
+`buffers` and `copies` list the explanations, which read the facts from that function's locals.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
-from mosaic_opt.jax_internals.failures.failure import Failure
-from mosaic_opt.jax_internals.user_lines import is_users
+from mosaic_opt.jax_internals.failures.failure import Failure, Locals
+from mosaic_opt.jax_internals.releases.clues import Function
 from mosaic_passes import Diagnostic
 from mosaic_passes.diagnostics import Position
 from mosaic_passes.rules.rule import Finding, Rule
 
-Locals = Mapping[str, Any]
 Explainer = Callable[[Failure, Locals], Diagnostic | None]
 
-# By file and name, since a session wraps some of these functions.
-_EXPLAINERS: dict[tuple[str, str], Explainer] = {}
 
+class Raisers:
+    def __init__(self) -> None:
+        self._explainers: dict[Function, Explainer] = {}
 
-def explain(failure: Failure) -> list[Diagnostic]:
-    raiser = failure.frames[0]
-    explainer = _EXPLAINERS.get((raiser.f_code.co_filename, raiser.f_code.co_qualname))
-    diagnostic = explainer(failure, raiser.f_locals) if explainer else None
-    return [diagnostic] if diagnostic else []
+    def explains(self, *functions: Function) -> Callable[[Explainer], Explainer]:
+        def register(explainer: Explainer) -> Explainer:
+            self._explainers |= dict.fromkeys(functions, explainer)
+            return explainer
 
+        return register
 
-def explains(module: Any, *functions: str) -> Callable[[Explainer], Explainer]:
-    def register(explainer: Explainer) -> Explainer:
-        _EXPLAINERS.update({(module.__file__, name): explainer for name in functions})
-        return explainer
-
-    return register
-
-
-def locals_of(failure: Failure, *functions: str) -> Locals:
-    """The locals of the innermost of JAX's `functions` on the stack; empty if none is."""
-    frames = (f for f in failure.frames if not is_users(f.f_code.co_filename))
-    return next((f.f_locals for f in frames if f.f_code.co_qualname in functions), {})
+    def explain(self, failure: Failure) -> list[Diagnostic]:
+        raiser = failure.frames[0]
+        known = (each for function, each in self._explainers.items() if function.runs_in(raiser))
+        diagnostic = (
+            explainer(failure, raiser.f_locals) if (explainer := next(known, None)) else None
+        )
+        return [diagnostic] if diagnostic else []
 
 
 def report(

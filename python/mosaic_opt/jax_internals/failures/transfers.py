@@ -9,12 +9,17 @@ from jaxlib.mosaic.python import mosaic_gpu
 from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_opt.jax_internals.failures.layout_search import layout_name
 from mosaic_opt.jax_internals.releases import launches
+from mosaic_opt.jax_internals.releases.clues import Function
+from mosaic_opt.jax_internals.releases.names import MOSAIC
 from mosaic_passes import Diagnostic
 from mosaic_passes.analysis.buffers import ASYNC_STORE_SMEM, VECTOR_LOAD, VECTOR_STORE
 from mosaic_passes.analysis.ops import strides_of
 from mosaic_passes.rules.layout import register_transfer
 from mosaic_passes.rules.layout.descriptions import describe_type
 
+_ARRAY = f"{MOSAIC}.fragmented_array:FragmentedArray"
+_TRANSFERS = Function(f"{_ARRAY}.transfer_tiled")
+_DIRECT_CALLS = {name: Function(f"{_ARRAY}.{name}") for name in ("load_tiled", "store_tiled")}
 # What the user has called, by the name of the op or the primitive.
 _CALLS = {
     VECTOR_LOAD: "load",
@@ -45,18 +50,16 @@ def explain(failure: Failure, op: ir.Operation | None) -> list[Diagnostic]:
     error = failure.error
     if not (launches.is_slow_transfer(error) or launches.is_impossible_transfer(error)):
         return []
-    frames = {frame.f_code.co_name: frame.f_locals for frame in failure.frames}
-    if "transfer_tiled" not in frames:
+    if not (names := failure.locals_of(_TRANSFERS)):
         return []
     if op is not None:
         call = call_of(op)
     elif failure.equation is not None:
         call = _call_of_equation(failure.equation)
     else:
-        call = next((name for name in ("load_tiled", "store_tiled") if name in frames), None)
+        call = next((name for name, f in _DIRECT_CALLS.items() if failure.locals_of(f)), None)
     if call is None:
         return []
-    names = frames["transfer_tiled"]
     tiled = names["ref"].type
     with tiled.context, ir.Location.unknown():
         ref = ir.MemRefType.get(names["shape"], tiled.element_type, memory_space=tiled.memory_space)

@@ -1,5 +1,5 @@
 """All that differs between JAX's releases, and what happens on one that is not supported.
 
-Each difference is found by looking for the older release's own name. So an unknown release is
-treated as the newest, and an error names what that one has.
+Each difference is found by the older release's own name, or by its number. So an unknown release
+is treated as the newest, and an error names what that one has.
 """

@@ -4,12 +4,12 @@ import contextvars
 from collections.abc import Callable
 from typing import Any
 
-from jax.experimental.mosaic.gpu import dialect_lowering, launch_context, layouts
+from jax.experimental.mosaic.gpu import layouts
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_opt.jax_internals.patching import PatchSet
-from mosaic_passes.analysis.buffers import ASYNC_LOAD, ASYNC_STORE
+from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
 from mosaic_passes.analysis.ops import attribute_value
 from mosaic_passes.capture_record import SWIZZLE
 from mosaic_passes.targets import SWIZZLE_FOLLOWS_TILING
@@ -51,8 +51,14 @@ def _read_registers(
     return original(value, *args, **kwargs)
 
 
+def _dialect_rules() -> Any:
+    return resolve(f"{MOSAIC}.dialect_lowering:_lowerings")
+
+
 if SWIZZLE_FOLLOWS_TILING:
-    PATCHES.wrap(dialect_lowering, "_fragmented_array_from_ir")(_read_registers)
-    PATCHES.wrap(dialect_lowering._lowerings, ASYNC_LOAD)(_lower_copy)
-    PATCHES.wrap(dialect_lowering._lowerings, ASYNC_STORE)(_lower_copy)
-    PATCHES.wrap(launch_context.LaunchContext, "async_copy")(_copy)
+    PATCHES.wrap(f"{MOSAIC}.dialect_lowering:_fragmented_array_from_ir")(_read_registers)
+    for _op in ("AsyncLoadOp", "AsyncStoreOp"):
+        PATCHES.wrap_entry(_dialect_rules, f"{mosaic_gpu.__name__}:{_op}.OPERATION_NAME")(
+            _lower_copy
+        )
+    PATCHES.wrap(f"{MOSAIC}.launch_context:LaunchContext.async_copy")(_copy)

@@ -12,12 +12,20 @@ from jax.experimental.mosaic.gpu import launch_context as launch
 from jaxlib.mlir import ir
 from jaxlib.mlir.passmanager import PassManager
 
+from mosaic_opt.jax_internals.releases.clues import Function, Words
+from mosaic_opt.jax_internals.releases.names import MOSAIC
 from mosaic_passes.capture_record import CaptureRecord
 
 # The module with `_infer_arch`, which moved in 0.11.2.
 ARCH_MODULE = core if hasattr(core, "_infer_arch") else utils
 
-_LOWERING_STEPS = ("lower_mgpu_module", "infer_layout", "lower_mgpu_dialect", "finalize_size")
+_LOWERING_STEPS = (
+    Function(f"{MOSAIC}.core:lower_mgpu_module", since=(0, 11, 1)),
+    Function(f"{MOSAIC}.layout_inference:infer_layout"),
+    Function(f"{MOSAIC}.dialect_lowering:lower_mgpu_dialect"),
+    Function(f"{MOSAIC}.launch_context:Scratch.finalize_size"),
+)
+_FROM_GMEM = Words("Only optimized transfers to SMEM")
 # By their names in `LaunchContext`, the fields of a record. Older releases lack some.
 _RECORDED_FIELDS = {
     "num_peers": "num_peers",
@@ -33,7 +41,7 @@ def lower_module(module: ir.Module, context: Any, record: CaptureRecord) -> None
         semantics = core.LoweringSemantics["Warpgroup" if record.warpgroup_semantics else "Lane"]
         core.lower_mgpu_module(module, context, semantics, auto_barriers=record.auto_barriers)
         return
-    # In 0.10, Pallas and `as_gpu_kernel` each have these steps inline, and only Pallas runs CSE.
+    # Before 0.11.1 these steps are inline, in Pallas and in `as_gpu_kernel`, which runs no CSE.
     if record.warpgroup_semantics:
         passes = "canonicalize,cse" if record.num_inputs else "canonicalize"
         PassManager.parse(f"builtin.module({passes})", module.context).run(module.operation)
@@ -45,13 +53,12 @@ def lower_module(module: ir.Module, context: Any, record: CaptureRecord) -> None
 
 def is_lowering_step(frame: FrameType) -> bool:
     """Whether the frame works on a finished module, which the passes have seen."""
-    return frame.f_code.co_name in _LOWERING_STEPS
+    return any(step.runs_in(frame) for step in _LOWERING_STEPS)
 
 
 def is_slow_transfer(error: BaseException) -> bool:
     """Before 0.12, no transfer from GMEM counts as optimized."""
-    is_from_gmem = "Only optimized transfers to SMEM" in str(error)
-    return is_from_gmem or isinstance(error, fa.TransferPlanDerivationError)
+    return bool(_FROM_GMEM.found_in(error)) or isinstance(error, fa.TransferPlanDerivationError)
 
 
 def is_impossible_transfer(error: BaseException) -> bool:

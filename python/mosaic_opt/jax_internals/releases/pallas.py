@@ -9,26 +9,35 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jax._src import config
-from jax._src.pallas import core as generic_core
 from jax._src.pallas import mpmd, pallas_call
-from jax._src.pallas import primitives as generic_primitives
 from jax._src.pallas.mosaic_gpu import core as pallas_core
-from jax._src.pallas.mosaic_gpu import lowering, primitives
+from jax._src.pallas.mosaic_gpu import lowering
 from jax._src.pallas.mosaic_gpu import pallas_call_registration as registration
-from jax._src.state.types import TransformedRef
 from jax.experimental.mosaic.gpu import core
 
 from mosaic_opt.jax_internals.patching import PatchSet, Wrapper
+from mosaic_opt.jax_internals.releases.names import PALLAS, resolve
+from mosaic_passes import releases
 
 _HAS_PALLAS_CALL = hasattr(registration, "pallas_call_lowering")
 _ONLY_PALLAS_CALL = _HAS_PALLAS_CALL and not hasattr(mpmd, "_mpmd_map_mgpu_lowering")
 
-KERNEL_PRIMITIVES = (mpmd.mpmd_map_p, *[pallas_call.pallas_call_p] * _HAS_PALLAS_CALL)
 LANE_IS_DEFAULT = pallas_core.CompilerParams().lowering_semantics == core.LoweringSemantics.Lane
 # From 0.11 on, each scoped buffer has an `alias_id`.
-NUMBERS_SCOPED_BUFFERS = hasattr(lowering.ModuleContext, "next_smem_allocation_id")
-# `plgpu.mma` came with 0.11.
-REGISTER_MMA = getattr(primitives, "mma_p", None)
+NUMBERS_SCOPED_BUFFERS = releases.NUMBERS >= (0, 11)
+# 0.12.2 has moved the unions to the part of Pallas that all backends share.
+_UNION_MODULE = pallas_core.__name__ if hasattr(pallas_core, "RefUnion") else "jax._src.pallas.core"
+UNION = f"{_UNION_MODULE}:RefUnion"
+UNION_AVAL = f"{_UNION_MODULE}:AbstractRefUnion"
+
+
+def kernel_primitives() -> list[Any]:
+    return [mpmd.mpmd_map_p, *([pallas_call.pallas_call_p] if _HAS_PALLAS_CALL else [])]
+
+
+def warpgroup_rules() -> Any:
+    """Pallas's lowering rules for Warpgroup semantics, by primitive."""
+    return lowering.mosaic_lowering_rules[pallas_core.WGxWG_SEMANTICS]
 
 
 def wrap_lowering_rules(patches: PatchSet) -> Callable[[Wrapper], Wrapper]:
@@ -41,20 +50,20 @@ def wrap_lowering_rules(patches: PatchSet) -> Callable[[Wrapper], Wrapper]:
 
     def register(wrapper: Wrapper) -> Wrapper:
         if not _ONLY_PALLAS_CALL:
-            patches.wrap(registration, "mpmd_map_mgpu_lowering_rule")(wrapper)
+            patches.wrap(f"{registration.__name__}:mpmd_map_mgpu_lowering_rule")(wrapper)
         if _HAS_PALLAS_CALL:
-            patches.wrap(registration, "pallas_call_lowering")(wrapper)
-            patches.wrap(generic_core, "get_lowering_rule")(registered_rule)
+            patches.wrap(f"{registration.__name__}:pallas_call_lowering")(wrapper)
+            patches.wrap("jax._src.pallas.core:get_lowering_rule")(registered_rule)
         return wrapper
 
     return register
 
 
-def divert_kernels(patches: PatchSet, rules: dict[Any, Wrapper], lower: Callable[..., Any]) -> None:
+def divert_kernels(patches: PatchSet, rules: dict[str, Wrapper], lower: Callable[..., Any]) -> None:
     """Sends the kernels of a CPU computation to `lower`.
 
     That gets the CPU's rule, the GPU's rule and their arguments. `rules` is a table of wrappers
-    for lowering rules, by primitive.
+    for lowering rules, by the name of the primitive.
     """
 
     def divert_map(cpu_rule: Callable[..., Any], *args: Any, **params: Any) -> Any:
@@ -65,11 +74,11 @@ def divert_kernels(patches: PatchSet, rules: dict[Any, Wrapper], lower: Callable
 
     if _ONLY_PALLAS_CALL:
         # There, `mpmd_map` calls this itself.
-        patches.wrap(pallas_call, "_pallas_call_lowering")(divert_call)
+        patches.wrap(f"{pallas_call.__name__}:_pallas_call_lowering")(divert_call)
     else:
-        rules[mpmd.mpmd_map_p] = divert_map
+        rules[f"{mpmd.__name__}:mpmd_map_p"] = divert_map
     if _HAS_PALLAS_CALL:
-        rules[pallas_call.pallas_call_p] = divert_call
+        rules[f"{pallas_call.__name__}:pallas_call_p"] = divert_call
 
 
 def replace_scoped_transforms(
@@ -81,30 +90,31 @@ def replace_scoped_transforms(
         return replace(ref, original(ref))
 
     def aval_of(original: Callable[..., Any], ref: Any) -> Any:
-        """Before 0.12, `run_scoped` takes the transforms from the aval."""
+        """Before 0.12.1, `run_scoped` takes the transforms from the aval."""
         aval = original(ref)
         if sys._getframe(2).f_code.co_qualname.partition(".")[0] != "run_scoped":
             return aval
-        if isinstance(aval, TransformedRef):
-            return TransformedRef(aval.ref, replace(ref, aval.transforms))
-        return TransformedRef(aval, replace(ref, ()))
+        transformed = resolve("jax._src.state.types:TransformedRef")
+        if isinstance(aval, transformed):
+            return transformed(aval.ref, replace(ref, aval.transforms))
+        return transformed(aval, replace(ref, ()))
 
     def plain(original: Callable[..., Any], body: Any, transforms: Any) -> Any:
         """Inside the body they are flattened, which only a real tuple can be."""
         return original(body, tuple(map(tuple, transforms)))
 
-    owners = pallas_core.GPUMemoryRef, pallas_core.RefUnion
-    if hasattr(pallas_core.GPUMemoryRef, "get_ref_transforms"):
+    owners = f"{PALLAS}.core:GPUMemoryRef", UNION
+    if releases.NUMBERS < (0, 12, 1):
         for owner in owners:
-            patches.wrap(owner, "get_ref_transforms")(transforms_of)
+            patches.wrap(f"{owner}.get_ref_aval")(aval_of)
+        patches.wrap("jax._src.pallas.primitives:wrap_with_transforms")(plain)
         return
     for owner in owners:
-        patches.wrap(owner, "get_ref_aval")(aval_of)
-    patches.wrap(generic_primitives, "wrap_with_transforms")(plain)
+        patches.wrap(f"{owner}.get_ref_transforms")(transforms_of)
 
 
 def is_kernel(params: Mapping[str, Any]) -> bool:
-    """Whether one of `KERNEL_PRIMITIVES` is for Mosaic GPU, and not for an interpreter."""
+    """Whether one of `kernel_primitives` is for Mosaic GPU, and not for an interpreter."""
     if params["interpret"]:
         return False
     if mesh := params["meshes"][0] if "meshes" in params else params["mesh"]:

@@ -1,0 +1,56 @@
+"""Names the rule behind an exception by its words alone, for which it needs nothing of JAX's."""
+
+from mosaic_opt.jax_internals.failures.failure import Failure
+from mosaic_opt.jax_internals.releases.clues import Words, words
+from mosaic_passes import Diagnostic
+from mosaic_passes.rules import (
+    async_store_size,
+    mma_collective,
+    mma_operand_swizzle,
+    mma_scales,
+    mma_shape_mismatch,
+    sparse_mma_m,
+)
+from mosaic_passes.rules.rule import Finding
+
+_RULES = (
+    (sparse_mma_m.RULE, words("Sparse MMA not supported for M=")),
+    (
+        mma_shape_mismatch.RULE,
+        words(
+            "^[MNK] mismatch",
+            "Accumulator shape mismatch",
+            "same contraction dim",
+            "and [LR]HS have incompatible shapes",
+            "^Incompatible shapes for matrix multiplication",
+        ),
+    ),
+    (
+        mma_operand_swizzle.RULE,
+        words("No swizzle is not supported", "^Swizzle 16 is not supported"),
+    ),
+    (
+        mma_collective.RULE,
+        (
+            *words(
+                "must be collective if collective_axis",
+                "^Can't mix collective and non-collective TMEM",
+                "^Collective TMEM allocations are only",
+                "collective MMA along minormost",
+                "^Collective attributes are inconsistent",
+            ),
+            Words("^Collective arrivals require the minormost", since=(0, 11, 2)),
+        ),
+    ),
+    (mma_scales.RULE, words("^a_scale and b_scale must both")),
+    (
+        async_store_size.RULE,
+        words(r"^Transfer (of \d+ (bytes|bits) )?is not (a multiple of|divisible by) \d"),
+    ),
+)
+
+
+def explain(failure: Failure) -> list[Diagnostic]:
+    rules = (rule for rule, clues in _RULES if not failure.is_the_users and failure.says(*clues))
+    rule = next(rules, None)
+    return [rule.diagnose(Finding(str(failure.error)), failure.where)] if rule else []

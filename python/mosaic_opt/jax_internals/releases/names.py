@@ -1,0 +1,27 @@
+"""JAX's names as text, such as "jax._src.util:_caches", so that a missing one stops no import."""
+
+import pkgutil
+from typing import Any
+
+MOSAIC = "jax.experimental.mosaic.gpu"
+PALLAS = "jax._src.pallas.mosaic_gpu"
+
+
+class MissingName(LookupError):
+    def __init__(self, name: str) -> None:
+        super().__init__(name.replace(":", "."))
+
+
+def resolve(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (AttributeError, ImportError) as error:
+        raise MissingName(name) from error
+
+
+def owner_and_key(name: str) -> tuple[Any, str]:
+    """The module or the class that holds `name`, and what it is called there."""
+    resolve(name)
+    module, _, path = name.partition(":")
+    outer, _, key = path.rpartition(".")
+    return resolve(f"{module}:{outer}"), key
