@@ -11,7 +11,7 @@ import pytest
 
 import mosaic_opt
 from mosaic_passes import releases
-from support import catalog, programs
+from support import catalog, dense, programs
 from support.case import HOPPER, line_of
 from support.from_file import simulate_text
 from support.hazards import HAZARDS
