@@ -6,17 +6,11 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.ops import position
 from mosaic_passes.diagnostics import Diagnostic
-from mosaic_passes.rewrites import fit_mma, pad_m, pad_transfers, reswizzle
+from mosaic_passes.rewrites.order import IN_ORDER
 from mosaic_passes.rewrites.rewrite import Declined, Rewrite
 from mosaic_passes.rules import Violation, find_violations
 from mosaic_passes.state import Declines, PassState
 from mosaic_passes.verify import diagnose, verify
-
-# An op goes to the first rewrite that takes it. The narrower ones come first, since they change
-# less. Padding M frees the swizzle from the limits of M=64, and an exact transfer fixes its
-# destination's swizzle for good.
-IN_ORDER = (pad_m.REWRITE, reswizzle.REWRITE, *fit_mma.REWRITES, pad_transfers.REWRITE)
-REWRITES = {rewrite.name: rewrite for rewrite in reversed(IN_ORDER)}
 
 
 def legalize(module: ir.Operation, state: PassState) -> None:

@@ -12,7 +12,6 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax
 from jax._src.interpreters import mlir
 from jax._src.pallas.mosaic_gpu import core as pallas_core
 from jax.experimental.mosaic.gpu import core
@@ -30,18 +29,18 @@ from mosaic_opt.jax_internals import (
     locations,
     patching,
     recording,
+    signedness,
 )
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.recording import CallOptions
 from mosaic_opt.jax_internals.releases import backports, pallas, support
 from mosaic_opt.jax_internals.releases.buffers import modernize
-from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
+from mosaic_opt.jax_internals.releases.names import MOSAIC
 from mosaic_opt.jax_internals.session import Findings, Session, current_session
 from mosaic_opt.jax_internals.user_lines import keeping_frames
 from mosaic_opt.memory_map import memory_map
 from mosaic_passes import Diagnostic, run_pipeline
 from mosaic_passes.analysis.footprints import statement_buffers
-from mosaic_passes.capture_record import SIGNED
 from mosaic_passes.diagnostics import has_errors
 from mosaic_passes.rules import op_not_on_target
 
@@ -53,6 +52,7 @@ PATCHES = (
     *(any_shape.PATCHES, backports.PATCHES, inference.PATCHES),
     *devices.PATCHES,
     *locations.PATCHES,
+    *signedness.PATCHES,
 )
 _HOOK = f"{core.__name__}._launch"
 _LAUNCH_SIGNATURE = inspect.signature(core._launch)
@@ -138,7 +138,7 @@ def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **p
             _call.reset(token)
 
     try:
-        return lane_fallback.lower_with_retry(lower, options)
+        return lane_fallback.lower_with_retry(lower, options, pallas.body_of(params))
     except _Captured:
         pass
     except KernelError as error:
@@ -220,13 +220,3 @@ def _serialize(original: Callable[..., Any], module: ir.Module, **options: Any) 
         elif remarks is None:
             found.texts.append(recording.lowered_text(module))
     return serialized
-
-
-@_PATCHES.wrap_entry(pallas.warpgroup_rules, f"{PALLAS}.primitives:async_store_smem_p")
-def _note_signedness(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
-    results = original(ctx, *args, **params)
-    if current_session() and params["atomic"]:
-        ops = ir.InsertionPoint.current.block.operations
-        is_signed = jax.dtypes.issubdtype(ctx.avals_in[0].dtype, jax.numpy.signedinteger)
-        ops[len(ops) - 1].attributes[SIGNED] = ir.BoolAttr.get(bool(is_signed))
-    return results

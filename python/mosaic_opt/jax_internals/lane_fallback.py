@@ -21,7 +21,9 @@ def is_lane(options: Any) -> bool:
     return options.lowering_semantics == core.LoweringSemantics.Lane
 
 
-def lower_with_retry(lower: Callable[[Any, tuple[Diagnostic, ...]], Any], options: Any) -> Any:
+def lower_with_retry(
+    lower: Callable[[Any, tuple[Diagnostic, ...]], Any], options: Any, body: Any
+) -> Any:
     """`lower` takes the compiler's options, and remarks to report with the kernel."""
     session = current_session()
     try:
@@ -42,7 +44,7 @@ def lower_with_retry(lower: Callable[[Any, tuple[Diagnostic, ...]], Any], option
             for d in second.diagnostics
             if d.severity == "error"
         )
-    noted = dataclasses.replace(cause, notes=cause.notes + notes, help=_without_offer(cause))
+    noted = dataclasses.replace(cause, notes=cause.notes + notes)
     raise KernelError(noted if d is cause else d for d in first.diagnostics) from first.__cause__
 
 
@@ -54,7 +56,3 @@ def _has_rewrite(found: Diagnostic) -> bool:
 def _may_retry(session: Session) -> bool:
     """Where Lane is the default, few kernels with a fault could be captured otherwise."""
     return session.legalize or (session.capture and pallas.LANE_IS_DEFAULT)
-
-
-def _without_offer(error: Diagnostic) -> str | None:
-    return error.help and error.help.removesuffix(CATALOG[error.rule].offer)
