@@ -4,8 +4,10 @@ import pathlib
 import re
 import subprocess
 import sys
+import tomllib
 
 from mosaic_passes.catalog import BUILT_IN
+from mosaic_passes.releases import TESTED
 from mosaic_passes.rules import RULES, at_run_time
 from mosaic_tools import reference
 
@@ -18,6 +20,14 @@ def test_the_example_turns_a_rejected_kernel_into_ptx(tmp_path):
     run = subprocess.run(command, capture_output=True, text=True, check=True)
     assert re.search(r"error: .* \[sparse-mma-m\].*remark: padded", run.stdout, re.DOTALL)
     assert ".target sm_100a" in (tmp_path / "out.ptx").read_text()
+
+
+def test_every_requirement_of_jax_ends_at_the_newest_tested_release():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = (each for extra in project["optional-dependencies"].values() for each in extra)
+    on_jax = [each for each in (*project["dependencies"], *extras) if each.startswith("jax")]
+    assert len(on_jax) == 3
+    assert all(each.endswith(f">={TESTED[0]},<={TESTED[-1]}") for each in on_jax)
 
 
 def test_every_rule_is_documented():
