@@ -40,6 +40,8 @@ COPY_SCALES = "mosaic_gpu.async_store_scales_smem_to_tmem"
 COPY_DATA = "mosaic_gpu.async_store_smem_to_tmem"
 CUSTOM_PRIMITIVE = "mosaic_gpu.custom_primitive"
 WARP_MAP = "mosaic_gpu.warp_map"
+# On a `custom_primitive` of a rewrite, which applies a swizzle by the address, as TMA does.
+BY_ADDRESS = "mosaic_opt.by_address"
 
 # The ops that reach memory only through a memref's type and transforms, with the operand
 # that they write. Any other op may do anything with its operands.

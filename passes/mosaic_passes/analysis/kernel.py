@@ -20,7 +20,7 @@ from mosaic_passes.analysis.ops import (
 from mosaic_passes.diagnostics import Position, position_of
 
 LAUNCH = "gpu.launch"
-_BLOCK_GROUPS, _CLUSTER_GROUPS, _SMEM_GROUP = (4, 5, 6), (7, 8, 9), 10
+_GRID_GROUPS, _BLOCK_GROUPS, _CLUSTER_GROUPS, _SMEM_GROUP = (1, 2, 3), (4, 5, 6), (7, 8, 9), 10
 
 
 class Kernel:
@@ -79,6 +79,11 @@ class Kernel:
     def smem_bytes(self) -> int | None:
         number = self.smem_size_operand
         return None if number is None else constant_value(self.root.operands[number])
+
+    @property
+    def grid(self) -> tuple[int, ...] | None:
+        """In blocks."""
+        return self._launch_sizes(_GRID_GROUPS)
 
     @property
     def block(self) -> tuple[int, ...] | None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
+from mosaic_passes.analysis.addresses import Offset
 from mosaic_passes.analysis.buffers import ASYNC_LOAD, ASYNC_STORE, Buffer
 from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.indices import constant_index
@@ -99,8 +100,59 @@ class TmaCopy:
         return True
 
 
+def smem_view(op: ir.Operation) -> ir.Value:
+    return op.operands[op.name == ASYNC_LOAD]
+
+
 def smem_buffer(op: ir.Operation, kernel: Kernel) -> Buffer:
-    return kernel.buffer(op.operands[op.name == ASYNC_LOAD])
+    return kernel.buffer(smem_view(op))
+
+
+def gmem_array(op: ir.Operation) -> ir.Value:
+    return op.operands[op.name != ASYNC_LOAD]
+
+
+def uses_tma(op: ir.Operation) -> bool:
+    """False for cp.async, which has no barrier, and for a malformed op."""
+    if op.name == ASYNC_LOAD and not operand_group(op, BARRIER_GROUP):
+        return False
+    gmem = gmem_array(op).type
+    is_array = isinstance(gmem, ir.MemRefType) and gmem.has_static_shape
+    return is_array and is_smem(smem_view(op).type)
+
+
+def gmem_offset(op: ir.Operation) -> Offset:
+    """From the start of the array. The rows of a gather do not count."""
+    array, operands = gmem_array(op).type, op.operands
+    indices = (operands[number] for number in operand_group(op, INDEX_GROUPS[op.name]))
+    bits = element_bits(array)
+    terms = zip(indices, (stride * bits for stride in strides_of(array)), strict=False)
+    return Offset(0, tuple(term for term in terms if not isinstance(term[0].type, ir.VectorType)))
+
+
+def collective_dims(op: ir.Operation) -> list[int]:
+    return [ir.IntegerAttr(dim).value for dim in op.attributes.get("collective") or ()]
+
+
+def multicast_blocks(op: ir.Operation, kernel: Kernel) -> int:
+    """How many blocks fetch a share each of one box, for all of them."""
+    dims = collective_dims(op)
+    if not dims or not kernel.cluster:
+        return 1
+    whole = math.prod(length for length in op.attributes["slice_lengths"] if length != SQUEEZED)
+    is_partitioned = whole != math.prod(smem_view(op).type.shape)
+    return 1 if is_partitioned else math.prod(kernel.cluster[dim] for dim in dims)
+
+
+def may_be_bulk(op: ir.Operation) -> bool:
+    if op.name != ASYNC_LOAD:
+        return "reduction_op" not in op.attributes
+    mode = attribute_value(op, "oob_fill_mode")
+    return not _is_collective(op) and mode not in (None, mosaic_gpu.OOBFillMode.kZeros)
+
+
+def _is_collective(op: ir.Operation) -> bool:
+    return bool(collective_dims(op)) or "leader_tracked" in op.attributes
 
 
 def window_starts(op: ir.Operation) -> list[int | None]:
@@ -129,15 +181,10 @@ class _Read(NamedTuple):
 
 @derived
 def _read_copy(kernel: Kernel, op: ir.Operation) -> _Read | None:
-    is_load = op.name == ASYNC_LOAD
-    gmem, smem = (op.operands[number].type for number in ((0, 1) if is_load else (1, 0)))
+    if not uses_tma(op) or any(isinstance(value.type, ir.VectorType) for value in op.operands):
+        return None
+    gmem, smem = gmem_array(op).type, smem_view(op).type
     lengths = tuple(op.attributes["slice_lengths"])
-    if is_load and not operand_group(op, BARRIER_GROUP):
-        return None  # This is cp.async, which has no tensor map.
-    if any(isinstance(value.type, ir.VectorType) for value in op.operands):
-        return None
-    if not (is_smem(smem) and isinstance(gmem, ir.MemRefType) and gmem.has_static_shape):
-        return None
     if len(lengths) != gmem.rank or not all(lengths) or not smem.rank:
         return None
     shape, smem_strides = tuple(gmem.shape), strides_of(smem)
@@ -146,14 +193,8 @@ def _read_copy(kernel: Kernel, op: ir.Operation) -> _Read | None:
     if smem_strides != sorted(smem_strides, reverse=True):
         return None
 
-    if is_load:
-        is_collective = bool(len(op.attributes["collective"])) or "leader_tracked" in op.attributes
-        mode = attribute_value(op, "oob_fill_mode")
-        may_be_bulk = not is_collective and mode not in (None, mosaic_gpu.OOBFillMode.kZeros)
-    else:
-        is_collective, may_be_bulk = False, "reduction_op" not in op.attributes
     element, bits = str(gmem.element_type), element_bits(gmem)
-    copy = TmaCopy(shape, lengths, element, bits, None, is_collective, may_be_bulk)
+    copy = TmaCopy(shape, lengths, element, bits, None, _is_collective(op), may_be_bulk(op))
     return _Read(copy, (smem_buffer(op, kernel), smem))
 
 

@@ -34,6 +34,11 @@ class Extent:
         static = self.size % tile == 0 and self.start % tile == 0
         return static and all(is_multiple(value, tile) for value in self.dynamic)
 
+    def may_overlap(self, other: "Extent") -> bool:
+        if self.dynamic or other.dynamic:
+            return True
+        return self.start < other.start + other.size and other.start < self.start + self.size
+
     def narrow(self, offset: int | ir.Value, size: int) -> "Extent":
         if isinstance(offset, int):
             return Extent(size, self.start + offset, self.dynamic, self.max_start + offset)
@@ -56,6 +61,9 @@ class View:
     @property
     def is_traced(self) -> bool:
         return bool(self.extents)
+
+    def may_overlap(self, other: "View") -> bool:
+        return all(map(Extent.may_overlap, self.extents, other.extents))
 
     def through(self, op: ir.Operation) -> "View":
         """The view that `op`, one of `VIEW_OPS`, makes of this one."""

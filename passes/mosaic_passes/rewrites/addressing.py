@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, builtin, llvm
 
+from mosaic_passes.analysis.addresses import view_offset
+from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.analysis.ops import is_smem
 from mosaic_passes.rewrites import emit
@@ -19,10 +21,24 @@ def smem_pointer() -> ir.Type:
     return llvm.PointerType.get(_SMEM_SPACE)
 
 
+def starts_in_phase(kernel: Kernel, memref: ir.Value, transforms: Transforms) -> bool:
+    """Whether `memref` is known to start where the pattern of its swizzle does."""
+    if not transforms.swizzle:
+        return True
+    buffer = kernel.buffer(memref)
+    offset = view_offset(buffer, buffer.views[memref])
+    return bool(
+        buffer.slices and offset and offset.is_aligned(SWIZZLE_ROWS * transforms.swizzle, kernel)
+    )
+
+
 class Addressing:
     """Finds an element of a view, by the strides that JAX's lowering gives the tiled memref."""
 
-    def __init__(self, view: ir.Value, transforms: Transforms, bits: int) -> None:
+    def __init__(
+        self, view: ir.Value, transforms: Transforms, bits: int, *, is_in_phase: bool = True
+    ) -> None:
+        """`is_in_phase` says that the view surely starts where the swizzle's pattern does."""
         in_smem, i64 = is_smem(view.type), emit.integer(64)
         self._pointer = smem_pointer() if in_smem else llvm.PointerType.get()
         self._type = emit.integer(32) if in_smem else i64
@@ -41,10 +57,17 @@ class Addressing:
         base = llvm.extractvalue(self._pointer, descriptor, [1])
         self._base = self._moved(base, self._in_bytes(llvm.extractvalue(i64, descriptor, [2])))
         self._strides = [field(4, dim) for dim in range(rank)]
+        self._phase: ir.Value | None = None
+        if self._swizzle and not is_in_phase:
+            period = emit.i32(SWIZZLE_ROWS * self._swizzle)
+            self._phase = arith.remui(llvm.ptrtoint(self._type, self._base), period)
+            self._base = self._moved(self._base, arith.subi(emit.i32(0), self._phase))
 
     def pointer(self, index: Sequence[ir.Value]) -> ir.Value:
         """`index` is of i32."""
         offset = self._unswizzled(index)
+        if self._phase is not None:
+            offset = arith.addi(offset, self._phase)
         if self._swizzle:
             # The number of the 128-byte line is XORed into that of the 16-byte chunk.
             line = arith.andi(arith.shrui(offset, emit.i32(7)), emit.i32(self._swizzle // 16 - 1))

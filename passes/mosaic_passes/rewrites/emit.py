@@ -9,6 +9,7 @@ from jaxlib.mlir.dialects import arith, gpu, llvm, memref, nvvm, scf
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes import dialect
+from mosaic_passes.analysis.buffers import BY_ADDRESS
 from mosaic_passes.analysis.layouts import TiledLayout, Transforms
 from mosaic_passes.analysis.ops import is_smem, is_transposed, strides_of
 from mosaic_passes.targets import SLICES_TRANSPOSED_VIEWS, WARPGROUP_THREADS
@@ -212,6 +213,8 @@ def custom_primitive(
         [given.to_attribute(view) for given, view in zip(transforms, in_smem, strict=True)],
         [layout.to_attribute() for _, layout in results],
     )
+    if any(given.swizzle for given in transforms):
+        op.attributes[BY_ADDRESS] = ir.UnitAttr.get()
     body = op.body.blocks.append(*(operand.type for operand in operands))
     values: list[ir.Value] = []
     with ir.InsertionPoint(body):

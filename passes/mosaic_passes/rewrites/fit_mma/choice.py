@@ -1,6 +1,7 @@
 """What the search decides: the paddings, the arrangements in SMEM, and the pieces of each MMA."""
 
 import dataclasses
+from collections.abc import Hashable
 
 from mosaic_passes.analysis.buffers import Buffer
 from mosaic_passes.rewrites.fit_mma.arrangement import Arrangement
@@ -20,6 +21,11 @@ class Fit:
         return sum(self.m), sum(self.n), sum(self.k)
 
     @property
+    def cuts(self) -> tuple[tuple[int, ...], ...]:
+        """Those of the accumulator."""
+        return self.m, self.n
+
+    @property
     def count(self) -> int:
         return len(self.m) * len(self.n) * len(self.k)
 
@@ -30,12 +36,15 @@ class Choice:
     arrangements: dict[Buffer, Arrangement] = dataclasses.field(default_factory=dict)
     # In the order of the MMAs.
     fits: tuple[Fit, ...] = ()
+    # By accumulator: its pieces along M and N.
+    cuts: dict[Hashable, tuple[tuple[int, ...], ...]] = dataclasses.field(default_factory=dict)
 
     def __or__(self, later: "Choice") -> "Choice":
         return Choice(
             self.paddings | later.paddings,
             self.arrangements | later.arrangements,
             self.fits + later.fits,
+            self.cuts | later.cuts,
         )
 
     def padding(self, axis: Axis) -> Padding:

@@ -1,5 +1,6 @@
 """Loads and stores between a padded value and memory that has only the author's elements."""
 
+import copy
 from collections.abc import Iterator, Sequence
 
 from jaxlib.mlir import ir
@@ -7,10 +8,11 @@ from jaxlib.mlir.dialects import builtin, llvm, scf, vector
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis.buffers import Buffer
+from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import TiledLayout, Transforms
 from mosaic_passes.analysis.ops import element_bits, is_smem, strides_of
 from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.addressing import Addressing
+from mosaic_passes.rewrites.addressing import Addressing, starts_in_phase
 from mosaic_passes.rewrites.emit import Index, i32
 from mosaic_passes.rewrites.fit_mma.axes import Padding
 from mosaic_passes.rewrites.fit_mma.matrix_loads import MATRIX_ROWS, load_matrices
@@ -45,14 +47,15 @@ class MaskedTransfer:
 
     def __init__(
         self,
-        buffer: Buffer,
+        kernel: Kernel,
         memref: ir.Value,
         transforms: Transforms,
         paddings: Sequence[Padding],
         layout: TiledLayout,
-        first_row: int = 0,
     ) -> None:
-        self._buffer, self._first_row = buffer, first_row
+        buffer = kernel.buffer(memref)
+        self._is_in_phase = starts_in_phase(kernel, memref, transforms)
+        self._first_row = 0
         self._memref, self._transforms = memref, transforms
         self._paddings, self._layout = paddings, layout
         self._bits = element_bits(memref.type)
@@ -74,9 +77,12 @@ class MaskedTransfer:
     def of_rows(self, first: int, count: int) -> "MaskedTransfer":
         """For storing a part of the value."""
         rows, *others = self._paddings
-        paddings = [Padding(min(max(rows.size - first, 0), count), count), *others]
-        arguments = self._buffer, self._memref, self._transforms, paddings, self._layout
-        return MaskedTransfer(*arguments, first)
+        part = copy.copy(self)
+        part._paddings = [Padding(min(max(rows.size - first, 0), count), count), *others]
+        part._placement, part._first_row = Placement(part._paddings, self._layout), first
+        if part._paddings[part._placement.vector_dim].limit % self._run:
+            part._run = 1
+        return part
 
     def load(self) -> ir.Value:
         results = [(self._type, self._layout)]
@@ -84,7 +90,7 @@ class MaskedTransfer:
         with primitive as ([view], out):
             bits = ir.VectorType.get([self._placement.vector_length], emit.integer(self._bits))
             registers = [emit.splat(bits, 0)] * self._placement.register_count
-            addressing = Addressing(view, self._transforms, self._bits)
+            addressing = self._addressing(view)
             if self._matrix_dim is None:
                 loaded = self._load_runs(addressing)
             else:
@@ -108,7 +114,7 @@ class MaskedTransfer:
             register = ir.VectorType.get([placement.vector_length], self._type.element_type)
             types = [register] * placement.register_count
             registers = builtin.UnrealizedConversionCastOp(types, [whole]).results
-            addressing = Addressing(view, self._transforms, self._bits)
+            addressing = self._addressing(view)
             offsets = placement.offsets(thread := Index(emit.thread_in_warpgroup()))
             is_writer = placement.is_first_holder(thread) if atomic else None
             for checks, runs in placement.runs(length).items():
@@ -120,6 +126,9 @@ class MaskedTransfer:
                             emit.ptx(atomic, addressing.address(at), part, predicate=is_writer)
                         else:
                             self._store_run(part, addressing.pointer(at))
+
+    def _addressing(self, view: ir.Value) -> Addressing:
+        return Addressing(view, self._transforms, self._bits, is_in_phase=self._is_in_phase)
 
     def _store_run(self, part: ir.Value, pointer: ir.Value) -> None:
         stored = _cast(part, self._in_memory.element_type) if self._bits < 8 else part

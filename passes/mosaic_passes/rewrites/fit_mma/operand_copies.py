@@ -5,38 +5,39 @@ reads on, and its barrier expects that many more bytes. Beyond the array's edge 
 """
 
 import itertools
-import math
 from collections.abc import Mapping
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, gpu
 
 from mosaic_passes import dialect
+from mosaic_passes.analysis.addresses import Offset
 from mosaic_passes.analysis.buffers import ASYNC_LOAD, Access
+from mosaic_passes.analysis.integers import facts_of
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.ops import (
-    constant_value,
     operand_group,
     size_in_bytes,
     uses,
     walk,
 )
-from mosaic_passes.analysis.tma import BARRIER_GROUP
+from mosaic_passes.analysis.tma import BARRIER_GROUP, collective_dims, multicast_blocks
 from mosaic_passes.capture_record import SWIZZLE
 from mosaic_passes.rewrites import copies, emit
 from mosaic_passes.rewrites.fit_mma.smem import PaddedSmem
 from mosaic_passes.rewrites.fit_mma.windows import Window, pass_into_warp_map
 from mosaic_passes.rewrites.rewrite import Declined
+from mosaic_passes.rules.memory.limits import TMA_ALIGNMENT_BYTES, TMA_MAX_BOX, TMA_SMEM_ALIGNMENT
 from mosaic_passes.targets import SWIZZLE_FOLLOWS_TILING
 
 _FILL_WITH_ZEROS = 2
-_TMA_ALIGNMENT, _MAX_BOX = 128, 256
 
 
 class OperandCopy:
     """Creating it only plans."""
 
     def __init__(self, kernel: Kernel, storage: PaddedSmem, access: Access) -> None:
+        self._kernel = kernel
         self.storage, self._access, self._axes = storage, access, copies.copy_axes(access)
         buffer, extents = storage.buffer, access.view.extents
         self._rows, self._columns = row_dim, column_dim = len(extents) - 2, len(extents) - 1
@@ -54,7 +55,7 @@ class OperandCopy:
         if not is_contiguous or storage.rows != buffer.type.shape[-2]:
             self._piece = dict.fromkeys(range(row_dim), 1)
         if not is_contiguous:
-            self._piece[row_dim] = min(storage.band, _MAX_BOX)
+            self._piece[row_dim] = min(storage.band, TMA_MAX_BOX)
         if storage.arrangement.in_panels or not self._is_tiled:
             self._piece[column_dim] = self._panels[0].width
         self._piece = {
@@ -64,22 +65,43 @@ class OperandCopy:
             raise Declined(f"a copy moves a single row or column of {buffer}")
         if self._piece or not self._is_tiled:
             copies.require_plain(access)
-            self._require_shareable(kernel)
+            self._require_shareable()
             is_staged = any(self._is_partitioned(dim) for dim in self._axes if dim < row_dim)
-            if self._is_partitioned() and (is_staged or len(_collective_dims(access.op)) > 1):
+            if self._is_partitioned() and (is_staged or len(collective_dims(access.op)) > 1):
                 raise Declined(f"a copy into {buffer} is partitioned by stages or several axes")
+        if not self._is_tiled:
+            self._require_aligned_start()
         if not self._is_tiled and extents[-1].size < self._panels[-1].end:
             self._plan_widening()
 
-    def _require_shareable(self, kernel: Kernel) -> None:
+    def _require_aligned_start(self) -> None:
+        """JAX proves that of a tiled copy itself, and takes an untiled one on trust."""
+        op, kernel = self._access.op, self._kernel
+        start = op.operands[self._axes[self._columns].index_operand]
+        offset = Offset(0, ((start, self.storage.buffer.bits),))
+        if offset.is_aligned(TMA_ALIGNMENT_BYTES, kernel):
+            return
+        what, step = (
+            f"a copy of {self.storage.buffer}",
+            8 * TMA_ALIGNMENT_BYTES // self.storage.buffer.bits,
+        )
+        if excess := offset.misalignment(TMA_ALIGNMENT_BYTES, op, kernel):
+            raise Declined(
+                f"{what} starts {excess:g} bytes past a multiple of {TMA_ALIGNMENT_BYTES} in GMEM, "
+                f"where TMA needs a column that is a multiple of {step}"
+            )
+        raise Declined(
+            f"{what} is not known to start at a multiple of {step} columns, as TMA needs; if it "
+            "does, say so with pl.multiple_of"
+        )
+
+    def _require_shareable(self) -> None:
         """In a multicast, each block of the cluster fetches its share of the rows for all."""
         op, storage = self._access.op, self.storage
-        if op.name != ASYNC_LOAD or self._is_partitioned():
-            return
-        blocks = math.prod((kernel.cluster or (1, 1, 1))[dim] for dim in _collective_dims(op))
+        blocks = multicast_blocks(op, self._kernel)
         rows = self._access.view.extents[-2].size
         height = self._piece.get(self._rows, rows)
-        unit = blocks * max(1, _TMA_ALIGNMENT // self._panels[-1].swizzle)
+        unit = blocks * max(1, TMA_SMEM_ALIGNMENT // self._panels[-1].swizzle)
         if blocks > 1 and (rows % unit or height % unit):
             raise Declined(
                 f"{blocks} blocks cannot share the rows of a multicast copy into {storage.buffer}"
@@ -92,9 +114,8 @@ class OperandCopy:
 
     def _plan_widening(self) -> None:
         op, axis = self._access.op, self._axes[self._columns]
-        start = constant_value(op.operands[axis.index_operand])
-        # An unknown start is taken to be the earliest, zero.
-        ends_early = (start or 0) + axis.length < axis.gmem_size
+        earliest = facts_of(op.operands[axis.index_operand], self._kernel).least
+        ends_early = earliest is None or earliest + axis.length < axis.gmem_size
         if op.name == ASYNC_LOAD:
             self._expectation = _expectation_of(op)
             self.reads_neighbours = ends_early or self._is_partitioned(self._columns)
@@ -104,7 +125,7 @@ class OperandCopy:
     def leave_out_neighbours(self) -> bool:
         """Has a widened copy treat the author's last column as the array's, if it can."""
         if not self._is_partitioned(self._columns):
-            self._window = Window.of(self._access, self._axes[self._columns])
+            self._window = Window.of(self._kernel, self._access, self._axes[self._columns])
         self.reads_neighbours &= self._window is None
         return self._window is not None
 
@@ -160,7 +181,7 @@ class OperandCopy:
                 index = arith.addi(index, arith.constant(index.type, offsets[dim]))
             if is_halved and (gap := view.extents[dim].size - taken[dim]):
                 # JAX moves the second block on by the piece's size, and not by the whole copy's.
-                [pair] = _collective_dims(op)
+                [pair] = collective_dims(op)
                 block = arith.index_cast(index.type, gpu.cluster_block_id(gpu.Dimension(pair)))
                 index = arith.addi(index, arith.muli(block, arith.constant(index.type, gap)))
             operands[axis.index_operand] = index
@@ -169,10 +190,6 @@ class OperandCopy:
             swizzle = storage.panel_at(offsets[self._columns]).swizzle
             piece.attributes[SWIZZLE] = ir.IntegerAttr.get(emit.integer(32), swizzle)
         return self._window.redirect(piece, offsets[self._columns]) if self._window else piece
-
-
-def _collective_dims(op: ir.Operation) -> list[int]:
-    return [ir.IntegerAttr(dim).value for dim in op.attributes["collective"]]
 
 
 def _expectation_of(copy: ir.Operation) -> ir.Operation:

@@ -3,14 +3,14 @@
 import heapq
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from mosaic_passes import mma_limits
 from mosaic_passes.analysis import swizzles
 from mosaic_passes.analysis.buffers import Access, Buffer
 from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.mma import Mma
+from mosaic_passes.analysis.mma import MMA, Mma
 from mosaic_passes.analysis.ops import round_up
 from mosaic_passes.analysis.product import ACCUMULATOR, LHS, RHS, Product
 from mosaic_passes.analysis.views import View
@@ -24,6 +24,16 @@ from mosaic_passes.rewrites.fit_mma.ties import Ties
 from mosaic_passes.targets import SWIZZLE_ROWS, SWIZZLES, TMEM_LANES
 
 _GRANULES = (1, 4, 8, 16, 32, 64, 128, 256)
+# Every width that a panel can have, alone or in a pair of blocks.
+_PANEL_WIDTHS = (256, 128, 64, 32, 16, 8)
+
+
+def accumulator_of(mma: Mma, ties: Ties, kernel: Kernel) -> Hashable:
+    """Equal for the MMAs that may add to the same elements with no wait between them."""
+    value = mma.operand(ACCUMULATOR)
+    if mma.op.name == MMA:  # It is synchronous.
+        return None
+    return kernel.buffer(value) if mma.is_tcgen05 else ties.layouts.find(value), *value.type.shape
 
 
 def axes_of(mma: Mma, ties: Ties) -> tuple[Axis, Axis, Axis, Axis]:
@@ -38,7 +48,10 @@ def axes_of(mma: Mma, ties: Ties) -> tuple[Axis, Axis, Axis, Axis]:
 
 
 class Options:
-    def __init__(self, mma: Mma, ties: Ties, kernel: Kernel) -> None:
+    def __init__(self, mma: Mma, ties: Ties, kernel: Kernel, has_unlike_partner: bool) -> None:
+        """`has_unlike_partner`: an MMA on the same accumulator may need narrower pieces."""
+        self._accumulator = accumulator_of(mma, ties, kernel)
+        self._narrower = _PANEL_WIDTHS if has_unlike_partner else ()
         self._product, self._axes = mma.product, axes_of(mma, ties)
         self._buffers = {n: kernel.buffer(mma.operand(n)) for n in mma.smem_operands}
         self._views = {n: ties.view(mma.operand(n)) for n in mma.smem_operands}
@@ -65,9 +78,9 @@ class Options:
             return
         for chosen in itertools.product(*(self._arrangements(i, earlier) for i in self._buffers)):
             arranged = dict(zip(self._buffers, chosen, strict=True))
-            fit = self._fit(m, n, k, arranged)
-            if fit and (choice := self._addition(earlier, fit, arranged)):
-                yield cost_of(self._product, fit, self._buffers, arranged), choice
+            for fit in self._fits(m, n, k, arranged):
+                if choice := self._addition(earlier, fit, arranged):
+                    yield cost_of(self._product, fit, self._buffers, arranged), choice
 
     def why_none(self) -> str:
         for name, axis in zip("MNKN", self._axes, strict=True):
@@ -120,7 +133,7 @@ class Options:
             )
         return options
 
-    def _fit(self, m: int, n: int, k: int, arranged: dict[int, Arrangement]) -> Fit | None:
+    def _fits(self, m: int, n: int, k: int, arranged: dict[int, Arrangement]) -> list[Fit]:
         product, blocks = self._product, 1 + self._product.collective
         # The largest piece that panels and the hardware allow.
         most = {"m": TMEM_LANES if product.is_tcgen05 else m, "n": n, "k": k}
@@ -130,7 +143,7 @@ class Options:
                 panels = arrangement.panels(self._buffers[number], k)
                 # Anything else is another arrangement's double.
                 if not panels[-1].swizzle < panels[0].swizzle == arrangement.swizzle:
-                    return None
+                    return []
                 k_edges.update(panel.start for panel in panels)
             elif arrangement.in_panels:
                 width = arrangement.width(self._buffers[number])
@@ -147,7 +160,16 @@ class Options:
         k_edges.update(range(0, k, most["k"]))
         depths = tuple(end - start for start, end in itertools.pairwise(sorted(k_edges)))
         fits = (Fit(_cut(m, most["m"]), _cut(n, width), depths) for width in widths)
-        return next((fit for fit in fits if self._is_legal(fit, arranged)), None)
+        widest = itertools.islice((fit for fit in fits if self._is_legal(fit, arranged)), 1)
+        narrower = (
+            Fit(_cut(m, most["m"]), _cut(n, width), depths)
+            for width in self._narrower
+            if width < widths[0] and self._cuts_between_tiles(width // blocks, arranged[RHS])
+        )
+        return [*widest, *(fit for fit in narrower if self._is_legal(fit, arranged))]
+
+    def _cuts_between_tiles(self, columns: int, rhs: Arrangement) -> bool:
+        return self._product.is_k_major(RHS) or columns % rhs.width(self._buffers[RHS]) == 0
 
     def _is_legal(self, fit: Fit, arranged: dict[int, Arrangement]) -> bool:
         product = self._product
@@ -202,6 +224,9 @@ class Options:
     ) -> Choice | None:
         """This MMA's part of a choice; None if it contradicts `earlier` or itself."""
         product, (m, n, k) = self._product, fit.shape
+        # The ISA orders two MMAs on one accumulator only if they have the same shape.
+        if self._accumulator and earlier.cuts.get(self._accumulator, fit.cuts) != fit.cuts:
+            return None
         is_mixed = product.collective and (n != product.n or len(fit.n) > 1)
         sizes = (m, 0), (n, fit.n[0] * is_mixed), (k, 0), (n // (1 + product.collective), 0)
         paddings: dict[Axis, Padding] = {}
@@ -218,7 +243,7 @@ class Options:
             chosen = earlier.arrangements.get(buffer, arrangement)
             if arrangements.setdefault(buffer, chosen) != arrangement:
                 return None
-        return Choice(paddings, arrangements, (fit,))
+        return Choice(paddings, arrangements, (fit,), {self._accumulator: fit.cuts})
 
 
 @derived

@@ -1,11 +1,13 @@
 """Finds shapes and swizzles that suit all the MMAs of a group, cheapest first."""
 
-from collections.abc import Iterator
+import collections
+from collections.abc import Hashable, Iterator
 
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import Mma
+from mosaic_passes.analysis.product import Matrix
 from mosaic_passes.rewrites.fit_mma.choice import Choice
-from mosaic_passes.rewrites.fit_mma.options import Options
+from mosaic_passes.rewrites.fit_mma.options import Options, accumulator_of
 from mosaic_passes.rewrites.fit_mma.ties import Ties
 from mosaic_passes.rewrites.rewrite import Declined
 
@@ -14,7 +16,14 @@ _MAX_TRIES = 2000
 
 def choices(mmas: list[Mma], ties: Ties, kernel: Kernel) -> Iterator[Choice]:
     """The choices that suit every MMA, cheapest for the earliest first. Ends by declining."""
-    options = [Options(mma, ties, kernel) for mma in mmas]
+    accumulators = [accumulator_of(mma, ties, kernel) for mma in mmas]
+    forms: dict[Hashable, set[tuple[Matrix, Matrix]]] = collections.defaultdict(set)
+    for mma, accumulator in zip(mmas, accumulators, strict=True):
+        forms[accumulator].add((mma.product.lhs, mma.product.rhs))
+    options = [
+        Options(mma, ties, kernel, accumulator is not None and len(forms[accumulator]) > 1)
+        for mma, accumulator in zip(mmas, accumulators, strict=True)
+    ]
     pending = [options[0].given(Choice())]
     for _ in range(_MAX_TRIES + len(mmas)):
         if not pending:

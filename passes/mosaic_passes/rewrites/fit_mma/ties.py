@@ -32,6 +32,7 @@ from mosaic_passes.rewrites.fit_mma.vector_ops import (
     is_vector,
     transferred,
 )
+from mosaic_passes.rewrites.junk import may_borrow
 
 _NEUTRAL = {"scf.yield", "scf.condition", IOTA, REDUCTION, "mosaic_gpu.print_layout"}
 _Dimension = tuple[ir.Value | Buffer, int]
@@ -218,6 +219,12 @@ class Ties:
                     f"the MMA takes a part of {self._kernel.buffer(value)}, with no room beside it"
                 )
                 self._note(value, dim, "blocker", why)
+        for value, dim in ((lhs, 0), (rhs, 1)):
+            if is_smem(value.type) and (view := self.view(value)).is_traced:
+                buffer = self._kernel.buffer(value)
+                if not may_borrow(buffer, view, view.dims[dim]):
+                    why = f"the MMA takes a part of {buffer}, and the next is written by itself"
+                    self._note(value, dim, "blocker", why)
         for value in (accumulator, lhs, rhs):
             if not is_vector(value):
                 self._note_order(value)

@@ -71,7 +71,7 @@ class ValueTransfers:
         if (layout := layout or default_layout(shape)) is None:
             raise Declined(f"{what} is loaded or stored, and fits no register layout")
         transforms = self._transforms_of(buffer) if is_smem(memref.type) else Transforms()
-        transfer = MaskedTransfer(buffer, memref, transforms, paddings, layout)
+        transfer = MaskedTransfer(self._kernel, memref, transforms, paddings, layout)
         if element_bits(value.type) < 8 and (staging or not transfer.moves_whole_bytes):
             raise Declined(f"{what} is loaded or stored, and may share bytes with its padding")
         if op.name == VECTOR_LOAD:

@@ -13,8 +13,9 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, memref
 
 from mosaic_passes.analysis.buffers import WARP_MAP, Access
+from mosaic_passes.analysis.integers import facts_of
+from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.ops import (
-    constant_value,
     element_bits,
     enclosing,
     operand_group,
@@ -41,7 +42,7 @@ class Window:
     columns: int
 
     @classmethod
-    def of(cls, copy: Access, axis: CopyAxis) -> "Window | None":
+    def of(cls, kernel: Kernel, copy: Access, axis: CopyAxis) -> "Window | None":
         op, number = copy.op, 1 - copy.operand
         array, start = outside_warp_map(op.operands[number]), op.operands[axis.index_operand]
         maker, rank = producer(array), array.type.rank
@@ -55,7 +56,7 @@ class Window:
             and axis.index_operand == indices[-1]
             and rank < _MAX_RANK
             and axis.length * element_bits(array.type) % _STRIDE_BITS == 0
-            and _is_multiple(start, axis.length)
+            and facts_of(start, kernel).remainder_by(axis.length) == 0
             # JAX copies only from contiguous arrays.
             and axis.gmem_size % axis.length == 0
         )
@@ -112,18 +113,3 @@ def pass_into_warp_map(copy: ir.Operation, number: int) -> None:
 
 def _set_flags(op: ir.Operation) -> set[str]:
     return {name for name in op.attributes if op.attributes[name] == ir.BoolAttr.get(True)}
-
-
-def _is_multiple(value: ir.Value, factor: int) -> bool:
-    """Unlike `divisibility.is_multiple`, for any factor."""
-    value = outside_warp_map(value)
-    if (constant := constant_value(value)) is not None:
-        return constant % factor == 0
-    if (op := producer(value)) is None:
-        return False
-    known = (_is_multiple(operand, factor) for operand in op.operands)
-    if op.name == "mosaic_gpu.assume_multiple":
-        return op.attributes["multiple"].value % factor == 0 or any(known)
-    if op.name == "arith.muli":
-        return any(known)
-    return op.name in ("arith.addi", "arith.subi", "arith.index_cast") and all(known)

@@ -19,6 +19,7 @@ from mosaic_passes.analysis.product import LHS
 from mosaic_passes.analysis.views import Extent, View
 from mosaic_passes.rewrites import copies, emit
 from mosaic_passes.rewrites.allocator import Allocator
+from mosaic_passes.rewrites.junk import may_borrow
 from mosaic_passes.rewrites.pad_m.group import FULL, HALF, PaddingGroup
 from mosaic_passes.rewrites.rewrite import (
     Declined,
@@ -46,6 +47,10 @@ class SmemLhsPadding:
         [self._dim] = row_dims
         for mma, view in self._operands.items():
             _require_indices_in_reach(mma, view)
+            if not may_borrow(buffer, view, self._dim):
+                raise Declined(
+                    f"the MMA takes a part of {buffer}, and the next is written by itself"
+                )
 
         shape = buffer.type.shape
         last_row = max(view.extents[self._dim].max_start for view in self._operands.values())

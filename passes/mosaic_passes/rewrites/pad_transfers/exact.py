@@ -2,7 +2,7 @@
 
 The peer's barrier gets the arrivals that JAX's op gives it, and expects just these bytes.
 st.async has no form below 32 bits. Narrower elements are stored plainly, and the arrival
-that follows them releases them to the peer.
+that follows them releases them to the peer, whose waits then need the cluster's scope.
 """
 
 import math
@@ -16,11 +16,12 @@ from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.analysis.mma import TCGEN05_MMA, WGMMA
 from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.addressing import Addressing, smem_pointer
+from mosaic_passes.rewrites.addressing import Addressing, smem_pointer, starts_in_phase
 from mosaic_passes.rewrites.allocator import Allocator
 from mosaic_passes.rewrites.emit import i32
 from mosaic_passes.rewrites.pad_transfers.small_values import drop_optimized
 from mosaic_passes.rewrites.pad_transfers.transfer import Transfer
+from mosaic_passes.rewrites.pad_transfers.waits import widen_waits
 from mosaic_passes.rewrites.reswizzle import plan_swizzle
 from mosaic_passes.rewrites.rewrite import Declined
 from mosaic_passes.rewrites.staging import Staging
@@ -34,6 +35,7 @@ class ExactTransfer:
     def __init__(self, transfer: Transfer, allocator: Allocator, state: PassState) -> None:
         self._transfer = transfer
         self._transforms = _destination_transforms(transfer)
+        self._is_in_phase = starts_in_phase(transfer.kernel, transfer.destination, self._transforms)
         self._staging = Staging(allocator, state, transfer.type.shape, transfer.type.element_type)
 
     def apply(self) -> str:
@@ -47,6 +49,8 @@ class ExactTransfer:
         # Naming the destination's transforms here holds layout inference to them.
         with emit.custom_primitive(operands, [Transforms(), self._transforms]) as (arguments, _):
             self._emit_body(*arguments)
+        if transfer.bits < 32:
+            widen_waits(transfer.kernel, transfer.barrier)
         return f"stored exactly the {transfer.size} bytes of the transfer, element by element"
 
     def _emit_body(
@@ -56,7 +60,9 @@ class ExactTransfer:
         rank = _peer_rank(transfer, peer)
         peer_barrier = _in_peer(_address(barrier), rank)
         source = Addressing(staged, Transforms(), transfer.bits)
-        target = Addressing(destination, self._transforms, transfer.bits)
+        target = Addressing(
+            destination, self._transforms, transfer.bits, is_in_phase=self._is_in_phase
+        )
         is_async = transfer.bits >= 32
         if is_async:
             _arrive(transfer, peer_barrier, transfer.size)

@@ -13,6 +13,8 @@ TMEM_MAX_PACKING = 8
 
 # A tensor map's strides and its box's rows, and the size of a bulk copy.
 TMA_ALIGNMENT_BYTES = 16
+# Where the box of a tensor map lands.
+TMA_SMEM_ALIGNMENT = 128
 TMA_MAX_BOX = 256
 TMA_MAX_RANK = 5
 

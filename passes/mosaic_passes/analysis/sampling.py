@@ -1,0 +1,264 @@
+"""Values that indices do take at an op, found by running the integer code that leads to it.
+
+`integers` can prove that an index is aligned, and this that it is not. It runs the first blocks
+and the first steps of each loop. A condition that depends on the kernel's data may go either way.
+"""
+
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.ops import ancestors, constant_value, producer
+from mosaic_passes.targets import WARPGROUP_THREADS
+
+# None stands for a value that depends on the kernel's data.
+Sample = tuple[int | None, ...]
+
+_BLOCKS_PER_AXIS, _STEPS_PER_LOOP, _STEPS_OF_UNKNOWN_LOOP, _MAX_OPS = 16, 256, 4, 200_000
+_WARP_THREADS, _FOR_BOUNDS = 32, 3
+_AXES = "xyz"
+
+
+def _toward_zero(x: int, y: int) -> int:
+    return abs(x) // abs(y) * (1 if (x < 0) == (y < 0) else -1)
+
+
+_SIGNED: dict[str, Callable[..., int]] = {
+    "arith.addi": operator.add,
+    "arith.subi": operator.sub,
+    "arith.muli": operator.mul,
+    "arith.andi": operator.and_,
+    "arith.ori": operator.or_,
+    "arith.xori": operator.xor,
+    "arith.maxsi": max,
+    "arith.minsi": min,
+    "arith.divsi": _toward_zero,
+    "arith.floordivsi": operator.floordiv,
+    "arith.remsi": lambda x, y: x - y * _toward_zero(x, y),
+    "arith.shli": lambda x, y: x << y % 64,
+    "arith.shrsi": lambda x, y: x >> y % 64,
+    **dict.fromkeys(("arith.index_cast", "arith.extsi", "arith.trunci"), int),
+    "mosaic_gpu.assume_multiple": int,
+}
+_UNSIGNED: dict[str, Callable[..., int]] = {
+    "arith.maxui": max,
+    "arith.minui": min,
+    "arith.divui": operator.floordiv,
+    "arith.remui": operator.mod,
+    "arith.shrui": operator.rshift,
+    **dict.fromkeys(("arith.index_castui", "arith.extui"), int),
+}
+# By the number of a `cmpi` predicate. The last four are unsigned.
+_COMPARISONS = (operator.eq, operator.ne, *(operator.lt, operator.le, operator.gt, operator.ge) * 2)
+_SHUFFLE, _THREAD = "nvvm.shfl.sync", "gpu.thread_id"
+_PLACES = (_THREAD, "gpu.block_id", "gpu.cluster_id", "gpu.cluster_block_id")
+
+
+class _OutOfBudget(Exception):
+    pass
+
+
+def samples(kernel: Kernel, op: ir.Operation, values: Sequence[ir.Value]) -> Iterator[Sample]:
+    """For some of the times that `op` runs, what `values` are then."""
+    needed, places = _ops_needed(kernel, op, values)
+    run = _Run(kernel, op, values, needed)
+    options = [_options(kernel, *place) for place in places]
+    try:
+        # A block's own place varies fastest, so that a large grid hides no warp.
+        for chosen in itertools.product(*options):
+            yield from run.at(dict(zip(places, chosen, strict=True)))
+    except _OutOfBudget:
+        return
+
+
+def _place_of(op: ir.Operation) -> tuple[bool, int]:
+    """Whether a query is about the thread and not the block, and along which axis."""
+    return op.name == _THREAD, _axis_of(op)
+
+
+def _axis_of(query: ir.Operation) -> int:
+    return _AXES.index(str(query.attributes["dimension"])[-2])
+
+
+def _options(kernel: Kernel, is_thread: bool, axis: int) -> range:
+    if is_thread:
+        return range(0, (kernel.block or (WARPGROUP_THREADS, 1, 1))[axis], _WARP_THREADS)
+    return range(min((kernel.grid or (1, 1, 1))[axis], _BLOCKS_PER_AXIS))
+
+
+def _ops_needed(
+    kernel: Kernel, target: ir.Operation, values: Sequence[ir.Value]
+) -> tuple[set[ir.Operation], list[tuple[bool, int]]]:
+    """Those that decide `values`, or whether `target` runs, and the places that they ask for."""
+    needed: set[ir.Operation] = set()
+    pending, seen = list(values), set(values)
+
+    def need(op: ir.Operation) -> None:
+        for outer in itertools.takewhile(lambda o: o != kernel.root, ancestors(op)):
+            if outer in needed:
+                return
+            needed.add(outer)
+            ends = (end for region in outer.regions for end in _terminators(region))
+            inputs = {v for each in (outer, *ends) for v in each.operands if _is_integer(v)} - seen
+            seen.update(inputs)
+            pending.extend(inputs)
+
+    need(target)
+    while pending:
+        if op := producer(pending.pop()):
+            need(op)
+    return needed, sorted({_place_of(op) for op in needed if op.name in _PLACES})
+
+
+def _terminators(region: ir.Region) -> list[ir.Operation]:
+    ends = (
+        block.operations[len(block.operations) - 1].operation
+        for block in region
+        if block.operations
+    )
+    return [end for end in ends if end.name.startswith("scf.")]
+
+
+def _is_integer(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.IntegerType | ir.IndexType)
+
+
+def _width(value: ir.Value) -> int:
+    return getattr(value.type, "width", 64)
+
+
+class _Run:
+    def __init__(
+        self,
+        kernel: Kernel,
+        op: ir.Operation,
+        values: Sequence[ir.Value],
+        needed: set[ir.Operation],
+    ) -> None:
+        self._kernel, self._target, self._wanted, self._needed = kernel, op, values, needed
+        self._budget = _MAX_OPS
+        self._values: dict[ir.Value, int | None] = {}
+        self._place: dict[tuple[bool, int], int] = {}
+        self._ops: dict[ir.Block, list[ir.Operation]] = {}
+
+    def at(self, place: dict[tuple[bool, int], int]) -> Iterator[Sample]:
+        self._place, self._values = place, {}
+        return self._region(self._kernel.root.regions[0])
+
+    def _get(self, value: ir.Value) -> int | None:
+        """The canonicalizer hoists constants out of the kernel."""
+        return self._values[value] if value in self._values else constant_value(value)
+
+    def _set(self, values: Sequence[ir.Value], numbers: Sequence[int | None] | None) -> None:
+        self._values.update(zip(values, numbers or itertools.repeat(None), strict=False))
+
+    def _ended_with(self, region: ir.Region) -> list[int | None]:
+        return [self._get(value) for end in _terminators(region) for value in end.operands]
+
+    def _region(self, region: ir.Region, *arguments: int | None) -> Iterator[Sample]:
+        for block in region:
+            self._set(list(block.arguments), arguments)
+            if block not in self._ops:
+                self._ops[block] = [op.operation for op in block if op.operation in self._needed]
+            for op in self._ops[block]:
+                self._budget -= 1
+                if self._budget < 0:
+                    raise _OutOfBudget
+                operands = list(map(self._get, op.operands))
+                if op == self._target:
+                    yield tuple(map(self._get, self._wanted))
+                elif op.regions:
+                    yield from self._control(op, operands)
+                else:
+                    self._set(list(op.results), [self._result(op, operands)])
+
+    def _control(self, op: ir.Operation, operands: list[int | None]) -> Iterator[Sample]:
+        self._set(list(op.results), None)
+        if op.name == "scf.for":
+            yield from self._for(op, operands)
+        elif op.name == "scf.while":
+            yield from self._while(op, operands)
+        elif op.name in ("scf.if", "scf.index_switch") and operands[0] is not None:
+            cases = list(op.attributes.get("cases") or ())
+            # A switch has its default first.
+            taken = (
+                not operands[0]
+                if op.name == "scf.if"
+                else [*cases, operands[0]].index(operands[0]) + 1
+            )
+            region = op.regions[taken % len(op.regions)]
+            yield from self._region(region)
+            self._set(list(op.results), self._ended_with(region))
+        else:
+            for region in op.regions:
+                yield from self._region(region, *operands)
+
+    def _for(self, op: ir.Operation, operands: list[int | None]) -> Iterator[Sample]:
+        (start, end, step), carried = operands[:_FOR_BOUNDS], operands[_FOR_BOUNDS:]
+        steps: Sequence[int | None] = [None] * _STEPS_OF_UNKNOWN_LOOP
+        if start is not None and step:
+            steps = range(start, start + len(steps) * step if end is None else end, step)
+        for index in steps[:_STEPS_PER_LOOP]:
+            yield from self._region(op.regions[0], index, *carried)
+            carried = self._ended_with(op.regions[0])
+        if None not in (start, end, step) and len(steps) <= _STEPS_PER_LOOP:
+            self._set(list(op.results), carried)
+
+    def _while(self, op: ir.Operation, carried: list[int | None]) -> Iterator[Sample]:
+        (before, after), guesses = op.regions, 0
+        for _ in range(_STEPS_PER_LOOP):
+            yield from self._region(before, *carried)
+            goes_on, *passed = self._ended_with(before)
+            guesses += goes_on is None
+            if goes_on == 0 or guesses > _STEPS_OF_UNKNOWN_LOOP:
+                self._set(list(op.results), None if guesses else passed)
+                return
+            yield from self._region(after, *passed)
+            carried = self._ended_with(after)
+
+    def _result(self, op: ir.Operation, operands: list[int | None]) -> int | None:
+        if op.name == "arith.constant":
+            return constant_value(op.result)
+        if op.name.startswith("gpu."):
+            return self._launch_query(op)
+        if op.name == _SHUFFLE:  # JAX broadcasts what a whole warp has in common.
+            return operands[1]
+        if op.name == "arith.select":
+            return None if operands[0] is None else operands[1 if operands[0] else 2]
+        known = [number for number in operands if number is not None]
+        if op.name == "arith.andi" and 0 in known:
+            return 0
+        if len(known) < len(operands) or not op.results or not _is_integer(op.results[0]):
+            return None
+        number = op.attributes["predicate"].value if op.name == "arith.cmpi" else None
+        function = _SIGNED.get(op.name) if number is None else _COMPARISONS[number]
+        if op.name in _UNSIGNED or (number is not None and number not in range(2, 6)):
+            known = [n % (1 << _width(op.operands[0])) for n in known]
+            function = function or _UNSIGNED[op.name]
+        try:
+            result, half = function and function(*known), 1 << _width(op.results[0]) - 1
+        except ZeroDivisionError:
+            return None
+        return None if result is None else (result + half) % (2 * half) - half
+
+    def _launch_query(self, op: ir.Operation) -> int | None:
+        kernel = self._kernel
+        if "dimension" not in op.attributes or not (
+            kernel.grid and kernel.block and kernel.cluster
+        ):
+            return None
+        axis = _axis_of(op)
+        block, cluster = self._place.get((False, axis), 0), kernel.cluster[axis]
+        return {
+            _THREAD: self._place.get((True, axis)),
+            "gpu.block_id": block,
+            "gpu.cluster_id": block // cluster,
+            "gpu.cluster_block_id": block % cluster,
+            "gpu.block_dim": kernel.block[axis],
+            "gpu.grid_dim": kernel.grid[axis],
+            "gpu.cluster_dim": kernel.grid[axis] // cluster,
+            "gpu.cluster_dim_blocks": cluster,
+        }.get(op.name)

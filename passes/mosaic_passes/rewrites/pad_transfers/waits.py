@@ -1,0 +1,82 @@
+"""Widens the waits on a barrier to the cluster's scope.
+
+JAX waits at the block's scope. That is enough for bytes that complete a transaction, but does not
+acquire what another block has stored plainly and then released.
+"""
+
+import re
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith, builtin, llvm
+
+from mosaic_passes.analysis.buffers import SLICE_SMEM
+from mosaic_passes.analysis.caching import derived
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.ops import outside_warp_map, producer
+from mosaic_passes.rewrites import emit
+from mosaic_passes.rewrites.addressing import smem_pointer
+
+_WAITS = ("nvvm.mbarrier.try_wait.parity", "mosaic_gpu.wait")
+_TEST = "nvvm.mbarrier.test.wait"
+# From 0.12.2 on, JAX waits in inline assembly.
+_ASSEMBLY = "llvm.inline_asm"
+_NARROW_WAIT = re.compile(
+    r"(mbarrier\.(?:try|test)_wait(?:\.parity)?)(?:\.acquire\.cta)?(?=\.shared)"
+)
+_OPERANDS = "parity.acquire.cluster.shared::cta.b64"
+_WAIT_PTX = f"""{{
+.reg .pred done;
+WAIT:
+mbarrier.try_wait.{_OPERANDS} done, [$0], $1;
+@!done bra WAIT;
+}}"""
+_TEST_PTX = f"mbarrier.test_wait.{_OPERANDS} $0, [$1], $2;"
+
+
+def widen_waits(kernel: Kernel, barrier: ir.Value) -> None:
+    """A wait whose barrier cannot be told is widened too, which does no harm."""
+    group, waits = _group_of(barrier), _waits_by_group(kernel)
+    for key in list(waits) if group is None else (group, None):
+        for op in waits.pop(key, ()):
+            _widen(op)
+
+
+@derived
+def _waits_by_group(kernel: Kernel) -> dict[int | None, list[ir.Operation]]:
+    found: dict[int | None, list[ir.Operation]] = {}
+    for op in kernel.ops(*_WAITS, _TEST):
+        found.setdefault(_group_of(op.operands[0]), []).append(op)
+    for op in kernel.ops(_ASSEMBLY):
+        if _NARROW_WAIT.search(op.attributes["asm_string"].value):
+            found.setdefault(_group_of(op.operands[0]) if op.operands else None, []).append(op)
+    return found
+
+
+def _group_of(barrier: ir.Value) -> int | None:
+    """The offset of the slice of SMEM from which JAX has computed the barrier's address."""
+    op = producer(outside_warp_map(barrier))
+    while op is not None and op.name.startswith(("llvm.", "builtin.", "memref.")) and op.operands:
+        op = producer(outside_warp_map(op.operands[0]))
+    return op.attributes["offset"].value if op is not None and op.name == SLICE_SMEM else None
+
+
+def _widen(op: ir.Operation) -> None:
+    if op.name == _ASSEMBLY:
+        widened = _NARROW_WAIT.sub(r"\1.acquire.cluster", op.attributes["asm_string"].value)
+        op.attributes["asm_string"] = ir.StringAttr.get(widened)
+        return
+    barrier, parity = op.operands[0], op.operands[1]
+    with ir.InsertionPoint(op), op.location:
+        if isinstance(barrier.type, ir.MemRefType):
+            barrier = builtin.unrealized_conversion_cast([smem_pointer()], [barrier])
+        if parity.type.width == 1:
+            parity = arith.extui(emit.integer(32), parity)
+        operands = [llvm.ptrtoint(emit.integer(32), barrier), parity]
+        if op.name == _TEST:
+            done = llvm.inline_asm(
+                op.result.type, operands, _TEST_PTX, "=b,r,r", has_side_effects=True
+            )
+            op.result.replace_all_uses_with(done)
+        else:
+            emit.ptx(_WAIT_PTX, *operands)
+    op.erase()
