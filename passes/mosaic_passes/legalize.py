@@ -1,11 +1,13 @@
-"""Runs rewrites over the violations that they fix."""
+"""Runs rewrites over the violations that they fix, and accepts the result only if it verifies."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
+from mosaic_passes.aftermath import Account, as_written
 from mosaic_passes.analysis.ops import position
-from mosaic_passes.diagnostics import Diagnostic
+from mosaic_passes.diagnostics import Diagnostic, has_errors
 from mosaic_passes.rewrites.order import IN_ORDER
 from mosaic_passes.rewrites.rewrite import Declined, Rewrite
 from mosaic_passes.rules import Violation, find_violations
@@ -15,48 +17,63 @@ from mosaic_passes.verify import diagnose, verify
 
 def legalize(module: ir.Operation, state: PassState) -> None:
     """The `mosaic-legalize` pass."""
-    declined = _rewrite_until_done(module, state, IN_ORDER)
-    declines: Declines = {(v.rule.name, v.op): reason for v, reason in declined}
-    verify(module, state, declines)
+    account = _rewrite_until_done(module, state, IN_ORDER)
+    after = _verified(module, state, account.declines)
+    state.report(
+        as_written(account, after, state) if has_errors(after) else account.remarks + after
+    )
 
 
 def run_rewrite(name: str, module: ir.Operation, state: PassState) -> None:
-    """The pass that runs one rewrite alone."""
-    for v, reason in _rewrite_until_done(module, state, [r for r in IN_ORDER if r.name == name]):
-        state.diagnostics += state.rules.apply(diagnose(v, reason, state))
+    """The pass that runs one rewrite alone. Faults that it has no part in are left to others."""
+    account = _rewrite_until_done(module, state, [r for r in IN_ORDER if r.name == name])
+    declined = [d for v, reason in account.declined for d in diagnose(v, reason, state)]
+    caused = account.errors_caused(_verified(module, state, {}), state) if account.remarks else []
+    state.report(state.rules.apply([*(caused or account.remarks), *declined]))
+
+
+def _verified(module: ir.Operation, state: PassState, declines: Declines) -> list[Diagnostic]:
+    verify(module, apart := dataclasses.replace(state, diagnostics=[]), declines)
+    return apart.diagnostics
 
 
 def _rewrite_until_done(
     module: ir.Operation, state: PassState, rewrites: Sequence[Rewrite]
-) -> list[tuple[Violation, str]]:
-    """Returns the violations that are left, each with the reason."""
+) -> Account:
     rewrites = [rewrite for rewrite in rewrites if rewrite.rule.name not in state.rules.off]
     rules = list(dict.fromkeys(rewrite.rule for rewrite in rewrites))
+    account = Account()
     while True:
-        declined, changed = [], False
+        account.declined, changed = [], False
         # Their other violations may be of ops that are gone, and wait for the next round.
         outdated = set()
         for violation in find_violations(module, rules):
             if violation.kernel in outdated:
                 continue
+            account.original = account.original or module.clone(ip=False).operation
+            suited = [r for r in rewrites if r.rule is violation.rule]
             try:
-                used = _rewrite([r for r in rewrites if r.rule is violation.rule], violation, state)
+                used = _rewrite(suited, violation, state, account)
             except Declined as reason:
-                declined.append((violation, str(reason)))
+                account.declined.append((violation, str(reason)))
                 continue
             changed |= used is not None
             if used and used.erases_others:
                 outdated.add(violation.kernel)
         if not changed:
-            return declined
+            return account
 
 
-def _rewrite(rewrites: Sequence[Rewrite], violation: Violation, state: PassState) -> Rewrite | None:
+def _rewrite(
+    rewrites: Sequence[Rewrite], violation: Violation, state: PassState, account: Account
+) -> Rewrite | None:
     """Applies the first of `rewrites` that does not decline, and returns it."""
     op, kernel, reasons = violation.op, violation.kernel, []
-    if not violation.rule.check(op, kernel):
+    if not (finding := violation.rule.check(op, kernel)):
         return None  # Fixed along with an earlier op.
     where = position(op)
+    # Now, while its buffers are as they were.
+    fault = violation.rule.diagnose(finding, where)
     for rewrite in rewrites:
         try:
             with op.location:
@@ -66,7 +83,8 @@ def _rewrite(rewrites: Sequence[Rewrite], violation: Violation, state: PassState
             continue
         if not rewrite.is_in_place:
             kernel.refresh()
+        account.mended.append((rewrite.rule, fault))
         for place, each in ((where, outcome), *outcome.others):
-            state.diagnostics.append(Diagnostic(rewrite.rule.name, "remark", str(each), *place))
+            account.remarks.append(Diagnostic(rewrite.rule.name, "remark", str(each), *place))
         return rewrite
     raise reasons[-1]

@@ -48,6 +48,8 @@ _HARDWARE_ACCUMULATORS = {
     "wgmma": _WGMMA,
     "mma": {**_MMA, **_HALF_OR_SINGLE, "f32": ("f32",)},
 }
+# M and K of the smallest `mma`, where that is not 16 rows of 16 bytes.
+_SMALLEST_MMA = {"f16": (8, 4), "f64": (8, 4), "i8": (8, 16), "i4": (8, 32)}
 _WITHOUT_INTEGER_TCGEN05 = ("sm_103a",)
 
 # For each operand type and scale type, how many stored elements may share a scale.
@@ -105,10 +107,10 @@ def m_limit(product: Product) -> Limit:
     if product.instruction == "wgmma":
         return Limit(Sizes(64), Sizes(64))
     if product.instruction == "mma":
-        return Limit(Sizes(16), Sizes(16))
+        return Limit(Sizes(16), Sizes(_SMALLEST_MMA.get(product.lhs.element, (16,))[0]))
     both, full = Sizes(64, 128), Sizes(128, 128)
     if product.sparse:
-        return Limit(Sizes(SPARSE_MMA_M, SPARSE_MMA_M), both)
+        return Limit(Sizes(SPARSE_MMA_M, SPARSE_MMA_M), full if product.scales else both)
     if product.scales and not product.collective:
         return Limit(full, full)
     if product.lhs.space == "tmem":
@@ -146,7 +148,8 @@ def n_limit(product: Product) -> Limit:
 def k_limit(product: Product) -> Limit:
     step = product.lhs.elements_in(K_STEP_BYTES)
     if product.instruction == "mma":
-        return Limit(Sizes(max(step, 8)), Sizes(step // 2), f"with {product.lhs.element} operands")
+        _, least = _SMALLEST_MMA.get(product.lhs.element, (16, step // 2))
+        return Limit(Sizes(max(step, 8)), Sizes(least), f"with {product.lhs.element} operands")
     step *= 1 + product.sparse
     jax = max(step, 64) if product.sparse else step
     if block := scale_block(product):

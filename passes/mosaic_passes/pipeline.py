@@ -1,5 +1,6 @@
 """Runs Python and native passes together in jaxlib's PassManager."""
 
+import dataclasses
 import re
 import typing
 from collections.abc import Callable, Collection, Sequence
@@ -12,11 +13,13 @@ from mosaic_passes.analysis.ops import native_errors
 from mosaic_passes.capture_record import CaptureRecord
 from mosaic_passes.catalog import PASS_FAILED
 from mosaic_passes.diagnostics import Diagnostic, from_mlir_error, has_errors
+from mosaic_passes.offers import with_offers
 from mosaic_passes.registry import PASSES
 from mosaic_passes.rule_settings import RuleLevels, RuleSettings
 from mosaic_passes.state import JaxLimits, PassState
 from mosaic_passes.verify import INVALID_OP, verify
 
+_LEGALIZE = "mosaic-legalize"
 _ANCHORED = re.compile(r"\s*(?:builtin\.module|any)\s*\((.*)\)\s*", re.DOTALL)
 
 
@@ -58,13 +61,15 @@ def run_pipeline(
     disabled_rules: Collection[str] = (),
     configure: Callable[[PassManager], None] | None = None,
     jax_limits: JaxLimits | None = None,
+    offer_rewrites: bool = True,
 ) -> list[Diagnostic]:
     """Runs `passes` on `module`, up to the first that reports an error.
 
     `arch` retargets the module. `auto_barriers` defaults to what the module has recorded.
     `rules` sets rules to "off" or "error" by name, and `disabled_rules` turns more of them off.
     `configure` may turn on the PassManager's printing and timing. `jax_limits` is the level of the
-    limits that only JAX sets: by default "error", and on an untested release "warning".
+    limits that only JAX sets: by default "error", and on an untested release "warning". With
+    `offer_rewrites`, errors are followed by a trial of `mosaic-legalize`, for a help to offer it.
     """
     passes = parse_pipeline(passes) if isinstance(passes, str) else list(passes)
     root = module.operation
@@ -104,7 +109,15 @@ def run_pipeline(
                 raise crashes[0] from None
             if not has_errors(state.diagnostics):
                 state.diagnostics += from_mlir_error(error, PASS_FAILED.name)
+        if offer_rewrites and _LEGALIZE not in passes:
+            return with_offers(state.diagnostics, lambda: _legalizes(root, state))
     return state.diagnostics
+
+
+def _legalizes(module: ir.Operation, state: PassState) -> bool:
+    trial = dataclasses.replace(state, diagnostics=[])
+    PASSES[_LEGALIZE].run(module.clone(ip=False).operation, trial)
+    return not has_errors(trial.diagnostics)
 
 
 def _python_pass(

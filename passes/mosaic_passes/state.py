@@ -1,6 +1,7 @@
 """What the passes of one pipeline share."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Literal
 
 from jaxlib.mlir import ir
@@ -19,6 +20,14 @@ class PassState:
     rules: RuleSettings = dataclasses.field(default_factory=RuleSettings)
     diagnostics: list[Diagnostic] = dataclasses.field(default_factory=list)
     jax_limits: JaxLimits = "error"
+
+    def report(self, diagnostics: Iterable[Diagnostic]) -> None:
+        """An unrolled loop, or a pipeline that verifies twice, meets the same fault again."""
+        known = set(self.diagnostics)
+        for diagnostic in diagnostics:
+            if diagnostic.severity == "remark" or diagnostic not in known:
+                self.diagnostics.append(diagnostic)
+                known.add(diagnostic)
 
 
 # Why a rewrite left an op alone, by the rule's name and the op.

@@ -1,6 +1,7 @@
 """The `mosaic-verify` pass."""
 
 import dataclasses
+from collections.abc import Iterator
 
 from jaxlib.mlir import ir
 
@@ -30,8 +31,9 @@ def verify(module: ir.Operation, state: PassState, declines: Declines | None = N
         (doubted if not is_refused and _is_doubted(v, state) else sure).append(v)
     errors: dict[ir.Operation, list[Diagnostic]] = {op: [] for op in walk(module)}
     # A doubted violation must not hide a sure one that would follow from it.
-    for v in (*worth_reporting(sure), *worth_reporting(doubted)):
-        reason = (declines or {}).get((v.rule.name, v.op))
+    for v, reason in _one_per_obstacle(
+        [*worth_reporting(sure), *worth_reporting(doubted)], declines or {}
+    ):
         errors[v.op] += diagnose(v, reason, state, is_refused=is_refused)
     # A warning stops nothing, so it cannot stand in for the C++ verifier's error.
     explained = {v.op for v in violations if v.rule.checked_natively and v.rule.severity == "error"}
@@ -39,12 +41,24 @@ def verify(module: ir.Operation, state: PassState, declines: Declines | None = N
     for op, native in invalid.items():
         if op not in explained:
             errors[op] += [dataclasses.replace(e, **position(op)._asdict()) for e in native]
-    for diagnostic in state.rules.apply(d for found in errors.values() for d in found):
-        # An unrolled loop, or a pipeline that verifies twice, meets the same warning again.
-        if diagnostic.severity == "error" or diagnostic not in state.diagnostics:
-            state.diagnostics.append(diagnostic)
+    state.report(state.rules.apply(d for found in errors.values() for d in found))
     if not invalid:
         state.diagnostics += module_errors
+
+
+def _one_per_obstacle(
+    violations: list[Violation], declines: Declines
+) -> Iterator[tuple[Violation, str | None]]:
+    """Of those that the rewrites have declined for one reason, the later ones become notes."""
+    groups: dict[object, list[Violation]] = {}
+    for number, v in enumerate(violations):
+        reason = declines.get((v.rule.name, v.op))
+        groups.setdefault((v.kernel, reason) if reason else number, []).append(v)
+    for first, *others in groups.values():
+        found = ((v.finding.message, position(v.op)) for v in (first, *others))
+        notes = [Note(f"likewise: {text}", *where) for text, where in dict.fromkeys(found)][1:]
+        finding = dataclasses.replace(first.finding, notes=(*first.finding.notes, *notes))
+        yield dataclasses.replace(first, finding=finding), declines.get((first.rule.name, first.op))
 
 
 def diagnose(

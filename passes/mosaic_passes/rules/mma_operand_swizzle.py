@@ -119,9 +119,13 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     if not text:
         return None
     at_fault = list(faults or buffers)
+    pins = (pinned for number in at_fault for pinned in buffers[number].pinned)
+    is_swizzled = all(pinned.swizzle for pinned in pins)
+    needs = "transforms that suit each operand" if is_swizzled else "swizzled operands"
     return Finding(
-        f"{product.instruction} needs swizzled operands, but {text}",
+        f"{product.instruction} needs {needs}, but {text}",
         buffers=tuple(buffers[number] for number in at_fault),
+        limit=JAX_LIMIT if is_swizzled else None,
         hint=products.transforms_that_fit(product, at_fault),
     )
 

@@ -62,11 +62,6 @@ class Rule:
     # Whether the dialect's C++ verifier may refuse the op for the same reason.
     checked_natively: bool = False
 
-    @property
-    def offer(self) -> str:
-        """How a help ends where the rewrite has not been tried."""
-        return f", or let --mosaic-legalize {self.fix}"
-
     def diagnose(
         self, finding: Finding, where: Position, declined: str | None = None
     ) -> Diagnostic:
@@ -74,8 +69,6 @@ class Rule:
         message, help_ = finding.message, finding.help or finding.hint or self.help
         if declined:
             message += f"; cannot {self.fix}: {declined}"
-        elif self.fix and not finding.help:
-            help_ += self.offer
         notes = [*_allocation_notes(finding.buffers), *finding.notes]
         if limit := finding.limit or self.note:
             notes.append(Note(limit))

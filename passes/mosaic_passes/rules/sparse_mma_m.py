@@ -1,39 +1,42 @@
 """A sparse `tcgen05_mma` must have 128 rows in each block.
 
-The ISA also allows 64 ("Matrix Shape" of tcgen05.mma.sp), but JAX does not lower it.
+Unless it is block-scaled, the ISA also allows 64 ("Matrix Shape" of tcgen05.mma.sp), but JAX does
+not lower that.
 """
 
 import dataclasses
-from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import TCGEN05_MMA, Mma
 from mosaic_passes.analysis.ops import format_shape, is_tmem
+from mosaic_passes.analysis.product import Product
+from mosaic_passes.mma_limits import m_limit
 from mosaic_passes.rules import mma_shape_mismatch
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
-from mosaic_passes.targets import SPARSE_MMA_M
+from mosaic_passes.targets import SPARSE_MMA_M, Target
 
 
-def check_accumulator(shape: Sequence[int], *, collective: bool) -> Finding | None:
-    if shape[0] == SPARSE_MMA_M:
+def check(product: Product, target: Target | None = None) -> Finding | None:
+    shape = product.accumulator.shape
+    if not product.sparse or product.m == SPARSE_MMA_M:
         return None
-    per_block = " in each block" if collective else ""
+    per_block = " in each block" if product.collective else ""
     message = (
         f"sparse tcgen05 MMA needs M={SPARSE_MMA_M}{per_block}, but the accumulator is "
         f"{format_shape(shape)}"
     )
-    if shape[0] == SPARSE_MMA_M // 2:
+    if product.m in m_limit(product).hardware:
         return Finding(message)
     return Finding(message, limit=HARDWARE_LIMIT)
 
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     mma = Mma.of(op)
-    if not mma or mma.metadata is None or mma_shape_mismatch.check_shapes(shapes := mma.shapes):
+    if not mma or mma.metadata is None or mma_shape_mismatch.check_shapes(mma.shapes):
         return None
-    finding = check_accumulator(shapes.accumulator, collective=shapes.collective)
+    finding = check(mma.product)
     accumulator, *others = map(kernel.buffer, (op.operands[0], op.operands[1], mma.metadata))
     short = [b for b in others if is_tmem(b.type) and b.type.shape[0] < SPARSE_MMA_M]
     return finding and dataclasses.replace(finding, buffers=(accumulator, *short))

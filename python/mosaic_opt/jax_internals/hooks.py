@@ -9,7 +9,7 @@ import contextvars
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from jax._src.interpreters import mlir
@@ -36,12 +36,13 @@ from mosaic_opt.jax_internals.recording import CallOptions
 from mosaic_opt.jax_internals.releases import backports, pallas, support
 from mosaic_opt.jax_internals.releases.buffers import modernize
 from mosaic_opt.jax_internals.releases.names import MOSAIC
-from mosaic_opt.jax_internals.session import Findings, Session, current_session
+from mosaic_opt.jax_internals.session import Findings, Session, current_session, thread_session
 from mosaic_opt.jax_internals.user_lines import keeping_frames
 from mosaic_opt.memory_map import memory_map
 from mosaic_passes import Diagnostic, run_pipeline
 from mosaic_passes.analysis.footprints import statement_buffers
 from mosaic_passes.diagnostics import has_errors
+from mosaic_passes.offers import with_offers
 from mosaic_passes.rules import op_not_on_target
 
 _PATCHES = PatchSet()
@@ -92,6 +93,26 @@ def _explaining(jaxpr: Any = None, lane_semantics: bool = False) -> Iterator[Non
         raise KernelError(rules.apply_to_failure(explained, error)) from error
 
 
+def offering_rewrites(
+    errors: Iterable[Diagnostic], lower: Callable[[], object]
+) -> list[Diagnostic]:
+    """Offers to legalize if that lets `lower` succeed, unless the user has asked for it."""
+    session = current_session()
+    if not session or session.legalize or session.capture:
+        return list(errors)
+
+    def try_legalizing() -> bool:
+        token = findings.set(None)
+        try:
+            with thread_session(session.as_trial()):
+                lower()
+        finally:
+            findings.reset(token)
+        return True
+
+    return with_offers(errors, try_legalizing)
+
+
 @contextlib.contextmanager
 def _expecting_hook() -> Iterator[None]:
     """A release that builds its kernels in another way would leave them unchecked."""
@@ -137,14 +158,23 @@ def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **p
         finally:
             _call.reset(token)
 
-    try:
+    def lower_somehow() -> Any:
         return lane_fallback.lower_with_retry(lower, options, pallas.body_of(params))
+
+    def lower_aside() -> None:
+        aside = ir.Module.create()
+        with ir.InsertionPoint(aside.body):
+            lower_somehow()
+
+    try:
+        return lower_somehow()
     except _Captured:
         pass
     except KernelError as error:
+        diagnostics = offering_rewrites(error.diagnostics, lower_aside)
         if not (found := findings.get()):
-            raise
-        found.diagnostics += error.diagnostics
+            raise KernelError(diagnostics) from error.__cause__
+        found.diagnostics += diagnostics
         found.cause = found.cause or error.__cause__
     # Nothing will run, and the function's other kernels still have to be seen.
     return [mlir.full_like_aval(ctx, 0, aval) for aval in ctx.avals_out]
@@ -188,6 +218,7 @@ def _on_kernel(session: Session, launch_context: Any, warpgroup_semantics: bool)
         module,
         auto_barriers=call.auto_barriers if call else True,
         rules=session.rules,
+        offer_rewrites=False,  # The trial has to go through JAX's lowering too.
         disabled_rules=[op_not_on_target.RULE.name] if devices.arch_is_a_guess() else [],
     )
     diagnostics = jax_first.run_passes(run, session.legalize)

@@ -7,7 +7,13 @@ import jax
 
 from mosaic_opt.errors import KernelError, ToolchainError
 from mosaic_opt.jax_internals import caches, devices, failures, hooks
-from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Findings, Session, thread_session
+from mosaic_opt.jax_internals.session import (
+    DEFAULT_TIME_LIMIT,
+    Findings,
+    Session,
+    is_simulating,
+    thread_session,
+)
 from mosaic_opt.jax_internals.user_lines import keeping_frames
 from mosaic_opt.simulated_kernel import Simulation
 from mosaic_passes import Target
@@ -40,21 +46,26 @@ def lower_kernels(
         offline=object(),
         simulation=simulation,
     )
-    platform = "cpu" if simulation else "cuda"
+
+    def lower() -> Any:
+        traced = jax.jit(lambda *args: fn(*args)).trace(*shapes)
+        return traced.lower(lowering_platforms=("cpu" if is_simulating() else "cuda",))
+
     token = hooks.findings.set(found)
     try:
         with hooks.installed(), thread_session(session), keeping_frames():
-            traced = jax.jit(lambda *args: fn(*args)).trace(*shapes)
-            found.lowered = traced.lower(lowering_platforms=(platform,))
-    except KernelError as error:
-        found.diagnostics += error.diagnostics
-        found.cause = found.cause or error.__cause__
-    except ToolchainError:
-        raise
-    except Exception as error:
-        if not has_errors(found.diagnostics):
-            found.diagnostics += session.rules.apply_to_failure(failures.explain(error), error)
-            found.cause = error
+            try:
+                found.lowered = lower()
+            except KernelError as error:
+                found.diagnostics += hooks.offering_rewrites(error.diagnostics, lower)
+                found.cause = found.cause or error.__cause__
+            except ToolchainError:
+                raise
+            except Exception as error:
+                if not has_errors(found.diagnostics):
+                    explained = session.rules.apply_to_failure(failures.explain(error), error)
+                    found.diagnostics += hooks.offering_rewrites(explained, lower)
+                    found.cause = error
     finally:
         hooks.findings.reset(token)
         caches.count_call()

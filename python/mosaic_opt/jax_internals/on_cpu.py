@@ -19,7 +19,7 @@ from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases import pallas
 from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
 from mosaic_opt.jax_internals.releases.ptx import with_true_locations
-from mosaic_opt.jax_internals.session import current_session
+from mosaic_opt.jax_internals.session import current_session, is_simulating
 from mosaic_opt.journal import Journal
 from mosaic_opt.simulated_kernel import SimulatedKernel
 from mosaic_passes import Diagnostic
@@ -33,15 +33,10 @@ PATCHES = PatchSet(reads=[_CALLBACK])
 _Platforms = tuple[tuple[str, ...] | None, ...]
 
 
-def _is_simulating() -> bool:
-    session = current_session()
-    return bool(session and session.simulation)
-
-
 @PATCHES.wrap("jax._src.interpreters.mlir:_get_lowering_rules")
 def _lowering_rules(original: Callable[..., Any], ctx: Any, primitive: Any, *args: Any) -> Any:
     by_platform, default, inline = original(ctx, primitive, *args)
-    if _is_simulating() and primitive in _by_primitive() and "cpu" in ctx.platforms:
+    if is_simulating() and primitive in _by_primitive() and "cpu" in ctx.platforms:
         default = functools.partial(_by_primitive()[primitive], default)
     return by_platform, default, inline
 
@@ -53,7 +48,7 @@ def _lower_plain_kernel(_: None, ctx: Any, *args: Any, **params: Any) -> Any:
 def _lower_pallas_kernel(
     cpu_rule: Callable[..., Any], gpu_rule: Callable[..., Any], ctx: Any, *args: Any, **params: Any
 ) -> Any:
-    if not (_is_simulating() and pallas.is_kernel(params)):
+    if not (is_simulating() and pallas.is_kernel(params)):
         return cpu_rule(ctx, *args, **params)
     return journaling.lower_kernel(gpu_rule, ctx, *args, **params)
 

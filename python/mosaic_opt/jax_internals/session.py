@@ -20,6 +20,7 @@ from mosaic_passes.analysis.footprints import StatementBuffers
 from mosaic_passes.rule_settings import RuleSettings
 
 DEFAULT_TIME_LIMIT = 30.0
+_TRIAL_TIME_LIMIT = 5.0
 
 
 @dataclasses.dataclass(eq=False)
@@ -64,12 +65,26 @@ class Session:
     simulation: Simulation | None = None
     # Set if the session spans a whole program, whose kernels come one by one.
     journal: Journal | None = None
+    # Set while legalizing is only tried, to see whether a help may offer it.
+    is_trial: bool = False
     report: Callable[[Diagnostic], object] = dataclasses.field(default=_ignore, compare=False)
 
     def __post_init__(self) -> None:
         limit = self.time_limit
         if limit is not None and not (isinstance(limit, numbers.Real) and 0 < limit < math.inf):
             raise ValueError(f"time_limit is a positive number of seconds or None, not {limit!r}")
+
+    def as_trial(self) -> "Session":
+        """It says nothing, and does not keep the user waiting for long."""
+        return dataclasses.replace(
+            self,
+            legalize=True,
+            time_limit=min(self.time_limit or math.inf, _TRIAL_TIME_LIMIT),
+            simulation=None,
+            journal=None,
+            is_trial=True,
+            report=_ignore,
+        )
 
     def __hash__(self) -> int:
         return self._hash
@@ -86,6 +101,11 @@ _current = jax.make_user_context(None)
 
 def current_session() -> Session | None:
     return _current.value
+
+
+def is_simulating() -> bool:
+    session = current_session()
+    return bool(session and session.simulation)
 
 
 def thread_session(session: Session | None) -> contextlib.AbstractContextManager[None]:

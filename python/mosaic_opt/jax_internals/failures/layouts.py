@@ -101,6 +101,8 @@ def _where(op: ir.Operation, failure: Failure) -> Position:
 def _faults(failure: Failure) -> list[_Fault]:
     """As much as can be found out in time."""
     inference, session = failure.locals_of(_INFERS), current_session()
+    if session and session.is_trial:
+        return []
     module = inference["module"]
     seconds = max((session and session.time_limit) or DEFAULT_TIME_LIMIT, _LEAST_SECONDS)
     faults = []

@@ -33,7 +33,7 @@ from mosaic_passes.rules.rule import Finding, Rule
 Explanation = tuple[Rule, Finding]
 
 _CHECKS = (
-    *((m.RULE, m.check) for m in (mma_types, mma_m, mma_n, mma_k, mma_operand_order)),
+    *((m.RULE, m.check) for m in (sparse_mma_m, mma_types, mma_m, mma_n, mma_k, mma_operand_order)),
     (mma_operand_swizzle.RULE, mma_operand_swizzle.check_shape),
     *((m.RULE, m.check) for m in (mma_scales, mma_sparse_metadata)),
 )
@@ -68,12 +68,6 @@ _SWIZZLE_FAULTS = words(
 def check_product(product: Product, target: Target | None) -> list[Explanation]:
     """What the rules find in `product`, without what only follows from something else."""
     found: dict[str, Explanation] = {}
-    if product.sparse and (
-        finding := sparse_mma_m.check_accumulator(
-            product.accumulator.shape, collective=product.collective
-        )
-    ):
-        found[sparse_mma_m.RULE.name] = sparse_mma_m.RULE, finding
     for rule, check in _CHECKS:
         if found.keys().isdisjoint(rule.follows) and (finding := check(product, target)):
             found[rule.name] = rule, finding
@@ -175,4 +169,6 @@ def _by_equation(failure: Failure) -> Explanation | None:
         return mma_operand_swizzle.RULE, Finding(message)
     if not any_found(_SWIZZLE_FAULTS, text := str(failure.error)):
         return None
-    return mma_operand_swizzle.RULE, Finding(f"{instruction} needs swizzled operands: {text}")
+    return mma_operand_swizzle.RULE, Finding(
+        f"{instruction} needs transforms that suit each operand: {text}"
+    )
