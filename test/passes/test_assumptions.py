@@ -13,11 +13,22 @@ from support.transfers import REPLICATED, Swap
 @pytest.mark.parametrize("how", ["grid", "loop", "carried", "unrolled"])
 @pytest.mark.parametrize(
     ("start_of", "gmem_columns"),
-    [(lambda i: (i - 1) * 8, 24), (lambda i: -16 * i, 24), (lambda i: 24 * i - 24, 48)],
-    ids=["sliding", "leftwards", "by whole windows"],
+    [
+        (lambda i: (i - 1) * 8, 24),
+        (lambda i: -16 * i, 24),
+        (lambda i: 24 * i - 24, 48),
+        (lambda i: 24 * i - 24, 24),
+    ],
+    ids=["sliding", "leftwards", "by whole windows", "beside the only window"],
 )
 def test_a_window_may_start_left_of_its_array(start_of, gmem_columns, how):
     starts.sliding_window(start_of, how, 24, gmem_columns).assert_simulates_right(legalize=True)
+
+
+@pytest.mark.parametrize(("k", "gmem_columns"), [(16, 16), (40, 16), (72, 64)])
+def test_a_window_may_leave_an_array_of_one_tile(k, gmem_columns):
+    case = starts.sliding_window(lambda i: (i - 1) * 64, "loop", k, gmem_columns, rows=24)
+    case.assert_simulates_right(legalize=True)
 
 
 def test_a_start_that_is_known_not_to_be_negative_needs_no_zeroing():

@@ -9,7 +9,7 @@ import mosaic_opt
 from support import starts
 from support.case import line_of
 
-UNCHECKED = {"tma-address": "off", "swizzle-phase": "off"}
+UNCHECKED = {"tma-address": "off", "swizzle-phase": "off", "tma-ignored-start": "off"}
 
 
 def faults_when_run(case):
@@ -95,3 +95,11 @@ def test_a_view_that_starts_inside_the_pattern_of_its_swizzle(first_row, by_tma,
     assert [d.rule for d in case.check().diagnostics] == ["swizzle-phase"] * is_permuted
     [x], _ = case.example(np.random.default_rng(0))
     assert np.array_equal(case.simulate(x, rules=UNCHECKED), x) != is_permuted
+
+
+@pytest.mark.parametrize(("gmem_columns", "is_ignored"), [(64, True), (128, False)])
+def test_a_start_outside_an_array_of_one_tile(gmem_columns, is_ignored):
+    case = starts.sliding_window(lambda i: i * 64, "grid", 64, gmem_columns)
+    assert [d.rule for d in case.check().diagnostics] == ["tma-ignored-start"] * is_ignored
+    inputs, expected = case.example(np.random.default_rng(0))
+    assert np.array_equal(case.simulate(*inputs, rules=UNCHECKED), expected) != is_ignored

@@ -100,7 +100,7 @@ def loaded_start(start_of, n):
     )
 
 
-def sliding_window(start_of, how, k=24, gmem_columns=24):
+def sliding_window(start_of, how, k=24, gmem_columns=24, rows=64):
     """The Gram matrix of the `k` columns from `start_of(i)`, for each step i."""
 
     def body(x, out, tile, loaded):
@@ -117,11 +117,11 @@ def sliding_window(start_of, how, k=24, gmem_columns=24):
 
     kernel = plgpu.kernel(
         body,
-        out_type=array((STEPS, 64, 64), "float32"),
-        scratch_types=[plgpu.SMEM((64, k), jnp.float16), plgpu.Barrier()],
+        out_type=array((STEPS, rows, rows), "float32"),
+        scratch_types=[plgpu.SMEM((rows, k), jnp.float16), plgpu.Barrier()],
         **_LAUNCHES.get(how, {}),
     )
-    return _case(kernel, [(64, gmem_columns)], reference)
+    return _case(kernel, [(rows, gmem_columns)], reference)
 
 
 def pipelined_copy(block, stages):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
+from mosaic_passes.analysis.buffers import Buffer
 from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.kernel import LAUNCH, Kernel
 from mosaic_passes.analysis.ops import constant_value, outside_warp_map, producer
@@ -132,13 +133,13 @@ _RULES: dict[str, Callable[..., Facts]] = {
 _CHOICES = {"arith.select": (1, 2), "nvvm.shfl.sync": (1,)}
 
 
-def facts_of(value: ir.Value, kernel: Kernel) -> Facts:
+def facts_of(value: ir.Value, cache: Kernel | Buffer) -> Facts:
     """Indices are taken not to overflow, and `pl.multiple_of` to be true."""
-    return _Derivation(_known(kernel)).of(value, 0)
+    return _Derivation(_known(cache)).of(value, 0)
 
 
 @derived
-def _known(kernel: Kernel) -> dict[ir.Value, Facts]:
+def _known(cache: Kernel | Buffer) -> dict[ir.Value, Facts]:
     return {}
 
 

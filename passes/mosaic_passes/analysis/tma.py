@@ -71,6 +71,16 @@ class TmaCopy:
     @functools.cached_property
     def dims(self) -> list[MapDim]:
         """Outermost first. Unknown transforms count as none."""
+        return [dim for dim in self._all_dims if (dim.extent, dim.box) != (1, 1)]
+
+    @functools.cached_property
+    def ignored_axes(self) -> list[int]:
+        """Those whose start JAX leaves out of the tensor map, along with their only tile."""
+        outermost = {dim.axis: dim for dim in reversed(self._all_dims)}
+        return [axis for axis, dim in outermost.items() if (dim.extent, dim.box) == (1, 1)]
+
+    @functools.cached_property
+    def _all_dims(self) -> list[MapDim]:
         squeezed, outer, inner, tiles = [], [], [], self.tiles
         for axis, (size, length) in enumerate(zip(self.gmem_shape, self.lengths, strict=True)):
             stride = math.prod(self.gmem_shape[axis + 1 :]) * self.bits
@@ -86,7 +96,7 @@ class TmaCopy:
             last, packing = dims[-1], 8 // self.bits
             extent, box = (-(-size // packing) for size in (last.extent, last.box))
             dims[-1] = MapDim(last.axis, extent, last.stride_bits * packing, box, packing)
-        return [dim for dim in dims if (dim.extent, dim.box) != (1, 1)]
+        return dims
 
     @property
     def is_bulk(self) -> bool:
@@ -164,11 +174,11 @@ def window_starts(op: ir.Operation) -> list[int | None]:
 def tma_copy(op: ir.Operation, kernel: Kernel) -> TmaCopy | None:
     """For an `async_load` or `async_store`. None for gathers, transposes and malformed ops."""
     read = _read_copy(kernel, op)
-    return read and _transformed(kernel, read.copy, known_transforms(*read.smem))
+    return read and transformed(kernel, read.copy, known_transforms(*read.smem))
 
 
 @derived
-def _transformed(kernel: Kernel, copy: TmaCopy, transforms: Transforms | None) -> TmaCopy:
+def transformed(kernel: Kernel, copy: TmaCopy, transforms: Transforms | None) -> TmaCopy:
     """A pipeline's copies are alike, and so share one object and what it has cached."""
     return dataclasses.replace(copy, transforms=transforms)
 

@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith
 
-from mosaic_passes.analysis.buffers import ASYNC_LOAD, ASYNC_STORE, Access
+from mosaic_passes.analysis.buffers import ASYNC_LOAD, ASYNC_STORE, Access, Buffer
+from mosaic_passes.analysis.divisibility import is_multiple
+from mosaic_passes.analysis.integers import Facts, facts_of
 from mosaic_passes.analysis.ops import operand_group
 from mosaic_passes.analysis.tma import BARRIER_GROUP, INDEX_GROUPS
 from mosaic_passes.rewrites import emit
@@ -39,6 +41,22 @@ def copy_axes(access: Access) -> dict[int, CopyAxis]:
         if length >= 0
     ]
     return dict(zip(access.view.dims, axes, strict=False))
+
+
+def moves_whole_tiles(buffer: Buffer, copy: Access, tile: Mapping[int, int]) -> bool:
+    """Whether JAX tiles the array rightly. `tile` is by dimension of the buffer."""
+    for dim, axis in copy_axes(copy).items():
+        index = copy.op.operands[axis.index_operand]
+        if dim not in tile or isinstance(index.type, ir.VectorType):
+            continue
+        if axis.gmem_size % tile[dim] or not is_multiple(index, tile[dim]):
+            return False
+        # JAX ignores the start along an array of one tile, so no piece may lie outside it.
+        if axis.gmem_size == tile[dim] and (
+            axis.length > tile[dim] or facts_of(index, buffer) != Facts.of_constant(0)
+        ):
+            return False
+    return True
 
 
 def require_plain(access: Access) -> None:

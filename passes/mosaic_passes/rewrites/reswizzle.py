@@ -9,9 +9,8 @@ import dataclasses
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import swizzles
-from mosaic_passes.analysis.buffers import Access, Buffer
+from mosaic_passes.analysis.buffers import Buffer
 from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.divisibility import is_multiple
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.analysis.mma import Mma
@@ -62,18 +61,8 @@ def _require_tileable(buffer: Buffer, transforms: Transforms) -> None:
                 f"consist of whole {tiles}"
             )
     for access in filter(copies.is_copy, buffer.accesses):
-        if not _copies_whole_tiles(access, tile):
+        if not copies.moves_whole_tiles(buffer, access, tile):
             raise Declined(f"a copy of {buffer} is not known to move whole {tiles} of GMEM")
-
-
-def _copies_whole_tiles(access: Access, tile: dict[int, int]) -> bool:
-    for dim, axis in copies.copy_axes(access).items():
-        index = access.op.operands[axis.index_operand]
-        if dim not in tile or isinstance(index.type, ir.VectorType):
-            continue
-        if axis.gmem_size % tile[dim] or not is_multiple(index, tile[dim]):
-            return False
-    return True
 
 
 def _plan(kernel: Kernel, buffers: list[Buffer], swizzle: int) -> SwizzlePlan:

@@ -16,10 +16,7 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-from jaxlib.mlir import ir
-
 from mosaic_passes.analysis.buffers import Access, Buffer
-from mosaic_passes.analysis.divisibility import is_multiple
 from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.analysis.ops import round_up
 from mosaic_passes.rewrites import copies
@@ -69,14 +66,9 @@ class Arrangement:
             return False
         tile = {buffer.type.rank - 2: SWIZZLE_ROWS, buffer.type.rank - 1: self.width(buffer)}
         axes = copies.copy_axes(copy)
-        for dim, size in tile.items():
-            if dim not in axes or not copy.view.extents[dim].is_aligned(size):
-                return False
-            index = copy.op.operands[axes[dim].index_operand]
-            is_gather = isinstance(index.type, ir.VectorType)
-            if not is_gather and (axes[dim].gmem_size % size or not is_multiple(index, size)):
-                return False
-        return True
+        return all(
+            dim in axes and copy.view.extents[dim].is_aligned(size) for dim, size in tile.items()
+        ) and copies.moves_whole_tiles(buffer, copy, tile)
 
     def copy_count(self, buffer: Buffer, copy: Access, has_more_columns: bool) -> int:
         """How many copies take the place of `copy`, for each stage."""

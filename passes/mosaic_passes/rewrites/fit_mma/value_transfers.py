@@ -121,18 +121,17 @@ class ValueTransfers:
     ) -> None:
         epilogue = Epilogue(op)
         in_parts = epilogue.has_parts and not staging and layout.tiles_shape(epilogue.part_shape)
-        # The barriers that JAX would have put around the store.
-        fence = emit.warpgroup_barrier if self._state.auto_barriers is not False else lambda: None
         with ir.InsertionPoint(op), op.location:
             value = staging.convert(op.operands[0], layout) if staging else op.operands[0]
-            fence()
+            # Also without automatic barriers: an element may now pass from one thread to another.
+            emit.warpgroup_barrier()
             if in_parts:
                 for row, part in epilogue.parts():
                     rows = transfer.of_rows(row, part.type.shape[0])
                     rows.store(emit.layout_cast(part, layout), atomic)
             else:
                 transfer.store(emit.layout_cast(value, layout), atomic)
-            fence()
+            emit.warpgroup_barrier()
         if in_parts:
             epilogue.erase()
         else:

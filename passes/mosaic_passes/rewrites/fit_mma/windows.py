@@ -57,6 +57,8 @@ class Window:
             and rank < _MAX_RANK
             and axis.length * element_bits(array.type) % _STRIDE_BITS == 0
             and facts_of(start, kernel).remainder_by(axis.length) == 0
+            # JAX would ignore the index of the only window.
+            and axis.gmem_size > axis.length
             # JAX copies only from contiguous arrays.
             and axis.gmem_size % axis.length == 0
         )

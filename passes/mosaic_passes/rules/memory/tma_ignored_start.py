@@ -1,0 +1,63 @@
+"""A copy must start at 0 along a dimension of the array that is one element, or one tile, long.
+
+Any other start lies outside the array, where TMA reads zeros and writes nothing. But JAX leaves
+such a dimension out of the tensor map, and its start with it. So the copy moves the array's own
+elements instead, and JAX compiles it without complaint.
+"""
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis import swizzles, tma
+from mosaic_passes.analysis.buffers import ASYNC_LOAD, ASYNC_STORE, Buffer
+from mosaic_passes.analysis.caching import derived
+from mosaic_passes.analysis.integers import Facts, facts_of
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.layouts import Transforms
+from mosaic_passes.analysis.mma import Mma
+from mosaic_passes.analysis.ops import operand_group
+from mosaic_passes.analysis.sampling import samples
+from mosaic_passes.rules.memory.limits import MMA_RULES
+from mosaic_passes.rules.rule import JAX, Finding, Rule
+
+
+@derived
+def _likely_transforms(buffer: Buffer) -> Transforms | None:
+    """Layout inference always tiles an MMA's operand."""
+    for access in buffer.accesses:
+        mma = Mma.of(access.op)
+        if mma and (swizzle := swizzles.likely_swizzle(mma.product, access.operand)):
+            return Transforms.for_mma(swizzle, buffer.bits)
+    return None
+
+
+def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
+    if not (copy := tma.tma_copy(op, kernel)):
+        return None
+    buffer = tma.smem_buffer(op, kernel)
+    if copy.transforms is None and buffer.is_traced:
+        copy = tma.transformed(kernel, copy, _likely_transforms(buffer))
+    indices = operand_group(op, tma.INDEX_GROUPS[op.name])
+    for axis in copy.ignored_axes if len(indices) == len(copy.lengths) else ():
+        index = op.operands[indices[axis]]
+        if facts_of(index, kernel) == Facts.of_constant(0):
+            continue
+        size = copy.gmem_shape[axis]
+        outside = (at for [at] in samples(kernel, op, [index]) if at and abs(at) >= size)
+        if start := next(outside, None):
+            return Finding(
+                f"a TMA copy starts at {start} along dimension {axis} of {copy.array}, outside it, "
+                "and JAX starts it at 0 instead",
+                buffers=(buffer,),
+            )
+    return None
+
+
+RULE = Rule(
+    "tma-ignored-start",
+    candidates=lambda kernel: kernel.ops(ASYNC_LOAD, ASYNC_STORE),
+    check=_check,
+    help="skip the copy with pl.when where it lies outside the array, or make the array longer",
+    note=f"this is a fault of {JAX}; the hardware checks the bounds of every dimension",
+    doc=__doc__,
+    follows=(*MMA_RULES, "tiling-shape", "tma-alignment", "tma-address"),
+)
