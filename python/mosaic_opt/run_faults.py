@@ -55,8 +55,9 @@ def _diagnostic(error: mosaic_sim.SimulationError, kernel: Position) -> Diagnost
         notes.append(Note(f"by the PTX ISA, {error.because}"))
     where = _position(error.site) if error.site and error.site.file else kernel
     rule = CATALOG[error.rule]
+    remedy = error.help or rule.help
     return Diagnostic(
-        rule.name, rule.severity, error.message, *where, help=rule.help, notes=tuple(notes)
+        rule.name, rule.severity, error.message, *where, help=remedy, notes=tuple(notes)
     )
 
 

@@ -21,6 +21,8 @@ class SimulationError(Exception):
     """
 
     rule: str
+    # What to do about it, where the rule's usual advice does not apply.
+    help: str | None = None
 
     def __init__(self, message: str, notes: Iterable[tuple[str, Site]] = ()) -> None:
         super().__init__(message)

@@ -72,6 +72,16 @@ def test_32_byte_atoms():
     )
 
 
+@pytest.mark.parametrize("swizzle", [32, 64, 128])
+def test_a_matrix_that_starts_inside_a_tile_is_swizzled_by_address(swizzle):
+    def rows_from(start, count):
+        return read_matrix(
+            SHARED, MatrixLayout(start, 16, 8 * swizzle, swizzle), count, 16, 16, True
+        )
+
+    np.testing.assert_array_equal(rows_from(128, 8), rows_from(0, 16)[128 // swizzle :][:8])
+
+
 def test_the_base_offset_moves_the_pattern():
     np.testing.assert_array_equal(
         read_matrix(SHARED, MatrixLayout(384, 16, 1024, 128, base_offset=3), 16, 16, 16, True),

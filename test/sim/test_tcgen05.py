@@ -166,6 +166,54 @@ def test_128_rows_on_a_pair_fold_d_and_need_a_twice():
     np.testing.assert_array_equal(out[:, 64:, :16], product(a, b[16:]))
 
 
+def step(m=128, n=N, at=0, a="%a", kind="f16"):
+    return f"""mov.b32 %r100, {descriptor(m, n)};
+        tcgen05.mma.cta_group::1.kind::{kind} [%t+{at}], {a}, %b, %r100, 0;"""
+
+
+COMMIT_AND_WAIT = """mbarrier.init.shared.b64 [%bar+8], 1;
+    tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%bar+8];
+    DONE: mbarrier.try_wait.parity.shared.b64 %p4, [%bar+8], 0; @!%p4 bra DONE;
+    tcgen05.fence::after_thread_sync;"""
+
+
+def races_in(body, findings):
+    dense()[0].run(body)
+    return [finding.message for finding in findings if finding.rule == "race"]
+
+
+@pytest.mark.parametrize("between", ["", COMMIT_AND_WAIT], ids=["at once", "after a wait"])
+@pytest.mark.parametrize(
+    ("first", "second", "difference"),
+    [
+        (step(n=16), step(), "128x32 at lane 0, column 0 after 128x16 at lane 0, column 0"),
+        (step(), step(m=64), "64x32 at lane 0, column 0 after 128x32"),
+        (step(), step(at=16), "column 16 after 128x32 at lane 0, column 0"),
+        (step(at=32), step(a="[%t+32]"), "column 0 after 128x32 at lane 0, column 32"),
+        (step(a="[%t+32]"), step(at=32), "column 32 after 128x32 at lane 0, column 0"),
+        (step() + step(at=32), step(n=16), "128x16 at lane 0, column 0 after 128x32"),
+    ],
+    ids=["N", "M", "address", "reads the result", "overwrites A", "past a third"],
+)
+def test_overlapping_mmas_that_differ_need_a_wait(findings, first, second, difference, between):
+    races = races_in(first + between + second, findings)
+    assert [difference in message for message in races] == ([] if between else [True])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        step() + step(),
+        (step() + step(n=16, at=32)) * 2,
+        (step(m=64) + step(m=64, at=16 << 16)) * 2,
+        step() + step(kind="f8f6f4"),
+    ],
+    ids=["the same", "side by side", "halves of the lanes", "another K"],
+)
+def test_mmas_on_one_accumulator_follow_each_other(findings, body):
+    assert races_in(body, findings) == []
+
+
 def test_tf32_drops_the_low_bits():
     a, b = integers((128, 8), "f4"), integers((N, 8), "f4", 1)
     machine = Machine().put("a", a * np.float32(1 + 2**-12)).put("b", b)

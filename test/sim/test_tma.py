@@ -250,6 +250,9 @@ ZEROS = np.zeros(SMEM, np.uint8)
     [
         (lambda: load(X, TILED, (0, 4), 128), "multiple of 16 bytes .* element 4, which is byte 8"),
         (lambda: load(X, TILED, (0, 0), 128, at=64), "aligned to 128 bytes, but has one 64"),
+        (lambda: load(X, TILED, (0, -4), 128), "multiple of 16 bytes .* which is byte -8"),
+        (lambda: store(X, TILED, (0, 4), ZEROS), "multiple of 16 bytes .* which is byte 8"),
+        (lambda: store(X, TILED, (0, 0), ZEROS, at=16), "aligned to 128 bytes, but has one 16"),
         (lambda: load(X, TILED, (0,), 128, rank=1), "a 1-D copy has a 2-D tensor map"),
         (lambda: load(X, TILED, (0,) * 5, 128, "tile::gather4"), "a box of 1 row, not 4"),
         (lambda: load(X[None], IM2COL, (0, 0, 0), 128), "a tiled copy has an im2col tensor map"),

@@ -171,6 +171,29 @@ def test_integers_wrap_or_saturate():
     assert_holds(got, exact.clip(-(2**31), 2**31 - 1))
 
 
+@pytest.mark.parametrize(
+    ("n", "between", "is_ordered"),
+    [
+        (16, "", True),
+        (8, "", False),
+        (8, "wgmma.commit_group.sync.aligned;", False),
+        (8, "wgmma.fence.sync.aligned;", True),
+        (8, "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;", True),
+    ],
+)
+def test_only_products_of_one_shape_follow_each_other(findings, n, between, is_ordered):
+    def product(n):
+        registers = ", ".join(f"%r{100 + i}" for i in range(n // 2))
+        return f"""wgmma.mma_async.sync.aligned.m64n{n}k16.{F16}
+            {{{registers}}}, %d0, %d1, 1, 1, 1, 0, 0;"""
+
+    script = f"""wgmma.fence.sync.aligned; {product(16)} {between} {product(n)}
+        wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"""
+    wgmma(F16, *operands(F16, 16), script=script)
+    message = "this m64n8k16 wgmma shares its accumulator with an unfinished m64n16k16 one"
+    assert [finding.message for finding in findings] == ([] if is_ordered else [message])
+
+
 def test_a_register_that_changes_between_products():
     a, b, c = operands(F16)
     want = fragments(3 * a @ b.T + c, 2)

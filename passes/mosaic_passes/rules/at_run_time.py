@@ -70,6 +70,10 @@ RACE = Rule(
     happens-before, so the simulated result may well be right. Two atomic accesses do not race, nor
     does a store that leaves the bytes as they are. Initializing an mbarrier and freeing TMEM count
     as writes.
+
+    Two `tcgen05` MMAs need no wait between them only if they have the same accumulator address, M
+    and N. An arrival at cluster scope hands over a store into another block only to a wait at
+    cluster scope.
     """,
 )
 MISSING_PROXY_FENCE = Rule(
@@ -126,6 +130,7 @@ WGMMA_REGISTERS = Rule(
     doc="""An accumulator is read before its `wgmma` has been waited for.
 
     The PTX ISA leaves that undefined, and also a first `wgmma` with no `wgmma.fence` before it.
+    Two `wgmma`s of different shapes on the same registers need a fence or a wait between them.
     """,
 )
 EARLY_EXIT = Rule(
@@ -156,6 +161,16 @@ MISSING_CANCEL_FENCE = Rule(
     The ISA's example for `clusterlaunchcontrol.try_cancel` has such a fence.
     """,
 )
+NARROW_SCOPE = Rule(
+    "narrow-scope",
+    severity="warning",
+    help="send the values with plgpu.async_store_smem",
+    doc="""A store into another block's SMEM is handed over to that block only at CTA scope.
+
+    The PTX ISA asks for cluster scope on both the arrival and the wait. JAX gives a
+    `ClusterBarrier` neither, so this is what a store through `plgpu.cluster_ref` gets.
+    """,
+)
 CHECKS = (
     RACE,
     MISSING_PROXY_FENCE,
@@ -167,4 +182,5 @@ CHECKS = (
     EARLY_EXIT,
     UNFINISHED_COPY,
     MISSING_CANCEL_FENCE,
+    NARROW_SCOPE,
 )

@@ -11,6 +11,14 @@ class Race(SimulationError):
     rule = "race"
 
 
+class NarrowWait(Race):
+    help = "wait with mbarrier.try_wait.acquire.cluster, or store with st.async"
+
+
+class NarrowScope(SimulationError):
+    rule = "narrow-scope"
+
+
 class MissingProxyFence(SimulationError):
     rule = "missing-proxy-fence"
 

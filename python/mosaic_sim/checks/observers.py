@@ -52,6 +52,12 @@ def is_atomic(opcode: str) -> bool:
     return name in ("atom", "red") or modifiers[:1] == ["reduce"] or bool(is_marked)
 
 
+@functools.cache
+def has_cluster_scope(opcode: str) -> bool:
+    """For an mbarrier instruction. `.shared::cluster` says only where the mbarrier is."""
+    return "cluster" in opcode.split(".")
+
+
 def observed(instruction: Instruction, step: Step) -> Step:
     effect = _effect(instruction)
     if effect is None:

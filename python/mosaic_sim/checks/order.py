@@ -19,9 +19,9 @@ from mosaic_sim.types import Array
 
 # From the top, a stamp has the epoch, the pc, whether the access is atomic, and the actor. A clock
 # has the epoch above all ones, so that the two compare directly.
-EPOCH = 1 << 32
-PC_SHIFT = 13
-ATOMIC = 1 << 12
+EPOCH = 1 << 33
+PC_SHIFT = 14
+ATOMIC = 1 << 13
 ACTOR = ATOMIC - 1
 # The actor of a stamp that is before everything.
 NOBODY = 0
@@ -46,6 +46,11 @@ class Stream(enum.IntEnum):
     REPRESENTED = 9
     # Not a stream: what is known of a warp as of the releasing half of a proxy fence.
     RELEASED = 10
+    # Not a stream: a warp's last store into another block, as far as the scopes of the barriers
+    # on the way make it visible.
+    IN_SCOPE = 11
+    # Not a stream: the same, if the barriers that JAX puts between blocks had the cluster's scope.
+    IN_JAX_SCOPE = 12
 
 
 class Viewpoint(NamedTuple):
@@ -70,9 +75,7 @@ class Meeting:
         self._sleepers: list[int] | None = []
 
     def arrive(self, warps: Array) -> None:
-        rows = _as_index(warps)
-        self.add(self._order.clocks[rows].max(axis=0))
-        self._order.epochs[rows] += EPOCH
+        self.add(self._order.release(warps))
 
     def add(self, clock: Array) -> None:
         np.maximum(self.clock, clock, out=self.clock)
@@ -151,6 +154,10 @@ class Order:
             self._warps[key] = key[0] + np.array(key[1])
         return self._warps[key]
 
+    def warps_in(self, block: Block) -> slice:
+        first = self._first_warps[block.warpgroups[0]]
+        return slice(first, first + _WARPS * len(block.warpgroups))
+
     def viewpoint(self, t: Threads, stream: Stream | None) -> Viewpoint:
         """Holds only until the warps go on, as it may share their clocks."""
         rows = _as_index(warps := self.warps(t))
@@ -158,8 +165,7 @@ class Order:
         return Viewpoint(stream, warps, self.clocks[rows], self.epochs[rows], tensor_clock)
 
     def known_to(self, block: Block) -> Array:
-        first = self._first_warps[block.warpgroups[0]]
-        return self.clocks[first : first + _WARPS * len(block.warpgroups)].max(axis=0)
+        return self.clocks[self.warps_in(block)].max(axis=0)
 
     def issue(self, t: Threads, stream: Stream | None) -> Viewpoint:
         """What the warps do from here on is not before the operation."""
@@ -167,6 +173,17 @@ class Order:
         view = Viewpoint(stream, warps, clocks.copy(), epochs.copy(), tensor_clock)
         self.epochs[warps] += EPOCH
         return view
+
+    def release(self, warps: Array) -> Array:
+        """All that the warps know. What they do from here on is not part of it."""
+        rows = _as_index(warps)
+        clock = self.clocks[rows].max(axis=0)
+        self.epochs[rows] += EPOCH
+        return clock
+
+    def stored_remotely(self, warps: Array) -> None:
+        for stream in (Stream.IN_SCOPE, Stream.IN_JAX_SCOPE):
+            self.clocks[warps, warps + self.actor(stream, 0)] = self.epochs[warps]
 
     def fence_proxy(self, t: Threads) -> None:
         warps = self.warps(t)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mosaic_sim.checks.findings import Checks, Race, SkippedPhase
+from mosaic_sim.checks.observers import has_cluster_scope
 from mosaic_sim.checks.order import EPOCH, NOBODY, Meeting, Order, Stream
 from mosaic_sim.checks.regions import check_barrier
 from mosaic_sim.errors import Site
@@ -47,6 +48,9 @@ class PhaseHistory:
         self._users: set[int] = set()
         self._current, self._previous = Meeting(order), Meeting(order)
         self._previous.end()
+        # What those two phases give only to a wait at the cluster's scope.
+        self._current_wide, self._previous_wide = Meeting(order), Meeting(order)
+        self._previous_wide.end()
         self._ended_at: Site | None = None
         # By phase and warpgroup: which warps wait, in which epochs, and where.
         self._waits: dict[int, dict[Warpgroup, list[tuple[Array, Array, Site]]]] = {}
@@ -64,10 +68,10 @@ class PhaseHistory:
             if actor.block is not self._block:
                 arrival = int(order.epochs[warps[0]]), actor.site
                 order.remote_arrivals[self._block][int(warps[0])] = arrival
-            self._current.arrive(warps)
+            self._publish(order.release(warps))
         elif isinstance(actor, Deferred) and (view := actor.viewpoint):
             self._check_initialized(view.warps, dict(zip(view.warps, view.clocks, strict=True)))
-            self._current.add(view.clocks.max(axis=0))
+            self._publish(view.clocks.max(axis=0))
             if view.stream is not None:
                 own = view.warps + order.actor(view.stream, 0)
                 self._current.clock[own] = np.maximum(self._current.clock[own], view.epochs)
@@ -88,6 +92,9 @@ class PhaseHistory:
                 self._report(int(warps[0]), site, self._phase - 1, problem)
         ended.end()
         self._previous, self._current = ended, Meeting(self._order)
+        self._current_wide.add(self._previous_wide.clock)
+        self._current_wide.end()
+        self._previous_wide, self._current_wide = self._current_wide, Meeting(self._order)
         self._phase += 1
 
     def wait(self, t: Threads, mask: Mask, blocks: bool) -> None:
@@ -102,12 +109,31 @@ class PhaseHistory:
             problem = f"it has not waited for it, and phase {self._phase} has already begun"
             self._report(int(warps[known.argmin()]), t.site, missed, problem)
         (self._current if blocks else self._previous).wait(warps)
+        if self._acts_at_cluster_scope():
+            (self._current_wide if blocks else self._previous_wide).wait(warps)
         # A warp that knew the phase had ended has already waited for it, or needs not.
         if phase >= 0 and (is_news := known < self._epoch(phase) * EPOCH).any():
             order.epochs[warps] += EPOCH
             waiting = warps[is_news]
             waits = self._waits.setdefault(phase, {}).setdefault(t.warpgroup, [])
             waits.append((waiting, order.epochs[waiting], t.site))
+
+    def _publish(self, clock: Array) -> None:
+        """Stores from other blocks get across only if the signal and the wait both reach there."""
+        order, actor = self._order, self._block.device.actor
+        if actor.warpgroup.block is not self._block:
+            is_wide_arrival = isinstance(actor, Threads) and self._acts_at_cluster_scope()
+            # An asynchronous operation always signals at the cluster's scope.
+            if is_wide_arrival or isinstance(actor, Deferred):
+                self._current_wide.add(clock)
+            clock[order.actors(Stream.IN_SCOPE)] = 0
+            if is_wide_arrival:
+                clock[order.actors(Stream.IN_JAX_SCOPE)] = 0
+        self._current.add(clock)
+
+    def _acts_at_cluster_scope(self) -> bool:
+        device = self._block.device
+        return has_cluster_scope(device.module.instructions[device.actor.pc].opcode)
 
     def _check_initialized(self, warps: Array, clocks: Array | dict[int, Array]) -> None:
         """`clocks` are by warp."""

@@ -1,7 +1,7 @@
 """Checks each access to a cluster's shared and tensor memory against the earlier ones."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from mosaic_sim.checks import reports
 from mosaic_sim.checks.findings import Checks
 from mosaic_sim.checks.observers import is_atomic, stream_of
 from mosaic_sim.checks.order import ACTOR, ATOMIC, EPOCH, PC_SHIFT, Order, Stream, Viewpoint
+from mosaic_sim.checks.pipelines import Pipelines
 from mosaic_sim.checks.shadow import Access, Shadow
 from mosaic_sim.machine import Block, Threads
 from mosaic_sim.masks import WARP
@@ -31,11 +32,24 @@ class Place(NamedTuple):
     describe: Callable[[int], str]
 
 
+class _Conflict(NamedTuple):
+    # What a report takes: the present access, the cell, and the earlier access.
+    sides: tuple[reports.Side, str, reports.Side]
+    # The earlier access's.
+    stamp: int
+    # Which of the warps of the present access it is.
+    owner: int
+    lacks_only_fence: bool
+
+
 class RaceDetector:
     def __init__(self, order: Order, checks: Checks) -> None:
         self._order, self._checks, self._device = order, checks, order.cluster.device
         # The accesses of the operation that is completing on an mbarrier.
         self._unstamped: list[tuple[Place, Access, bool]] = []
+        # The blocks into whose shared memory a thread of another has stored.
+        self._stored_into: set[Block] = set()
+        self.pipelines = Pipelines(order)
 
     def access(
         self,
@@ -59,7 +73,10 @@ class RaceDetector:
         first_actor = self._order.actor(view.stream or Stream.WARP, 0)
         stamps = view.epochs + view.warps + (marks + first_actor - (EPOCH - 1))
         owners = None if len(view.warps) == 1 else self._owners(len(rows), quarters)
-        access = Access(rows, width, *bounds, self._known(view, place), owners, stamps)
+        follows = None
+        if view.stream is Stream.TENSOR_CORE and not place.is_shared:
+            follows = functools.partial(self.pipelines.follows, stamps.item(0), view.clocks)
+        access = Access(rows, width, *bounds, self._known(view, place), owners, stamps, follows)
 
         clocks = access.clocks
         if not place.is_shared and view.stream is not Stream.WARP:
@@ -79,6 +96,12 @@ class RaceDetector:
             self._report(place, access, view, is_write, False, found, benign)
         if written:
             self._report(place, access, view, is_write, True, written, benign)
+        if place.is_shared and actor.warpgroup.block is not place.block:
+            if is_write and view.stream is Stream.WARP:
+                self._stored_into.add(place.block)
+                self._order.stored_remotely(view.warps)
+        elif place.is_shared and place.block in self._stored_into and not written:
+            self._check_scopes(place, access, view, is_write)
 
         if view.stream is None:
             self._unstamped.append((place, access, is_write))
@@ -126,13 +149,9 @@ class RaceDetector:
     def _known(self, view: Viewpoint, place: Place) -> Array:
         """The clocks, with the order that the hardware keeps without being asked."""
         order, clocks = self._order, view.clocks
-        if place.is_shared:
+        if place.is_shared or view.stream is Stream.TENSOR_CORE:
             return clocks
         clocks = clocks.copy()
-        if view.stream is Stream.TENSOR_CORE:
-            # The tensor cores work in the order of issue.
-            clocks[:, order.actors(view.stream)] = clocks[:, order.actors(Stream.WARP)]
-            return clocks
         if view.stream is Stream.WARP:
             # JAX frees tensor memory after a barrier, and leaves it to the hardware to wait.
             for stream in (Stream.TENSOR_CORE, Stream.TMEM_LOAD, Stream.TMEM_STORE):
@@ -165,6 +184,22 @@ class RaceDetector:
             np.minimum(fenced[:, actors(stream)], released, out=fenced[:, actors(stream)])
         return np.minimum(fenced, clocks, out=fenced)
 
+    def _check_scopes(self, place: Place, access: Access, view: Viewpoint, is_write: bool) -> None:
+        """For a block's access to its own memory, which comes after all the writes there."""
+        actors, own = self._order.actors, self._order.warps_in(place.block)
+        for scope, report in (
+            (Stream.IN_JAX_SCOPE, reports.narrow_wait),
+            (Stream.IN_SCOPE, reports.narrow_scope),
+        ):
+            clocks = access.clocks.copy()
+            visible = clocks[:, actors(scope)]
+            visible[:, own] = _NEVER
+            clocks[:, actors(Stream.WARP)] = visible
+            if found := place.shadow.unordered_writes(access, clocks):
+                for conflict in self._conflicts(place, access, view, is_write, True, found):
+                    self._checks.report(*report(*conflict.sides))
+                return
+
     def _report(
         self,
         place: Place,
@@ -178,6 +213,34 @@ class RaceDetector:
         unordered, stamps = found
         if benign is not None:
             unordered = unordered & ~benign[:, None]
+        found = unordered, stamps
+        for conflict in self._conflicts(place, access, view, is_write, was_write, found):
+            (now, where, then), stamp, owner, lacks_only_fence = conflict
+            if lacks_only_fence and not place.is_shared:
+                report = reports.missing_tcgen05_fence(now, where, then)
+            elif lacks_only_fence and was_write:
+                report = reports.missing_proxy_fence(now, where, then)
+            elif lacks_only_fence:
+                report = reports.missing_cancel_fence(now, where, then)
+            elif pipelines := self.pipelines.differing(stamp, access.stamps.item(owner)):
+                report = reports.unpipelined_mmas(now, where, then, *pipelines)
+            elif self._overtook(stamp, view.clocks[owner]):
+                report = reports.race(then, where, now)
+            else:
+                report = reports.race(now, where, then)
+            self._checks.report(*report)
+
+    def _conflicts(
+        self,
+        place: Place,
+        access: Access,
+        view: Viewpoint,
+        is_write: bool,
+        was_write: bool,
+        found: tuple[Array, Array],
+    ) -> Iterator[_Conflict]:
+        """One cell for each earlier instruction, and for each way in which it is not ordered."""
+        unordered, stamps = found
         owners = np.zeros(len(stamps), int) if access.owners is None else access.owners
         is_after_read = place.is_shared and not was_write
         known = self._with_represented(access.clocks) if is_after_read else access.clocks
@@ -185,7 +248,7 @@ class RaceDetector:
         kinds = np.where(unordered, (stamps % EPOCH >> PC_SHIFT) * 2 + lacks_only_fence, -1)
         for kind in np.unique(kinds[unordered]).tolist():
             row, cell = np.argwhere(kinds == kind)[0]
-            stamp, owner = int(stamps[row, cell]), owners[row]
+            stamp, owner = int(stamps[row, cell]), int(owners[row])
             where = place.describe(int(access.rows[row]) * access.width + int(cell))
             who = self._order.describe(int(view.warps[owner]))
             now = reports.Side(view.stream, who, is_write, self._device.actor_site)
@@ -193,16 +256,7 @@ class RaceDetector:
             stream, warp = self._order.owner(stamp & ACTOR)
             other = None if warp is None else self._order.describe(warp)
             then = reports.Side(stream, other, was_write, site)
-            if not lacks_only_fence[row, cell]:
-                if self._overtook(stamp, view.clocks[owner]):
-                    now, then = then, now
-                self._checks.report(*reports.race(now, where, then))
-            elif is_after_read:
-                self._checks.report(*reports.missing_cancel_fence(now, where, then))
-            elif place.is_shared:
-                self._checks.report(*reports.missing_proxy_fence(now, where, then))
-            else:
-                self._checks.report(*reports.missing_tcgen05_fence(now, where, then))
+            yield _Conflict((now, where, then), stamp, owner, bool(lacks_only_fence[row, cell]))
 
     def _overtook(self, stamp: int, clock_at_issue: Array) -> bool:
         """Whether a thread's access came between the issue of an operation and its late end."""

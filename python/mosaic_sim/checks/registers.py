@@ -1,6 +1,8 @@
 """Whether a warpgroup keeps to the rules for the registers of `wgmma`."""
 
+import re
 from collections import defaultdict, deque
+from collections.abc import Iterable
 
 from mosaic_sim.checks.findings import WgmmaRegisters
 from mosaic_sim.decoding import Step
@@ -10,6 +12,7 @@ from mosaic_sim.operands import constant
 from mosaic_sim.syntax import Instruction, Module, Register, register_slots
 
 _MMA = "wgmma.mma_async"
+_SHAPE = re.compile(r"m\d+n\d+k\d+")
 
 
 class _InFlight:
@@ -19,6 +22,8 @@ class _InFlight:
         self.has_fenced = False
         # By the array's id: the array, which keeps the id in use, and its wgmma.
         self.results: dict[int, tuple[object, Site]] = {}
+        # By shape: the ids of the results since the last wgmma.fence.
+        self.unfenced: dict[str, set[int]] = defaultdict(set)
         # The last group has not been committed.
         self.groups: deque[list[int]] = deque([[]])
 
@@ -48,12 +53,15 @@ class RegisterRules:
 
 def _tracked(instruction: Instruction, step: Step) -> Step:
     opcode, operands = instruction.opcode, instruction.operands
+    shape = "".join(_SHAPE.findall(opcode))
 
     def run(t: Threads) -> Outcome:
-        outcome = step(t)
         if not t.block.cluster.order:
-            return outcome
+            return step(t)
         state = t.warpgroup.unit(_InFlight)
+        if shape and state.unfenced.keys() - {shape}:
+            _check_shapes(t, state, shape, register_slots(operands[:1]))
+        outcome = step(t)
         if opcode.startswith(_MMA):
             if not state.has_fenced:
                 because = "a wgmma.fence must come before the first wgmma of a warpgroup"
@@ -61,17 +69,32 @@ def _tracked(instruction: Instruction, step: Step) -> Step:
             result = t.registers[next(register_slots(operands))].base
             state.results[id(result)] = result, instruction.site
             state.groups[-1].append(id(result))
+            state.unfenced[shape].add(id(result))
         elif opcode.startswith("wgmma.fence"):
             state.has_fenced = True
+            state.unfenced.clear()
         elif opcode.startswith("wgmma.commit_group"):
             state.groups.append([])
         else:
             while len(state.groups) > constant(operands[0]) + 1:
                 for key in state.groups.popleft():
                     state.results.pop(key, None)
+                    for results in state.unfenced.values():
+                        results.discard(key)
         return outcome
 
     return run
+
+
+def _check_shapes(t: Threads, state: _InFlight, shape: str, slots: Iterable[int]) -> None:
+    """`slots` are the accumulator of a wgmma of `shape`, which has yet to execute."""
+    inputs = {id(t.registers[slot].base) for slot in slots}
+    for other, results in state.unfenced.items():
+        if other != shape and (shared := inputs & results):
+            message = f"this {shape} wgmma shares its accumulator with an unfinished {other} one"
+            notes = [("that wgmma is here", state.results[shared.pop()][1])]
+            because = "only wgmmas of the same shape follow each other with no wgmma.fence between"
+            _report(t, WgmmaRegisters(message, notes), because)
 
 
 def _report_early_read(t: Threads, wgmma: Site) -> None:

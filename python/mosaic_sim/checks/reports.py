@@ -6,9 +6,12 @@ from mosaic_sim.checks.findings import (
     MissingCancelFence,
     MissingProxyFence,
     MissingTcgen05Fence,
+    NarrowScope,
+    NarrowWait,
     Race,
 )
 from mosaic_sim.checks.order import Stream
+from mosaic_sim.checks.pipelines import Pipeline
 from mosaic_sim.errors import SimulationError, Site
 
 # By a part of the instruction. The first match holds.
@@ -37,6 +40,14 @@ _ENDS = {
 _TCGEN05_FENCES = (
     "a barrier orders tcgen05 operations only between tcgen05.fence::before_thread_sync, which "
     "tcgen05.commit implies, and tcgen05.fence::after_thread_sync"
+)
+_PIPELINED = (
+    "one tcgen05.mma follows another only if both have the same accumulator and shape, or after "
+    "a wait for a tcgen05.commit"
+)
+_SCOPES = (
+    "an mbarrier makes a store visible to another block only if both the arrival and the wait "
+    "have .cluster scope, and the default is .cta"
 )
 
 
@@ -75,6 +86,29 @@ def race(now: Side, where: str, then: Side) -> Report:
     message = f"{now} {where}, and nothing orders that with {then.agent}, which {then.verb} it"
     finding = Race(message, [(f"{then} it here", then.site)])
     return Report(finding, now.site, because=_ENDS[then.stream])
+
+
+def unpipelined_mmas(
+    now: Side, where: str, then: Side, earlier: Pipeline, later: Pipeline
+) -> Report:
+    message = (
+        f"{now} {where}, and can overtake {then.agent}, which {then.verb} it: their accumulators "
+        f"differ, {later} after {earlier}"
+    )
+    return Report(Race(message, [(f"{then} it here", then.site)]), now.site, because=_PIPELINED)
+
+
+def narrow_wait(now: Side, where: str, then: Side) -> Report:
+    message = (
+        f"{now} {where} after a wait at CTA scope, which is too narrow to acquire what "
+        f"{then.agent} has stored there"
+    )
+    return Report(NarrowWait(message, [(f"{then} it here", then.site)]), now.site, because=_SCOPES)
+
+
+def narrow_scope(now: Side, where: str, then: Side) -> Report:
+    message = f"{now} {where}, which {then.agent} has stored and handed over only at CTA scope"
+    return Report(NarrowScope(message, [(f"{then} it here", then.site)]), now.site, because=_SCOPES)
 
 
 def missing_proxy_fence(now: Side, where: str, then: Side) -> Report:

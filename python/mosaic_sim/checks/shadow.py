@@ -1,6 +1,6 @@
 """The last accesses to each cell of a memory, and the search for one that is not ordered."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ class Access(NamedTuple):
     clocks: Array
     owners: Array | None
     stamps: Array
+    # Whether the hardware keeps this access behind that of a stamp which the clocks lack.
+    follows: Callable[[int], bool] | None = None
 
 
 class _Layer:
@@ -123,6 +125,7 @@ def _unordered(shadow: Array, access: Access, clocks: Array) -> tuple[Array, Arr
     # Mostly one operation has touched all the cells, or none has.
     first = stamps.item(0)
     is_known = min(clocks[:, first & ACTOR].tolist()) >= first
+    is_known = is_known or (access.follows is not None and access.follows(first))
     if is_known and stamps.tobytes() == stamps[0, 0].tobytes() * stamps.size:
         return None
     actors = stamps & ACTOR
@@ -131,4 +134,7 @@ def _unordered(shadow: Array, access: Access, clocks: Array) -> tuple[Array, Arr
     unordered = clocks.take(actors) < stamps
     if access.stamps[0] & ATOMIC:
         unordered &= stamps & ATOMIC == 0
+    if access.follows:
+        for stamp in filter(access.follows, np.unique(stamps[unordered]).tolist()):
+            unordered &= stamps != stamp
     return (unordered, stamps) if unordered.any() else None

@@ -7,6 +7,7 @@ from support.case import BLACKWELL, array
 from support.hazards.base import (
     ACC,
     BARRIER,
+    COLUMNS,
     FACTORS,
     MMA_DONE,
     TCGEN05,
@@ -22,6 +23,8 @@ from support.hazards.base import (
     smem,
     tmem,
 )
+
+WIDE = array((COLUMNS, 2 * COLUMNS), "float16")
 
 
 @hazard("race", same, smem(), BARRIER)
@@ -190,3 +193,28 @@ def scalar_read_after_the_wait_for_a_later_copy(buggy, x, out, first, second, ea
         plgpu.barrier_wait(early)
     scalar = first[1, 3]  # error
     out[...] = second[...] + scalar
+
+
+@hazard(
+    "race",
+    lambda a, _, wide: a @ wide,
+    A,
+    B,
+    plgpu.SMEM(WIDE.shape, WIDE.dtype),
+    tmem(2 * COLUMNS),
+    BARRIER,
+    MMA_DONE,
+    says="same accumulator and shape",
+    operands=(*FACTORS, WIDE),
+    arch=BLACKWELL,
+)
+def mmas_of_two_shapes(buggy, a, b, c, out, lhs, narrow, wide, acc, loaded, done):
+    for source, destination in (a, lhs), (b, narrow), (c, wide):
+        fetch(source, destination, loaded)
+    plgpu.tcgen05_mma(acc.at[:, :COLUMNS], lhs, narrow, accumulate=False)  # note
+    if not buggy:
+        plgpu.tcgen05_commit_arrive(done)
+        plgpu.barrier_wait(done)
+    plgpu.tcgen05_mma(acc, lhs, wide, done, accumulate=False)  # error
+    plgpu.barrier_wait(done)
+    drain(acc, out)

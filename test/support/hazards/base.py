@@ -35,6 +35,8 @@ class Hazard:
     says: str = ""
     # Either side may run first, and get the note.
     is_symmetric: bool = False
+    # JAX lowers it only under Lane semantics.
+    needs_lane: bool = False
 
     def case(self, buggy, lane=False):
         def example(rng):
@@ -46,7 +48,7 @@ class Hazard:
             partial(self.body, buggy),
             out_type=array(expected.shape, self.out_dtype),
             scratch_types=self.scratch,
-            compiler_params=compiler_params(lane),
+            compiler_params=compiler_params(lane or self.needs_lane),
             **self.mesh,
         )
         return Case(kernel, self.operands, self.arch, example)

@@ -84,6 +84,19 @@ def read_through_a_cluster_ref(buggy, x, out, tile, written, read):
     meet(read)
 
 
+@hazard("narrow-scope", swapped, INBOX, BARRIER, BOTH_BLOCKS, needs_lane=True, **PER_BLOCK)
+def store_through_a_cluster_ref(buggy, x, out, inbox, received, written):
+    me = jax.lax.axis_index("block")
+    values = in_rows(x.at[me])
+    if buggy:
+        plgpu.cluster_ref(inbox, {"block": 1 - me})[...] = values  # note
+        meet(written)
+    else:
+        plgpu.async_store_smem(values, inbox, received, cluster_idx=1 - me, cluster_dim="block")
+        plgpu.barrier_wait(received)
+    out[me] = plgpu.load(inbox, layout=plgpu.Layout.WGMMA)  # error
+
+
 COLLECTIVE = (A, B, tmem(2 * COLUMNS, collective=True), BARRIER, BOTH_BLOCKS, MMA_DONE)
 PAIRED = {"operands": (array((2, *TILE), "float16"), array((2, *SQUARE), "float16")), **IN_CLUSTER}
 

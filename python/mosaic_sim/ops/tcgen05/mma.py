@@ -1,9 +1,8 @@
 """`tcgen05.mma`: finds and checks its operands at issue."""
 
-import functools
-
 import numpy as np
 
+from mosaic_sim.checks.pipelines import Pipeline
 from mosaic_sim.decoding import Op, Step, instruction
 from mosaic_sim.elements import BITS, unpack, unpad
 from mosaic_sim.errors import UndefinedBehavior, Unsupported
@@ -22,7 +21,7 @@ from mosaic_sim.ops.tcgen05.instruction_descriptor import (
 )
 from mosaic_sim.ops.tcgen05.issue import Completion, asynchronous, group_size
 from mosaic_sim.ops.tcgen05.shared_operands import shared_operand
-from mosaic_sim.ops.tcgen05.tensor_memory import LANES
+from mosaic_sim.ops.tcgen05.tensor_memory import LANES, split_address
 from mosaic_sim.smem_matrix import CHUNK
 from mosaic_sim.syntax import Address, Vector
 from mosaic_sim.types import Array
@@ -62,7 +61,13 @@ def _mma(op: Op) -> Step:
             for index, block in enumerate(blocks)
         ]
         d_factor = operands.d_factor if value(operands.uses_d) else None
-        return functools.partial(execute, mma, path, shares, d_factor)
+
+        def complete() -> None:
+            if races := t.block.cluster.races:
+                races.pipelines.enter(Pipeline(form.blocks, mma.m, mma.n, *split_address(d)))
+            execute(mma, path, shares, d_factor)
+
+        return complete
 
     return asynchronous(form.blocks, issue)
 
