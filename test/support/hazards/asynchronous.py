@@ -3,7 +3,7 @@
 import numpy as np
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from support.case import BLACKWELL, array
+from support.case import BLACKWELL, array, swizzled
 from support.hazards.base import (
     ACC,
     BARRIER,
@@ -200,7 +200,7 @@ def scalar_read_after_the_wait_for_a_later_copy(buggy, x, out, first, second, ea
     lambda a, _, wide: a @ wide,
     A,
     B,
-    plgpu.SMEM(WIDE.shape, WIDE.dtype),
+    plgpu.SMEM(WIDE.shape, WIDE.dtype, transforms=swizzled(64, WIDE.dtype)),
     tmem(2 * COLUMNS),
     BARRIER,
     MMA_DONE,
