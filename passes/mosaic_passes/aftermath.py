@@ -14,7 +14,7 @@ from mosaic_passes.diagnostics import Diagnostic, Note, Position
 from mosaic_passes.rules import RULES, Violation, all_violations
 from mosaic_passes.rules.rule import Rule
 from mosaic_passes.state import Declines, PassState
-from mosaic_passes.verify import diagnose
+from mosaic_passes.verify import LIKEWISE, diagnose, with_notes
 
 _Place = tuple[str, Position]
 
@@ -70,9 +70,11 @@ def as_written(account: Account, after: list[Diagnostic], state: PassState) -> l
     found = []
     for diagnostic in after:
         if violation := written.get(place := _place(diagnostic)):
-            found += state.rules.apply(
-                diagnose(violation, reasons.get(place), state, is_refused=True)
+            others = (note for note in diagnostic.notes if note.message.startswith(LIKEWISE))
+            [own] = diagnose(
+                with_notes(violation, others), reasons.get(place), state, is_refused=True
             )
+            found.append(dataclasses.replace(own, severity=diagnostic.severity))
         elif not caused:
             found.append(diagnostic)
     return (caused or account.remarks) + found

@@ -48,8 +48,9 @@ _HARDWARE_ACCUMULATORS = {
     "wgmma": _WGMMA,
     "mma": {**_MMA, **_HALF_OR_SINGLE, "f32": ("f32",)},
 }
-# M and K of the smallest `mma`, where that is not 16 rows of 16 bytes.
-_SMALLEST_MMA = {"f16": (8, 4), "f64": (8, 4), "i8": (8, 16), "i4": (8, 32)}
+# M and K of the smallest `mma`, where that is not 16 rows of 16 bytes. The m8n8k4 of f16
+# does not count: it is meant for Volta, and is four separate products.
+_SMALLEST_MMA = {"f64": (8, 4), "i8": (8, 16), "i4": (8, 32)}
 _WITHOUT_INTEGER_TCGEN05 = ("sm_103a",)
 
 # For each operand type and scale type, how many stored elements may share a scale.

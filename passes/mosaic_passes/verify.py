@@ -1,7 +1,7 @@
 """The `mosaic-verify` pass."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from jaxlib.mlir import ir
 
@@ -13,6 +13,8 @@ from mosaic_passes.rules.rule import JAX, is_limit_of_jax
 from mosaic_passes.state import Declines, PassState
 
 INVALID_OP = catalog.INVALID_OP.name
+# Begins the note for a further fault that was declined for the same reason.
+LIKEWISE = "likewise: "
 
 
 def verify(module: ir.Operation, state: PassState, declines: Declines | None = None) -> None:
@@ -56,9 +58,13 @@ def _one_per_obstacle(
         groups.setdefault((v.kernel, reason) if reason else number, []).append(v)
     for first, *others in groups.values():
         found = ((v.finding.message, position(v.op)) for v in (first, *others))
-        notes = [Note(f"likewise: {text}", *where) for text, where in dict.fromkeys(found)][1:]
-        finding = dataclasses.replace(first.finding, notes=(*first.finding.notes, *notes))
-        yield dataclasses.replace(first, finding=finding), declines.get((first.rule.name, first.op))
+        notes = [Note(f"{LIKEWISE}{text}", *where) for text, where in dict.fromkeys(found)][1:]
+        yield with_notes(first, notes), declines.get((first.rule.name, first.op))
+
+
+def with_notes(violation: Violation, notes: Iterable[Note]) -> Violation:
+    finding = dataclasses.replace(violation.finding, notes=(*violation.finding.notes, *notes))
+    return dataclasses.replace(violation, finding=finding)
 
 
 def diagnose(

@@ -1,5 +1,6 @@
 """A rewrite assumes nothing that it cannot prove, and is accepted only if its output verifies."""
 
+import dataclasses
 import re
 
 import pytest
@@ -93,3 +94,10 @@ def test_a_rewrite_whose_output_breaks_a_rule_is_declined(passes, monkeypatch, o
     run = opt(dense.matmul("wgmma", k=24).capture(), passes)
     assert (run.status, run.out, run.err.count("error:"), "remark" in run.err) == (1, "", 1, False)
     assert "but K is 24; cannot pad it: the result would break tma-a" in run.err
+
+
+def test_an_mma_with_another_fault_is_not_dropped_with_its_accumulator():
+    case = starts.chained(m=56, dtype="int8")
+    case.assert_simulates_right(legalize=True)
+    report = dataclasses.replace(case, arch="sm_103a").check(legalize=True)
+    assert "mma-types" in [d.rule for d in report.diagnostics if d.severity == "error"]

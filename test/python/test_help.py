@@ -10,7 +10,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 import mosaic_opt
 from mosaic_passes.analysis.product import Matrix, Product
 from mosaic_passes.rules import mma_k, mma_m, sparse_mma_m
-from support import any_shape, dense, sparse, starts
+from support import dense, sparse, starts
 from support.case import Case, array
 from support.transfers import Swap
 
@@ -79,9 +79,8 @@ def test_an_error_that_is_left_names_the_buffer_as_it_was_written():
 
 
 def test_one_obstacle_to_several_faults_gives_one_error():
-    case = any_shape.k_loop("wgmma", 24, 320, 144, 3, "int8", transpose_b=True, repeats=2)
-    [error] = case.check(legalize=True).diagnostics
-    assert "more than the 232448" in error.message
+    [error] = starts.loaded_start(lambda i: i, n=20, m=24).check(legalize=True).diagnostics
+    assert "is not known to start at a multiple" in error.message
     assert any(note.message.startswith("likewise: ") for note in error.notes)
 
 

@@ -78,7 +78,7 @@ def copied_windows(start_of, how, only_if=lambda i: i >= 0, gmem_columns=256):
     return _case(kernel, [(4, gmem_columns)], lambda x: x)
 
 
-def loaded_start(start_of, n):
+def loaded_start(start_of, n, m=64):
     """Multiplies by `n` columns of the RHS, from a start that depends on the kernel's data."""
 
     def body(a, b, index, out, a_smem, b_smem, loaded):
@@ -87,15 +87,15 @@ def loaded_start(start_of, n):
         plgpu.barrier_wait(loaded)
         plgpu.store(out, _wgmma(a_smem, b_smem), optimized=False)
 
-    buffers = [plgpu.SMEM(shape, jnp.float16) for shape in ((64, 32), (32, n))]
+    buffers = [plgpu.SMEM(shape, jnp.float16) for shape in ((m, 32), (32, n))]
     kernel = plgpu.kernel(
         body,
-        out_type=array((64, n), "float32"),
+        out_type=array((m, n), "float32"),
         scratch_types=[*buffers, plgpu.Barrier(num_arrivals=2)],
     )
     return _case(
         lambda a, b: kernel(a, b, jnp.array([24])),
-        [(64, 32), (32, 200)],
+        [(m, 32), (32, 200)],
         lambda a, b: a @ _window(b, int(start_of(24)), n),
     )
 
@@ -277,3 +277,34 @@ def one_accumulator(op, n, transposed):
         return sum(a @ (b.T if flag else b) for b, flag in zip(others, transposed, strict=True))
 
     return _case(kernel, shapes, reference, BLACKWELL if op == "tcgen05" else HOPPER)
+
+
+def chained(m, dtype):
+    """Two tcgen05 products, of which the second takes the first's result from SMEM."""
+
+    def body(a, b, c, out, a_smem, b_smem, c_smem, middle, first, second, loaded, done):
+        for source, buffer in ((a, a_smem), (b, b_smem), (c, c_smem)):
+            plgpu.copy_gmem_to_smem(source, buffer, loaded)
+        plgpu.barrier_wait(loaded)
+        plgpu.tcgen05_mma(first, a_smem, b_smem.T, done, accumulate=False)
+        plgpu.barrier_wait(done)
+        middle[...] = plgpu.async_load_tmem(first).astype(jnp.float32).astype(jnp.float16)
+        plgpu.commit_smem()
+        plgpu.tcgen05_mma(second, middle, c_smem, done, accumulate=False)
+        plgpu.barrier_wait(done)
+        out[...] = plgpu.async_load_tmem(second)
+
+    def kernel(a, b, c):
+        arrays = a.astype(dtype), b.astype(dtype), c
+        scratch = [
+            *(plgpu.SMEM(x.shape, x.dtype) for x in arrays),
+            plgpu.SMEM((m, 64), jnp.float16),
+            *(plgpu.TMEM((m, 64), type_) for type_ in (jnp.int32, jnp.float32)),
+            plgpu.Barrier(num_arrivals=3),
+            plgpu.Barrier(orders_tensor_core=True),
+        ]
+        return plgpu.kernel(body, out_type=array((m, 64), "float32"), scratch_types=scratch)(
+            *arrays
+        )
+
+    return _case(kernel, [(m, 64), (64, 64), (64, 64)], lambda a, b, c: a @ b.T @ c, BLACKWELL)

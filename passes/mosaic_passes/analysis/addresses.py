@@ -36,17 +36,18 @@ class Offset:
     def misalignment(self, size: int, op: ir.Operation, kernel: Kernel) -> float | None:
         """By how many bytes it is past a multiple of `size`, at some time that `op` runs.
 
-        None if it is aligned, and also if that depends on the kernel's data.
+        0 if it never is, and None if there is no telling, as when that depends on the data.
         """
         if (always := self.remainder(size, kernel)) == 0:
-            return None
-        terms = self._terms_off(size)
+            return 0
+        terms, is_known = self._terms_off(size), True
         for sample in samples(kernel, op, [index for index, _ in terms]):
             parts = [i * s for i, (_, s) in zip(sample, terms, strict=True) if i is not None]
             found = (self.constant + sum(parts)) % (8 * size) if None not in sample else always
             if found:
                 return found / 8
-        return None
+            is_known &= found is not None
+        return 0 if is_known else None
 
     def _terms_off(self, size: int) -> list[tuple[ir.Value, int]]:
         return [(index, stride) for index, stride in self.terms if stride % (8 * size)]

@@ -1,7 +1,7 @@
 """Values that indices do take at an op, found by running the integer code that leads to it.
 
-`integers` can prove that an index is aligned, and this that it is not. It runs the first blocks
-and the first steps of each loop. A condition that depends on the kernel's data may go either way.
+`integers` reasons about all of them, and this finds actual ones. It runs the first blocks and the
+first steps of each loop. A condition that depends on the kernel's data may go either way.
 """
 
 import itertools
@@ -17,7 +17,7 @@ from mosaic_passes.targets import WARPGROUP_THREADS
 # None stands for a value that depends on the kernel's data.
 Sample = tuple[int | None, ...]
 
-_BLOCKS_PER_AXIS, _STEPS_PER_LOOP, _STEPS_OF_UNKNOWN_LOOP, _MAX_OPS = 16, 256, 4, 200_000
+_BLOCKS_PER_AXIS, _STEPS_PER_LOOP, _STEPS_OF_UNKNOWN_LOOP, _MAX_OPS = 32, 256, 4, 200_000
 _WARP_THREADS, _FOR_BOUNDS = 32, 3
 _AXES = "xyz"
 
@@ -62,16 +62,18 @@ class _OutOfBudget(Exception):
 
 
 def samples(kernel: Kernel, op: ir.Operation, values: Sequence[ir.Value]) -> Iterator[Sample]:
-    """For some of the times that `op` runs, what `values` are then."""
+    """What `values` are each time that `op` runs. If it skips some times, the last is all None."""
     needed, places = _ops_needed(kernel, op, values)
     run = _Run(kernel, op, values, needed)
     options = [_options(kernel, *place) for place in places]
     try:
-        # A block's own place varies fastest, so that a large grid hides no warp.
-        for chosen in itertools.product(*options):
+        # The thread varies fastest, so that a large grid hides no warp.
+        for chosen in itertools.product(*(each[:_BLOCKS_PER_AXIS] for each in options)):
             yield from run.at(dict(zip(places, chosen, strict=True)))
     except _OutOfBudget:
-        return
+        run.is_whole = False
+    if not (run.is_whole and kernel.grid) or any(len(each) > _BLOCKS_PER_AXIS for each in options):
+        yield (None,) * len(values)
 
 
 def _place_of(op: ir.Operation) -> tuple[bool, int]:
@@ -86,7 +88,7 @@ def _axis_of(query: ir.Operation) -> int:
 def _options(kernel: Kernel, is_thread: bool, axis: int) -> range:
     if is_thread:
         return range(0, (kernel.block or (WARPGROUP_THREADS, 1, 1))[axis], _WARP_THREADS)
-    return range(min((kernel.grid or (1, 1, 1))[axis], _BLOCKS_PER_AXIS))
+    return range((kernel.grid or (1, 1, 1))[axis])
 
 
 def _ops_needed(
@@ -140,6 +142,8 @@ class _Run:
     ) -> None:
         self._kernel, self._target, self._wanted, self._needed = kernel, op, values, needed
         self._budget = _MAX_OPS
+        # Whether no step of a loop has been left out.
+        self.is_whole = True
         self._values: dict[ir.Value, int | None] = {}
         self._place: dict[tuple[bool, int], int] = {}
         self._ops: dict[ir.Block, list[ir.Operation]] = {}
@@ -206,6 +210,8 @@ class _Run:
             carried = self._ended_with(op.regions[0])
         if None not in (start, end, step) and len(steps) <= _STEPS_PER_LOOP:
             self._set(list(op.results), carried)
+        else:
+            self.is_whole = False
 
     def _while(self, op: ir.Operation, carried: list[int | None]) -> Iterator[Sample]:
         (before, after), guesses = op.regions, 0
@@ -214,10 +220,13 @@ class _Run:
             goes_on, *passed = self._ended_with(before)
             guesses += goes_on is None
             if goes_on == 0 or guesses > _STEPS_OF_UNKNOWN_LOOP:
-                self._set(list(op.results), None if guesses else passed)
-                return
+                break
             yield from self._region(after, *passed)
             carried = self._ended_with(after)
+        if goes_on == 0 and not guesses:
+            self._set(list(op.results), passed)
+        else:
+            self.is_whole = False
 
     def _result(self, op: ir.Operation, operands: list[int | None]) -> int | None:
         if op.name == "arith.constant":

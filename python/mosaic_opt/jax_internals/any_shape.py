@@ -10,9 +10,12 @@ from typing import Any
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
 from mosaic_opt.jax_internals.session import current_session
+from mosaic_passes.analysis.ops import round_up
 from mosaic_passes.targets import TMEM_LANES
 
 PATCHES = PatchSet("a TMEM buffer whose shape Pallas refuses cannot be captured or legalized")
+
+_UNION_COLUMNS = 4
 
 
 def _is_lenient() -> bool:
@@ -34,7 +37,7 @@ def _layout(original: Callable[..., Any], shape: Sequence[int], *args: Any, **kw
 
 @PATCHES.wrap(f"{MOSAIC}.tcgen05:TMEMLayout.cols_in_shape")
 def _columns(original: Callable[..., int], layout: Any, shape: Sequence[int], bitwidth: int) -> int:
-    """As many as `Buffer.footprint` counts."""
+    """As many as `Buffer.footprint` counts, rounded up as a union expects."""
     try:
         return original(layout, shape, bitwidth)
     except ValueError:
@@ -42,4 +45,4 @@ def _columns(original: Callable[..., int], layout: Any, shape: Sequence[int], bi
             raise
     original(layout, layout.base_tile_shape, bitwidth)  # Raises if the type is at fault.
     cells = math.prod(shape) * layout.replication_factor // layout.vector_length
-    return max(-(-cells // TMEM_LANES), 1)
+    return round_up(max(cells, 1), TMEM_LANES * _UNION_COLUMNS) // TMEM_LANES

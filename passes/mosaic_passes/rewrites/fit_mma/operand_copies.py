@@ -79,13 +79,13 @@ class OperandCopy:
         op, kernel = self._access.op, self._kernel
         start = op.operands[self._axes[self._columns].index_operand]
         offset = Offset(0, ((start, self.storage.buffer.bits),))
-        if offset.is_aligned(TMA_ALIGNMENT_BYTES, kernel):
+        if (excess := offset.misalignment(TMA_ALIGNMENT_BYTES, op, kernel)) == 0:
             return
         what, step = (
             f"a copy of {self.storage.buffer}",
             8 * TMA_ALIGNMENT_BYTES // self.storage.buffer.bits,
         )
-        if excess := offset.misalignment(TMA_ALIGNMENT_BYTES, op, kernel):
+        if excess:
             raise Declined(
                 f"{what} starts {excess:g} bytes past a multiple of {TMA_ALIGNMENT_BYTES} in GMEM, "
                 f"where TMA needs a column that is a multiple of {step}"

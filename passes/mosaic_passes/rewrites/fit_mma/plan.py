@@ -49,6 +49,7 @@ class Plan:
         for buffer in kernel.buffers(SLICE_TMEM):
             self._plan_tmem(buffer)
         self._require_nothing_left_out()
+        self._require_no_other_mma(mmas)
         self._sides = SideOperands(kernel, self._allocator, mmas)
         self._values = PaddedValues(
             kernel, self._allocator, state, ties, self._paddings, self._register_layouts()
@@ -121,6 +122,13 @@ class Plan:
                     is_split = is_ours and shape[0] > TMEM_LANES and value == op.operands[0]
                     if shape != value.type.shape or is_split:
                         raise Declined(f"the kernel does not allocate {buffer} itself")
+
+    def _require_no_other_mma(self, mmas: list[Mma]) -> None:
+        """One that is not refitted would be erased with the old views."""
+        fitted = set(mmas)
+        for buffer in self._storages:
+            if any((mma := Mma.of(a.op)) and mma not in fitted for a in buffer.accesses):
+                raise Declined(f"{buffer} would grow, and an MMA that cannot be fitted uses it too")
 
     def _register_layouts(self) -> RegisterLayouts:
         from_tmem, has_new_height = {}, set()

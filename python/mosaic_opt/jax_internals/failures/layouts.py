@@ -8,6 +8,7 @@ from jax.experimental.mosaic.gpu import layouts
 from jaxlib.mlir import ir
 
 from mosaic_opt.jax_internals.failures import layout_search, transfers
+from mosaic_opt.jax_internals.failures.by_message import MISFIT_LAYOUT
 from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_opt.jax_internals.failures.layout_search import Change, layout_name
 from mosaic_opt.jax_internals.failures.layout_trials import OutOfTime, Trials
@@ -46,6 +47,7 @@ _NO_TRANSFER = Words(
     "transfer plan could be synthesized for register layout (.*) and (.*)", since=(0, 12)
 )
 _UNPROVEN_INDEX = Words(r"divisibility of index (\d+)", since=(0, 11, 1))
+_SPLAT_ATOMIC = Words("^Atomic stores not supported for splat")
 _LEAST_SECONDS = 4.0
 
 
@@ -68,7 +70,7 @@ def explain(failure: Failure) -> list[Diagnostic]:
         if op is not None and op.name in (REDUCTION, BROADCAST) and failure.says(*_NOT_LOWERED):
             layout = layout_name(layouts.from_layout_attr(op.attributes["in_layouts"][0]))
             return [_diagnose(_Fault(op, layout), failure)]
-        return transfers.explain(failure, op)
+        return transfers.explain(failure, op) or _unusable_layout(failure)
 
     if isinstance(failure.error, TimeLimitExceeded):
         return [_timed_out(failure, failure.error.seconds)]
@@ -86,6 +88,17 @@ def explain(failure: Failure) -> list[Diagnostic]:
     if faults := _faults(failure):
         return _one_per_call(faults, failure)
     finding = Finding("JAX finds no layouts for the kernel, and no single op was found at fault")
+    return [layout_inference.RULE.diagnose(finding, failure.where)]
+
+
+def _unusable_layout(failure: Failure) -> list[Diagnostic]:
+    if failure.says(*MISFIT_LAYOUT):
+        help_ = "give the value a layout whose tiles divide its shape, or pad the value"
+    elif failure.says(_SPLAT_ATOMIC):
+        help_ = "give the value a layout with plgpu.layout_cast"
+    else:
+        return []
+    finding = Finding(f"the value has no layout that JAX can use here: {failure.error}", help_)
     return [layout_inference.RULE.diagnose(finding, failure.where)]
 
 

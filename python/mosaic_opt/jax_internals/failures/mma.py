@@ -5,7 +5,7 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from mosaic_opt.jax_internals import user_lines
-from mosaic_opt.jax_internals.failures import products
+from mosaic_opt.jax_internals.failures import by_message, products
 from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_opt.jax_internals.releases import launches
 from mosaic_opt.jax_internals.releases.clues import Function, Words, any_found, functions, words
@@ -62,6 +62,8 @@ _SWIZZLE_FAULTS = words(
     "(?i)[lr]hs has unsupported transforms",
     "(?i)unsupported transforms for [lr]hs",
     "B tiling too",
+    # With a K that the instruction lacks, the jaxpr has told already.
+    "^K must be a multiple of",
 )
 
 
@@ -96,7 +98,8 @@ def is_caused_by(failure: Failure, errors: list[Diagnostic]) -> bool:
     """Whether JAX failed on the MMA of one of these errors, or on laying out their operands."""
     if failure.equation is not None and failure.equation.primitive in products.INSTRUCTIONS:
         return any(Position(e.file, e.line, e.column) == failure.where for e in errors)
-    return bool(errors) and failure.frames[0].f_globals.get("__name__") in _MMA_MODULES
+    is_in_mma = failure.frames[0].f_globals.get("__name__") in _MMA_MODULES
+    return bool(errors) and (is_in_mma or failure.says(*by_message.MISFIT_LAYOUT))
 
 
 def _target() -> Target | None:
