@@ -1,0 +1,52 @@
+"""Which reductions pass through SMEM, because the elements that they combine lie in several warps."""
+
+from collections.abc import Sequence
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.layouts import Replicated, TiledLayout, mma_layouts
+from mosaic_passes.analysis.mma import MMA
+from mosaic_passes.analysis.ops import attribute_value, element_bits, producer
+from mosaic_passes.analysis.registers import register_group
+
+TO_SCALAR, ALONG_AXIS = "vector.reduction", "vector.multi_reduction"
+# Without a `scratch_size`, a reduction keeps one element for each warp.
+_LEAST_SCRATCH_BYTES = 4 * 8
+# Every layout that inference chooses shares out so many rows among the warps.
+_SHARED_ROWS = 64
+
+
+def scratch_bytes(reduction: ir.Operation) -> int:
+    return attribute_value(reduction, "scratch_size") or _LEAST_SCRATCH_BYTES
+
+
+def crosses_warps(reduction: ir.Operation, layout: TiledLayout, shape: Sequence[int]) -> bool:
+    dims = layout.tiled_dims(shape)
+    reduced = list(reduction.attributes.get("reduction_dims") or range(len(shape)))
+    return any(dims[d][0] in reduced for d in layout.warp_dims if not isinstance(d, Replicated))
+
+
+def uses_scratch(reduction: ir.Operation, kernel: Kernel) -> bool:
+    value = reduction.operands[0]
+    shape = value.type.shape
+    is_along_last = list(reduction.attributes.get("reduction_dims") or ()) == [len(shape) - 1]
+    # Only `mma` shares out columns. Most kernels stop here, before the search for a layout.
+    if is_along_last and not kernel.ops(MMA):
+        return False
+    if (layout := _known_layout(value)) and layout.tiles_shape(shape):
+        return crosses_warps(reduction, layout, shape)
+    if reduction.name == TO_SCALAR:
+        return True
+    is_along_rows = list(reduction.attributes["reduction_dims"]) == [len(shape) - 2]
+    return is_along_rows and shape[-2] % _SHARED_ROWS == 0
+
+
+def _known_layout(value: ir.Value) -> TiledLayout | None:
+    group = register_group(value)
+    if len(group.pinned) == 1:
+        return TiledLayout.from_attribute(*group.pinned)
+    for op in filter(None, map(producer, group.values)):
+        if op.name == MMA and op.result.type.shape[0] % 16 == op.result.type.shape[1] % 32 == 0:
+            return mma_layouts(element_bits(op.operands[1].type), *op.result.type.shape)[0]
+    return None

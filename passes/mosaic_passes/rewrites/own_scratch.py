@@ -1,0 +1,52 @@
+"""The `mosaic-own-scratch` pass: each warpgroup reduces across its warps in SMEM of its own.
+
+The offset of that memory is a constant of the op, so each warpgroup gets its own copy of the op.
+"""
+
+from collections.abc import Mapping
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith, scf
+
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.reductions import scratch_bytes
+from mosaic_passes.rewrites import emit
+from mosaic_passes.rewrites.allocator import Allocator, Block
+from mosaic_passes.rewrites.rewrite import Outcome, Rewrite
+from mosaic_passes.rules.memory.reduction_scratch import RULE, clashing
+from mosaic_passes.state import PassState
+
+
+def give_each_warpgroup_scratch(reduction: ir.Operation, blocks: Mapping[int, Block]) -> None:
+    """`blocks` are by warpgroup. One that has none keeps the reduction's offset."""
+    with reduction.location:
+        for number, block in blocks.items():
+            with ir.InsertionPoint(reduction):
+                index, equal = emit.warpgroup_index(), arith.CmpIPredicate.eq
+                is_mine = arith.cmpi(equal, index, emit.i32(number))
+                branch = scf.IfOp(is_mine, [reduction.result.type], has_else=True)
+            reduction.result.replace_all_uses_with(branch.result)
+            with ir.InsertionPoint(branch.then_block):
+                own = reduction.clone().operation
+                own.attributes["offset"] = ir.IntegerAttr.get(
+                    own.attributes["offset"].type, block.offset
+                )
+                scf.yield_([own.result])
+            with ir.InsertionPoint(branch.else_block):
+                end = scf.YieldOp([reduction.result])
+            reduction.move_before(end.operation)
+
+
+def _separate(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
+    users, allocator = list(clashing(kernel).items()), Allocator(kernel)
+    _, *later = sorted({number for _, warpgroups in users for number in warpgroups})
+    size = max(scratch_bytes(reduction) for reduction, _ in users)
+    blocks = {number: allocator.reserve(size) for number in later}
+    allocator.require_fit()
+    cost = allocator.commit()
+    for reduction, warpgroups in users:
+        give_each_warpgroup_scratch(reduction, {n: blocks[n] for n in warpgroups if n in blocks})
+    return Outcome("gave each warpgroup its own scratch memory for reductions", cost)
+
+
+REWRITE = Rewrite("mosaic-own-scratch", RULE, _separate, erases_others=True)
