@@ -9,8 +9,13 @@ from mosaic_passes.diagnostics import Diagnostic, DiagnosticError, position_of
 
 ATTRIBUTE = "mosaic_opt.capture"
 FORMAT_VERSION = 1
-# On an atomic `async_store_smem`: whether its integers are signed. MLIR's types do not say.
+# On an atomic store, or a TMEM load that reduces: whether its integers are signed. MLIR's types do
+# not say.
 SIGNED = "mosaic_opt.signed"
+# On an MMA with an unsigned operand: for its LHS and its RHS, whether that is one.
+UNSIGNED_OPERANDS = "mosaic_opt.unsigned_operands"
+# Beside one of those two: the lowering must give the instructions that sign, which JAX's does not.
+KEEP_SIGN = "mosaic_opt.keep_sign"
 # On a copy with an untiled buffer: its swizzle, where the dialect cannot give such a buffer one.
 SWIZZLE = "mosaic_opt.swizzle"
 

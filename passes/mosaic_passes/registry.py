@@ -40,6 +40,8 @@ PASSES = {
     pass_.name: pass_
     for pass_ in (
         Pass("mosaic-verify", "Report every violation, and change nothing", verify, verifies=True),
+        _rewrite("mosaic-keep-signs", "Keep the signs of integers, where JAX would lose them"),
+        _rewrite("mosaic-pin-unions", "Lay out alike the members of a union that pass data"),
         _rewrite("mosaic-pad-m", "Pad sparse tcgen05 MMAs from M=64 to M=128"),
         _rewrite("mosaic-reswizzle", "Give MMA operands the narrowest usable swizzle"),
         _rewrite("mosaic-fit-mma", "Pad and split MMAs of any shape into legal ones"),

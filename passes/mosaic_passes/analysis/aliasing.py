@@ -6,6 +6,7 @@ and read another. Moving or re-tiling a buffer is sound only in the absence of t
 """
 
 import functools
+from collections.abc import Iterator
 
 from jaxlib.mlir import ir
 
@@ -16,6 +17,7 @@ from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import TCGEN05_MMA
 from mosaic_passes.analysis.ops import (
     ancestors,
+    attribute_value,
     constant_value,
     operand_group,
     precedes,
@@ -32,17 +34,96 @@ _ACCUMULATE_OPERAND, _LOAD_PREDICATE_GROUP = 3, 4
 
 def entangled_with(kernel: Kernel, buffer: Buffer) -> Buffer | None:
     """A buffer that may write what `buffer` reads, or read what it writes."""
+    return next(all_entangled_with(kernel, buffer), None)
+
+
+def all_entangled_with(kernel: Kernel, buffer: Buffer) -> Iterator[Buffer]:
     if not (buffer.accesses and buffer.slices):
-        return None
+        return iter(())
     others = _contemporaries(kernel, buffer.slices[0].name)[buffer]
     sharing = (other for other in others if _overlap(buffer, other))
-    return next((other for other in sharing if not _independent(kernel, buffer, other)), None)
+    return (other for other in sharing if not _independent(kernel, buffer, other))
+
+
+@derived
+def union_members(kernel: Kernel) -> list[Buffer]:
+    """Those in SMEM that the kernel uses."""
+    slices = (op for op in kernel.ops(buffers.SLICE_SMEM) if _is_of_union(op))
+    members = dict.fromkeys(kernel.buffer(op.result) for op in slices)
+    return [member for member in members if member.accesses]
+
+
+def first_read_of(kernel: Kernel, source: Buffer, reader: Buffer) -> Access | None:
+    """The first access of `reader` that is sure to get what was written through `source`."""
+    writes = [access for access in _in_order(source) if _is_write(access)]
+    if source is reader or not writes or not _overlap(source, reader):
+        return None
+    is_inside = source.offset <= reader.offset and _end(reader) <= _end(source)
+    reads = [a for a in _in_order(reader) if _is_read(a) and (is_inside or _is_whole(reader, a))]
+    rivals = [
+        access
+        for member in union_members(kernel)
+        if member is not source and _overlap(member, source) and _overlap(member, reader)
+        for access in member.accesses
+        if access.may_write and not _is_read(access)
+    ]
+    if not rivals:
+        return next(iter(reads), None)
+    # With a second writer, only the order of the text can tell whose data is read.
+    if kernel.warpgroups != 1 or kernel.ops(buffers.WARP_MAP) or _is_remote(reader):
+        return None
+    numbers, last = _numbers(kernel), None
+    whole_writes, all_reads = {a.op for a in writes if _is_whole(source, a)}, {a.op for a in reads}
+    events = (*reads, *rivals, *(a for a in writes if a.op in whole_writes))
+    for access in sorted(events, key=lambda access: numbers[access.op]):
+        if access.op not in all_reads:
+            last = access.op if access.op in whole_writes else None
+        elif last is not None and last.block in _blocks_around(access):
+            return access
+    return None
+
+
+def first_possible_read_of(kernel: Kernel, source: Buffer, reader: Buffer) -> Access | None:
+    """Like `first_read_of`, for an access that is not known to get other data."""
+    is_written = any(access.may_write for access in source.accesses)
+    if not is_written or source not in all_entangled_with(kernel, reader):
+        return None
+    reads = (
+        access
+        for access in _in_order(reader)
+        if not _is_write(access) or "atomic_type" in access.op.attributes
+    )
+    return next(reads, None)
+
+
+def _is_of_union(slice_: ir.Operation) -> bool:
+    return not 0 <= (attribute_value(slice_, "alias_id") or 0) < MAX_SCOPED_ALIAS_ID
+
+
+def _is_read(access: Access) -> bool:
+    return not access.may_write or access.op.name == "memref.load"
+
+
+def _is_write(access: Access) -> bool:
+    return (access.may_write and not access.is_opaque) or access.op.name == "memref.store"
+
+
+def _is_whole(buffer: Buffer, access: Access) -> bool:
+    return [extent.size for extent in access.view.extents] == buffer.type.shape
+
+
+def _end(buffer: Buffer) -> int:
+    return buffer.offset + buffer.footprint
+
+
+def _numbers(kernel: Kernel) -> dict[ir.Operation, int]:
+    return {op: number for number, op in enumerate(walk(_function_around(kernel)))}
 
 
 def _overlap(one: Buffer, other: Buffer) -> bool:
     return (
-        other.offset < one.offset + one.footprint
-        and one.offset < other.offset + other.footprint
+        other.offset < _end(one)
+        and one.offset < _end(other)
         and _allocation(other) == _allocation(one)
     )
 
@@ -50,7 +131,7 @@ def _overlap(one: Buffer, other: Buffer) -> bool:
 @derived
 def _contemporaries(kernel: Kernel, slice_name: str) -> dict[Buffer, list[Buffer]]:
     """For each buffer in use, the others but those of scopes that close before or open after."""
-    numbers = {op: number for number, op in enumerate(walk(_function_around(kernel)))}
+    numbers = _numbers(kernel)
 
     def lifetime(buffer: Buffer) -> tuple[int, int]:
         if not _is_scoped_and_written(buffer):
@@ -131,7 +212,7 @@ def _starts_afresh(buffer: Buffer, accesses: list[Access]) -> bool:
     return (
         overwrites
         and first.may_write
-        and [extent.size for extent in first.view.extents] == buffer.type.shape
+        and _is_whole(buffer, first)
         and all(op.block in _blocks_around(access) for access in accesses)
     )
 

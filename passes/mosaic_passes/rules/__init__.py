@@ -11,6 +11,7 @@ from mosaic_passes.analysis.kernel import Kernel, kernels_of
 from mosaic_passes.analysis.ops import native_errors
 from mosaic_passes.rules import (
     async_store_size,
+    atomic_signed,
     layout,
     memory,
     mma_collective,
@@ -25,8 +26,11 @@ from mosaic_passes.rules import (
     mma_sparse_metadata,
     mma_tmem_packing,
     mma_types,
+    mma_unsigned,
     op_not_on_target,
     sparse_mma_m,
+    tmem_load_unsigned,
+    union_transforms,
 )
 from mosaic_passes.rules.rule import Finding, Rule
 
@@ -45,6 +49,10 @@ RULES = (
     mma_tmem_packing.RULE,
     mma_collective.RULE,
     mma_memory_space.RULE,
+    mma_unsigned.RULE,
+    atomic_signed.RULE,
+    tmem_load_unsigned.RULE,
+    union_transforms.RULE,
     async_store_size.RULE,
     *memory.RULES,
     *layout.RULES,

@@ -7,9 +7,11 @@ from typing import Any
 from jax.experimental.mosaic.gpu import core
 
 from mosaic_opt.errors import KernelError
+from mosaic_opt.jax_internals import trial_inference
 from mosaic_opt.jax_internals.releases import pallas
 from mosaic_opt.jax_internals.session import Session, current_session
 from mosaic_passes import Diagnostic, Note
+from mosaic_passes.analysis import inferred
 from mosaic_passes.catalog import CATALOG
 
 _REMARK = (
@@ -27,7 +29,8 @@ def lower_with_retry(
     """`lower` takes the compiler's options, and remarks to report with the kernel."""
     session = current_session()
     try:
-        return lower(options, ())
+        with inferred.lending(inferred.Inference(trial_inference.infer_on_copy)):
+            return lower(options, ())
     except KernelError as error:
         fixable = [d for d in error.diagnostics if _has_rewrite(d)]
         if not (fixable and session and _may_retry(session) and is_lane(options)):
@@ -37,7 +40,8 @@ def lower_with_retry(
     remark = Diagnostic(cause.rule, "remark", _REMARK, cause.file, cause.line, cause.column)
     warpgroup = dataclasses.replace(options, lowering_semantics=core.LoweringSemantics.Warpgroup)
     try:
-        return lower(warpgroup, (remark,))
+        with inferred.lending(inferred.Inference(trial_inference.infer_on_copy, True)):
+            return lower(warpgroup, (remark,))
     except KernelError as second:
         notes = tuple(
             Note(f"under Warpgroup semantics: {d.message}", d.file, d.line, d.column)

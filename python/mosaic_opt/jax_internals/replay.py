@@ -11,16 +11,26 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import llvm
 
 from mosaic_opt.errors import KernelError
-from mosaic_opt.jax_internals import devices, failures, inference, patching, recording
+from mosaic_opt.jax_internals import (
+    devices,
+    failures,
+    inference,
+    patching,
+    recording,
+    signedness,
+    trial_inference,
+)
 from mosaic_opt.jax_internals.releases import backports, launches, support
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Session, thread_session
 from mosaic_opt.results import LoweredKernel
 from mosaic_passes import Diagnostic, Target, run_pipeline
+from mosaic_passes.analysis import inferred, signs
 from mosaic_passes.analysis.kernel import LAUNCH, Kernel, kernels_of
 from mosaic_passes.analysis.ops import position
 from mosaic_passes.capture_record import ATTRIBUTE, CaptureRecord
 from mosaic_passes.loader import RULE as INVALID_INPUT
 from mosaic_passes.rule_settings import RuleLevels, RuleSettings
+from mosaic_passes.rules import find_violations, union_transforms
 
 _RECAPTURE = "make the file with mosaic_opt.capture"
 
@@ -43,13 +53,17 @@ def lower(
     support.warn_if_untested()
     devices.start_backends_quietly()
     with (
-        patching.installed(backports.PATCHES, *devices.PATCHES, inference.PATCHES),
+        patching.installed(
+            backports.PATCHES, *devices.PATCHES, inference.PATCHES, signedness.MENDS
+        ),
+        inferred.lending(inferred.Inference(trial_inference.infer_on_copy)),
         support.naming_what_is_missing(),
         thread_session(session),
         module.context,
         module.operation.location,
     ):
         where = kernel.position
+        _require_what_passes_alone_cannot(kernel, session)
         # On an untested release the passes have left JAX's limits to JAX, which spoils the IR.
         foreseen = [] if support.is_tested() else _errors_by_the_tables(module, session)
         context = _launch_context(module, kernel, record)
@@ -62,6 +76,17 @@ def lower(
             raise KernelError(session.rules.apply_to_failure(explained, error)) from error
         # What is left needs no more lowering, and can be emitted as PTX as it is.
         CaptureRecord(jax.__version__, False, record.auto_barriers).write(module.operation)
+
+
+def _require_what_passes_alone_cannot(kernel: Kernel, session: Session) -> None:
+    """They may have run without JAX, and so without its inference and its lowering."""
+    if any(signs.is_mended(op) for op in kernel.ops(*signedness.MENDED_OPS)):
+        signedness.require_mends()
+    rule = union_transforms.RULE
+    if rule.name not in session.rules.off and rule.candidates(kernel):
+        faults = find_violations(kernel.module, [rule])
+        if errors := [rule.diagnose(fault.finding, position(fault.op)) for fault in faults]:
+            raise KernelError(errors)
 
 
 def _errors_by_the_tables(module: ir.Module, session: Session) -> list[Diagnostic]:

@@ -1,0 +1,32 @@
+"""The signs that Pallas knew of an op's integers, and that JAX's lowering of the op loses."""
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis.ops import attribute_value
+from mosaic_passes.capture_record import KEEP_SIGN, SIGNED, UNSIGNED_OPERANDS
+
+# Lane semantics has no dialect ops. There, the instructions themselves carry the marks.
+INLINE_PTX = "llvm.inline_asm"
+
+
+def unsigned_operands(op: ir.Operation) -> tuple[bool, bool]:
+    """For an MMA's LHS and RHS."""
+    marks = op.attributes.get(UNSIGNED_OPERANDS)
+    if not (isinstance(marks, ir.ArrayAttr) and len(marks) == 2):
+        return False, False
+    lhs, rhs = (isinstance(mark, ir.BoolAttr) and mark.value for mark in marks)
+    return lhs, rhs
+
+
+def is_mended(op: ir.Operation) -> bool:
+    return KEEP_SIGN in op.attributes
+
+
+def is_signed(op: ir.Operation) -> bool | None:
+    """None if the op does not say."""
+    mark = attribute_value(op, SIGNED)
+    return None if mark is None else bool(mark)
+
+
+def ptx_of(instruction: ir.Operation) -> str:
+    return instruction.attributes["asm_string"].value

@@ -1,0 +1,55 @@
+"""The members of a union between which data passes, and whether they agree on where it lies."""
+
+import dataclasses
+import itertools
+import math
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis import aliasing, inferred
+from mosaic_passes.analysis.buffers import Buffer
+from mosaic_passes.analysis.caching import derived
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.layouts import Transforms
+from mosaic_passes.targets import SWIZZLE_ROWS
+
+
+@dataclasses.dataclass(frozen=True)
+class Passage:
+    source: Buffer
+    reader: Buffer
+    read: ir.Operation
+
+
+@derived
+def passages(kernel: Kernel) -> list[Passage]:
+    """Those that are sure. In a kernel that was written for Lane, all that are possible.
+
+    Such a kernel is lowered under Warpgroup semantics only by a rewrite, which assumes nothing.
+    """
+    found = []
+    for source, reader in itertools.permutations(aliasing.union_members(kernel), 2):
+        read = aliasing.first_read_of(kernel, source, reader)
+        if not read and inferred.is_written_for_lane():
+            read = aliasing.first_possible_read_of(kernel, source, reader)
+        if read:
+            found.append(Passage(source, reader, read.op))
+    return found
+
+
+def agree(one: Buffer, its: Transforms, other: Buffer, others: Transforms) -> bool:
+    """Whether the bytes that they share come in the same order, counted by rows, in both."""
+    return _order(one, its) == _order(other, others)
+
+
+def _order(buffer: Buffer, transforms: Transforms) -> tuple[object, ...]:
+    """Equal for buffers that permute SMEM alike."""
+    shape, tiling, swizzle = buffer.type.shape, transforms.tiling, transforms.swizzle
+    swizzled = (swizzle, buffer.offset % (SWIZZLE_ROWS * swizzle)) if swizzle else None
+    if len(tiling) < 2 or list(tiling[1:]) == shape[1 - len(tiling) :]:
+        return (swizzled,)  # Such tiles leave the elements in the order of their rows.
+    *tile, tile_width = tiling
+    *inner, width = shape[1 - len(tiling) :]
+    band_bits = math.prod((tile[0], *inner, width, buffer.bits))
+    start = buffer.offset * 8 % band_bits
+    return swizzled, tile, inner, tile_width * buffer.bits, width * buffer.bits, start

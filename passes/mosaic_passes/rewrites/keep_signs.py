@@ -1,0 +1,51 @@
+"""The `mosaic-keep-signs` pass: integers are multiplied and compared with the sign of their type.
+
+The dialect has no way to state a sign, so an op gets a mark, on which mosaic-opt corrects the
+instructions that JAX lowers it to. Those of a Lane kernel are there already, and change at once.
+"""
+
+from jaxlib.mlir import ir
+from jaxlib.mosaic.python import mosaic_gpu
+
+from mosaic_passes import instruction_signs
+from mosaic_passes.analysis import signs
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.capture_record import KEEP_SIGN, UNSIGNED_OPERANDS
+from mosaic_passes.rewrites.rewrite import Outcome, Rewrite
+from mosaic_passes.rules import atomic_signed, mma_unsigned, tmem_load_unsigned
+from mosaic_passes.rules.memory import async_store_signed
+from mosaic_passes.rules.memory.async_store_atomic import atomic_of
+from mosaic_passes.state import PassState
+
+
+def _multiply_as_unsigned(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
+    if op.name != signs.INLINE_PTX:
+        op.attributes[KEEP_SIGN] = ir.UnitAttr.get()
+    else:
+        for each in kernel.ops(signs.INLINE_PTX):
+            if UNSIGNED_OPERANDS in each.attributes and each.location == op.location:
+                instruction_signs.correct(each, marked=each)
+                del each.attributes[UNSIGNED_OPERANDS]
+    return Outcome("made the MMA take its unsigned operands as unsigned")
+
+
+def _compare_as_signed(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
+    op.attributes[KEEP_SIGN] = ir.UnitAttr.get()
+    return Outcome(f"made the atomic {atomic_of(op)} compare its integers as signed")
+
+
+def _reduce_as_unsigned(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
+    unsigned = mosaic_gpu.TMEMLoadReduction[f"Abs{tmem_load_unsigned.reduction_of(op)}"]
+    op.attributes["reduce"] = ir.IntegerAttr.get(op.attributes["reduce"].type, unsigned.value)
+    return Outcome("made the TMEM load compare its integers as unsigned")
+
+
+REWRITES = tuple(
+    Rewrite("mosaic-keep-signs", rule, apply)
+    for rule, apply in (
+        (mma_unsigned.RULE, _multiply_as_unsigned),
+        (atomic_signed.RULE, _compare_as_signed),
+        (async_store_signed.RULE, _compare_as_signed),
+        (tmem_load_unsigned.RULE, _reduce_as_unsigned),
+    )
+)

@@ -1,0 +1,90 @@
+"""The `mosaic-pin-unions` pass: takes the members of a union that pass data from layout inference.
+
+Their author stated no transforms, so they are pinned to none. If an op needs one of them tiled, all
+get its transforms instead, provided that these move the same bytes to the same places in each.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis import aliasing, inferred, unions
+from mosaic_passes.analysis.buffers import Buffer
+from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.layouts import Transforms
+from mosaic_passes.analysis.ops import uses
+from mosaic_passes.rewrites import emit
+from mosaic_passes.rewrites.rewrite import Declined, Outcome, Rewrite
+from mosaic_passes.rules import union_transforms
+from mosaic_passes.state import PassState
+
+_Choice = dict[Buffer, Transforms]
+
+
+def _pin_members(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
+    passage = union_transforms.faulty_passage(op, kernel)
+    assert passage
+    group = _group_of(kernel, passage.source, passage.reader)
+    choices = list(_tiled_alike(kernel, group))
+    if union_transforms.agrees_as_stated(passage) or inferred.is_written_for_lane():
+        choices.insert(0, {member: inferred.stated_transforms(member) for member in group})
+    if not choices:
+        raise Declined("the transforms that one of them states do not suit the other")
+    for choice in choices:
+        free = {member: transforms for member, transforms in choice.items() if not member.pins}
+        pins = _pin(free)
+        if inferred.can_be_inferred(Kernel(kernel.root)):
+            return Outcome("pinned " + ", and ".join(f"{m} to {t}" for m, t in free.items()))
+        for pin in pins:
+            pin.result.replace_all_uses_with(pin.operands[0])
+            pin.erase()
+    raise Declined("no transforms suit all the ops that use them")
+
+
+def _group_of(kernel: Kernel, *members: Buffer) -> list[Buffer]:
+    """With all the buffers that may exchange data with them, also by way of others."""
+    group = list(members)
+    for member in group:
+        group += [b for b in aliasing.all_entangled_with(kernel, member) if b not in group]
+    return group
+
+
+def _tiled_alike(kernel: Kernel, group: list[Buffer]) -> Iterator[_Choice]:
+    """For each member that ends up tiled or swizzled, its transforms on the whole group."""
+    if inferred.is_written_for_lane() and any(member.pins for member in group):
+        return
+    if any(access.is_opaque for member in group for access in member.accesses):
+        return
+    for model in group:
+        transforms = inferred.final_transforms(kernel, model)
+        if not transforms or transforms == Transforms():
+            continue
+        choice = {m: m.transforms or _in_elements_of(m, model, transforms) for m in group}
+        pairs = itertools.combinations(choice.items(), 2)
+        if all(unions.agree(*one, *other) for one, other in pairs):
+            yield choice
+
+
+def _in_elements_of(member: Buffer, model: Buffer, transforms: Transforms) -> Transforms:
+    """Tiles of as many bytes as the model's."""
+    if not 0 < len(transforms.tiling) <= member.type.rank:
+        return Transforms((), transforms.swizzle)
+    *rows, width = transforms.tiling
+    return Transforms((*rows, width * model.bits // member.bits), transforms.swizzle)
+
+
+def _pin(choice: _Choice) -> list[ir.Operation]:
+    pins = []
+    for member, transforms in choice.items():
+        for slice_ in member.slices:
+            users = uses(slice_.result)
+            with ir.InsertionPoint.after(slice_), slice_.location:
+                pinned = emit.with_transforms(slice_.result, transforms)
+            for user, number in users:
+                user.operands[number] = pinned
+            pins.append(pinned.owner.operation)
+    return pins
+
+
+REWRITE = Rewrite("mosaic-pin-unions", union_transforms.RULE, _pin_members)
