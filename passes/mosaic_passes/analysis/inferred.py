@@ -64,12 +64,10 @@ def _inferred(kernel: Kernel) -> dict[object, Transforms]:
     if not inference or native_errors(kernel.module, ""):
         return {}
     module = inference.run(kernel.module)
-    kernels = kernels_of(module.operation) if module else []
-    if len(kernels) != 1:
-        return {}
     return {
         _key(member): Transforms.from_attribute(attribute[0], member.type)
-        for member in union_members(kernels[0])
+        for copy in (kernels_of(module.operation) if module else ())
+        for member in union_members(copy)
         if (attribute := member.slices[0].attributes.get("out_transforms"))
     }
 
