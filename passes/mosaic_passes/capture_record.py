@@ -16,6 +16,8 @@ SIGNED = "mosaic_opt.signed"
 UNSIGNED_OPERANDS = "mosaic_opt.unsigned_operands"
 # Beside one of those two: the lowering must give the instructions that sign, which JAX's does not.
 KEEP_SIGN = "mosaic_opt.keep_sign"
+# On the ops that Pallas has lowered a cast to bool to.
+CAST_TO_BOOL = "mosaic_opt.cast_to_bool"
 # On a copy with an untiled buffer: its swizzle, where the dialect cannot give such a buffer one.
 SWIZZLE = "mosaic_opt.swizzle"
 

@@ -41,6 +41,7 @@ PASSES = {
     for pass_ in (
         Pass("mosaic-verify", "Report every violation, and change nothing", verify, verifies=True),
         _rewrite("mosaic-keep-signs", "Keep the signs of integers, where JAX would lose them"),
+        _rewrite("mosaic-compare-with-zero", "Make a cast to bool a comparison with zero"),
         _rewrite("mosaic-pin-unions", "Lay out alike the members of a union that pass data"),
         _rewrite("mosaic-pad-m", "Pad sparse tcgen05 MMAs from M=64 to M=128"),
         _rewrite("mosaic-reswizzle", "Give MMA operands the narrowest usable swizzle"),

@@ -340,12 +340,13 @@ def test_each_thread_of_a_warpgroup_counts_as_an_arrival():
 
 
 @pytest.mark.parametrize("atomic", ["min", "max"])
-def test_a_signed_comparison_that_compiles_as_unsigned_is_a_warning(atomic):
-    kernel = atomic_swap("int32", atomic).compile()
-    assert set(re.findall(rf"red\.async\S*\.{atomic}\.(\w+)", kernel.ptx)) == {"u32"}
-    [warning] = kernel.diagnostics
-    assert (warning.rule, warning.severity) == ("async-store-signed", "warning")
-    assert (warning.file, warning.line) == line_of(Swap, "async_store_smem")
+def test_a_signed_comparison_that_compiles_as_unsigned_is_an_error(atomic):
+    case = atomic_swap("int32", atomic)
+    ptx = case.compile(rules={"async-store-signed": "off"}).ptx
+    assert set(re.findall(rf"red\.async\S*\.{atomic}\.(\w+)", ptx)) == {"u32"}
+    [error] = case.check().diagnostics
+    assert (error.rule, error.severity) == ("async-store-signed", "error")
+    assert (error.file, error.line) == line_of(Swap, "async_store_smem")
 
 
 def test_both_remedies_for_a_signed_comparison_are_clean():

@@ -12,6 +12,7 @@ from mosaic_passes.analysis.ops import native_errors
 from mosaic_passes.rules import (
     async_store_size,
     atomic_signed,
+    cast_to_bool,
     layout,
     memory,
     mma_collective,
@@ -52,6 +53,7 @@ RULES = (
     mma_unsigned.RULE,
     atomic_signed.RULE,
     tmem_load_unsigned.RULE,
+    cast_to_bool.RULE,
     union_transforms.RULE,
     async_store_size.RULE,
     *memory.RULES,
@@ -111,6 +113,8 @@ def _surviving_canonicalization(
         del op.attributes[_TAG]
     PassManager.parse("builtin.module(canonicalize,cse)").run(copy)
     surviving = {(v.rule.name, v.op.attributes.get(_TAG)) for v in _check_all(copy, rules)}
+    # The canonicalizer may fold a cast to bool away, into the same wrong value.
+    surviving |= {(v.rule.name, tags[v.op]) for v in violations if v.rule is cast_to_bool.RULE}
     return [v for v in violations if (v.rule.name, tags[v.op]) in surviving]
 
 

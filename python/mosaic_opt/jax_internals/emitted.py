@@ -1,13 +1,21 @@
-"""Finds the ops that one of JAX's lowering rules has emitted."""
+"""Finds JAX's lowering rules, and the ops that one of them has emitted."""
 
 import bisect
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from jaxlib.mlir import ir
 
+from mosaic_opt.jax_internals.releases.names import PALLAS, resolve
 from mosaic_passes.analysis.ops import walk
+
+
+def pallas_rules(semantics: str) -> Callable[[], Any]:
+    """For `PatchSet.wrap_entry`: the table for semantics such as "LANExWARP"."""
+    tables = f"{PALLAS}.lowering:mosaic_lowering_rules"
+    return lambda: resolve(tables)[resolve(f"{PALLAS}.core:{semantics}_SEMANTICS")]
 
 
 @contextlib.contextmanager

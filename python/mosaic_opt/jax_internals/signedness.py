@@ -12,7 +12,7 @@ from typing import Any
 import jax
 from jaxlib.mlir import ir
 
-from mosaic_opt.jax_internals import emitted
+from mosaic_opt.jax_internals import bool_casts, emitted
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases import pallas, support
 from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS, MissingName, resolve
@@ -29,7 +29,7 @@ _PRIMITIVES = f"{PALLAS}.primitives"
 _REMOTE_STORES = PatchSet()
 _MARKS = PatchSet("MMAs, atomics and TMEM loads are not checked for signs that JAX loses")
 MENDS = PatchSet("a sign that JAX loses cannot be mended", reads=[_DIALECT_RULES])
-PATCHES = (_REMOTE_STORES, _MARKS, MENDS)
+PATCHES = (_REMOTE_STORES, _MARKS, MENDS, bool_casts.PATCHES)
 MENDED_OPS = (TCGEN05_MMA, WGMMA, MMA, buffers.VECTOR_STORE, buffers.ASYNC_STORE_SMEM)
 
 
@@ -148,11 +148,6 @@ def _follow_mark(original: Callable[..., Any], context: Any, op: Any) -> Any:
     return results
 
 
-def _rules(semantics: str) -> Callable[[], Any]:
-    tables = f"{PALLAS}.lowering:mosaic_lowering_rules"
-    return lambda: resolve(tables)[resolve(f"{PALLAS}.core:{semantics}_SEMANTICS")]
-
-
 # Under Lane semantics, `mma` gets its signs from its operands' registers, and is right.
 for _primitive, _name, _semantics in (
     ("wgmma_p", WGMMA, "WGxWG"),
@@ -161,7 +156,7 @@ for _primitive, _name, _semantics in (
     *(("tcgen05_mma_p", signs.INLINE_PTX, each) for each in ("LANExWG", "LANExWARP")),
     *([("mma_p", MMA, "WGxWG")] if releases.NUMBERS >= (0, 11) else []),
 ):
-    _MARKS.wrap_entry(_rules(_semantics), f"{_PRIMITIVES}:{_primitive}")(
+    _MARKS.wrap_entry(emitted.pallas_rules(_semantics), f"{_PRIMITIVES}:{_primitive}")(
         functools.partial(_mark_mma, _name)
     )
 

@@ -1,0 +1,75 @@
+"""All that the Lane fallback lets through gives the same result under both semantics."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from mosaic_opt.jax_internals import lane_agreement as agreement
+from mosaic_opt.jax_internals import user_lines
+from mosaic_opt.jax_internals.releases import pallas
+from support import both_semantics, lane_kernels
+from support.both_semantics import arithmetic, bitcast, cast
+
+KERNELS = {
+    "reductions": functools.partial(lane_kernels.reductions, table=agreement.REDUCTIONS),
+    **{
+        name: getattr(lane_kernels, name)
+        for name in ("values", "hopper", "blackwell", "sparse_mma", "remote_maximum")
+    },
+}
+
+
+def differing(ops, scalars):
+    lane, warpgroup = (both_semantics.run(ops, lane=way, scalars=scalars) for way in (True, False))
+    same = both_semantics.are_same
+    return [(op.name, op.dtype) for op in ops if not same(lane[op], warpgroup[op]).all()]
+
+
+def equations(case):
+    outer = jax.make_jaxpr(case.fn)(*case.args).jaxpr
+    kernels = pallas.kernel_primitives()
+    kernel = next(e for e in user_lines.equations_of(outer) if e.primitive in kernels)
+    return list(user_lines.equations_of(pallas.body_of(kernel.params)))
+
+
+@pytest.mark.parametrize("scalars", [False, True], ids=["arrays", "scalars"])
+def test_arithmetic_and_casts_agree_on_edge_values(scalars):
+    pairs = [(name, dtype) for name, types in agreement.ARITHMETIC.items() for dtype in types]
+    # Under Warpgroup semantics, JAX compiles no negation of an array, and no bitcast of a scalar.
+    ops = [arithmetic(*pair) for pair in pairs if scalars or pair != ("not", "bool")]
+    ops += [cast(*pair) for pair in sorted(agreement.CASTS)]
+    if not scalars:
+        ops += [cast(*pair) for pair in sorted(agreement.ARRAY_CASTS)]
+        ops += [bitcast(*pair) for pair in sorted(agreement.BITCASTS)]
+    ops = [op for op in ops if op]
+    # One op that is known to differ shows that the comparison can fail.
+    assert differing([*ops, cast("float32", "int8")], scalars) == [("cast to int8", "float32")]
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_a_kernel_gives_the_same_under_both(name):
+    lane, warpgroup = KERNELS[name](True), KERNELS[name](False)
+    expected = lane.simulate(*lane.args)
+    actual = warpgroup.simulate(*lane.args, legalize=True, on_diagnostic=lambda _: None)
+    for got, wanted in zip(*map(jax.tree.leaves, (actual, expected)), strict=True):
+        np.testing.assert_array_equal(got.astype(np.float64), wanted.astype(np.float64))
+
+
+def test_each_allowed_primitive_and_view_is_held_or_has_a_reason():
+    held = [equation for build in KERNELS.values() for equation in equations(build(True))]
+    setting = agreement.Setting()
+    assert [found for e in held if (found := agreement.difference(e, setting))] == []
+    allowed = {*agreement.STRUCTURE, *agreement.REDUCTIONS}
+    assert allowed - set(map(agreement.name_of, held)) == set()
+    assert agreement.VIEWS - {view for e in held for view in agreement.views_of(e)} == set()
+    assert allowed.isdisjoint(agreement.UNSIMULATED)
+    assert all(agreement.UNSIMULATED.values())
+
+
+@pytest.mark.parametrize("name", agreement.ARITHMETIC)
+def test_each_op_of_the_table_uses_its_primitive(name):
+    op = arithmetic(name, agreement.ARITHMETIC[name][-1])
+    value = np.zeros((), op.dtype)
+    assert name in {e.primitive.name for e in jax.make_jaxpr(op.function)(value, value).eqns}
