@@ -32,7 +32,8 @@ def flags(dtype, test=lambda x: x.astype(bool)):
 def test_jax_keeps_the_lowest_bit_which_is_an_error_and_is_mended(dtype):
     case = flags(dtype)
     [values] = case.args
-    assert not case.simulate(values, rules={RULE: "off"})[values == 2].any()
+    example = 0.5 if dtype == "float32" else 2
+    assert list(case.simulate(values, rules={RULE: "off"})[values == example]) == [0]
     assert [error.rule for error in case.check().diagnostics] == [RULE]
     assert [remark.rule for remark in case.assert_simulates_right(legalize=True)] == [RULE]
 

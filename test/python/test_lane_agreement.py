@@ -22,9 +22,15 @@ KERNELS = {
 
 
 def differing(ops, scalars):
-    lane, warpgroup = (both_semantics.run(ops, lane=way, scalars=scalars) for way in (True, False))
-    same = both_semantics.are_same
-    return [(op.name, op.dtype) for op in ops if not same(lane[op], warpgroup[op]).all()]
+    # Layout inference takes more than linear time, but scalars have no layouts.
+    size = len(ops) if scalars else 60
+    ops, found = sorted(ops, key=lambda op: op.dtype), []
+    for batch in (ops[start : start + size] for start in range(0, len(ops), size)):
+        lane, warpgroup = (
+            both_semantics.run(batch, lane=x, scalars=scalars) for x in (True, False)
+        )
+        found += [op for op in batch if not both_semantics.are_same(lane[op], warpgroup[op]).all()]
+    return [(op.name, op.dtype) for op in found]
 
 
 def equations(case):

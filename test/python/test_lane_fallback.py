@@ -88,7 +88,7 @@ def signed_maximum(product, out, spare):
 def through_a_union(product, out, spare):
     """Which member holds the data depends on a branch, so that none is sure to pass."""
     first, second = spare
-    store(second, product * 0)
+    store(second, jnp.zeros(TILE))
     pl.when(lax.optimization_barrier(jnp.int32(1)) == 1)(lambda: store(first, product))
     copy_out(second, out)
 
@@ -123,7 +123,7 @@ def test_a_signed_atomic_keeps_its_sign():
 
 def test_data_that_may_pass_through_a_union_arrives_in_order():
     case = unswizzled(through_a_union, lambda product: product, union=True)
-    assert case.assert_simulates_right(legalize=True)[0].rule == SWIZZLE
+    assert "union-transforms" in {d.rule for d in case.assert_simulates_right(legalize=True)}
 
 
 def test_it_declines_where_the_rule_that_would_mend_is_off():

@@ -72,7 +72,8 @@ def test_jax_gets_it_wrong_and_the_rule_says_so(name):
     assert error.notes[-1].message.startswith("this is a fault of JAX")
     assert instruction in case.compile(rules={rule: "off"}).ptx
     inputs, expected = case.example(np.random.default_rng(0))
-    assert not np.array_equal(case.simulate(*inputs, rules={rule: "off"}), expected)
+    with pytest.raises(AssertionError, match="Mismatched elements"):
+        case.assert_equal(case.simulate(*inputs, rules={rule: "off"}), expected)
 
 
 @pytest.mark.parametrize("name", WRONG)

@@ -114,7 +114,7 @@ def hopper(lane):
     def body(a, b, out, flat_out, a_smem, b_smem, plain, union, loaded, arrived):
         plgpu.async_prefetch(b)
         plgpu.copy_gmem_to_smem(a, a_smem, loaded)
-        plgpu.copy_gmem_to_smem(b.at[pl.ds(-8 + lax.axis_index("block"), 64)], b_smem, loaded)
+        plgpu.copy_gmem_to_smem(b.at[pl.ds(8 * lax.axis_index("block") - 8, 64)], b_smem, loaded)
         plgpu.barrier_wait(loaded)
         plgpu.barrier_arrive(arrived)
         plgpu.barrier_wait(arrived)
@@ -186,7 +186,8 @@ def _with_example(case):
 
 
 def sparse_mma(lane):
-    return _with_example(sparse.single(m=128, k=256, swizzle=128, lane=lane))
+    options = {"lane": True} if lane else {}
+    return _with_example(sparse.single(m=128, n=32, swizzle=64, **options))
 
 
 def remote_maximum(lane):

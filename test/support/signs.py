@@ -101,12 +101,13 @@ def atomic(kind="max", dtype="int32", lane=False):
 
 
 def tmem_reduction(kind="max", dtype="uint32", lane=False):
-    def body(x, out, tmem):
+    def body(x, copy, out, tmem):
         plgpu.async_store_tmem(tmem, plgpu.load(x, layout=layout, optimized=False))
         plgpu.commit_tmem()
-        _, reduced = plgpu.async_load_tmem(tmem, layout=layout, reduce=kind)
+        loaded, reduced = plgpu.async_load_tmem(tmem, layout=layout, reduce=kind)
         plgpu.store(out, reduced, optimized=False)
+        plgpu.store(copy, loaded, optimized=False)
 
     layout, tile = plgpu.Layout.TCGEN05_TMEM_NATIVE, array((128, 16), dtype)
-    scratch, out = [plgpu.TMEM(tile.shape, tile.dtype)], array((128,), dtype)
-    return _case(body, (tile,), out, scratch, lambda x: getattr(x, kind)(1), lane, "sm_103a")
+    scratch, out = [plgpu.TMEM(tile.shape, tile.dtype)], (tile, array((128,), dtype))
+    return _case(body, (tile,), out, scratch, lambda x: (x, getattr(x, kind)(1)), lane, "sm_103a")

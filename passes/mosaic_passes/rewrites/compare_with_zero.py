@@ -4,7 +4,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith
 
 from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import producer
+from mosaic_passes.analysis.ops import position, producer
 from mosaic_passes.capture_record import CAST_TO_BOOL
 from mosaic_passes.rewrites import emit
 from mosaic_passes.rewrites.rewrite import Outcome, Rewrite
@@ -13,7 +13,7 @@ from mosaic_passes.state import PassState
 
 
 def _compare(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
-    for cast in [each for each in faulty_casts(kernel) if each.location == op.location]:
+    for cast in [each for each in faulty_casts(kernel) if position(each) == position(op)]:
         value = _before_clamping(cast.operands[0])
         with ir.InsertionPoint(cast):
             zero = emit.splat(value.type, 0)

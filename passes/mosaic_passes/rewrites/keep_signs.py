@@ -10,6 +10,7 @@ from jaxlib.mosaic.python import mosaic_gpu
 from mosaic_passes import instruction_signs
 from mosaic_passes.analysis import signs
 from mosaic_passes.analysis.kernel import Kernel
+from mosaic_passes.analysis.ops import position
 from mosaic_passes.capture_record import KEEP_SIGN, UNSIGNED_OPERANDS
 from mosaic_passes.rewrites.rewrite import Outcome, Rewrite
 from mosaic_passes.rules import atomic_signed, mma_unsigned, tmem_load_unsigned
@@ -23,7 +24,7 @@ def _multiply_as_unsigned(op: ir.Operation, kernel: Kernel, state: PassState) ->
         op.attributes[KEEP_SIGN] = ir.UnitAttr.get()
     else:
         for each in kernel.ops(signs.INLINE_PTX):
-            if UNSIGNED_OPERANDS in each.attributes and each.location == op.location:
+            if UNSIGNED_OPERANDS in each.attributes and position(each) == position(op):
                 instruction_signs.correct(each, marked=each)
                 del each.attributes[UNSIGNED_OPERANDS]
     return Outcome("made the MMA take its unsigned operands as unsigned")

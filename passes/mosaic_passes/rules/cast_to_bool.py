@@ -1,6 +1,6 @@
-"""A cast to `bool` keeps only the lowest bit, where it should ask whether the value is zero.
+"""A cast to `bool` truncates the value to one bit, where it should ask whether that is zero.
 
-So `astype(bool)` gives False for 2, and for 0.5 and -1.0. The result is right for values that are
+So `astype(bool)` gives False for 2, 0.5 and -1.0. The result is right for values that are
 0 or 1. Most such casts of arrays do not compile at all, and under Lane semantics neither do those
 of scalars.
 """
@@ -8,7 +8,7 @@ of scalars.
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import constant_value, producer, uses
+from mosaic_passes.analysis.ops import constant_value, position, producer, uses
 from mosaic_passes.capture_record import CAST_TO_BOOL
 from mosaic_passes.rules.rule import JAX, Finding, Rule
 
@@ -24,7 +24,7 @@ def faulty_casts(kernel: Kernel) -> list[ir.Operation]:
 
 def _candidates(kernel: Kernel) -> list[ir.Operation]:
     """One for each statement, which under Lane semantics is an op for each register."""
-    return list({op.location: op for op in faulty_casts(kernel)}.values())
+    return list({position(op): op for op in faulty_casts(kernel)}.values())
 
 
 def _is_truncated_rightly(value: ir.Value) -> bool:
@@ -56,7 +56,7 @@ def _is_widened_bool(value: ir.Value) -> bool:
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     example = "2" if op.name == "arith.trunci" else "0.5"
-    return Finding(f"a cast to bool keeps only the lowest bit, so {example} becomes False")
+    return Finding(f"a cast to bool truncates to one bit, so {example} becomes False")
 
 
 RULE = Rule(

@@ -10,8 +10,9 @@ from jaxlib.mlir import ir
 from mosaic_passes.analysis import signs
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import MMA, TCGEN05_MMA, WGMMA
-from mosaic_passes.analysis.ops import element_bits
+from mosaic_passes.analysis.ops import element_bits, position
 from mosaic_passes.capture_record import UNSIGNED_OPERANDS
+from mosaic_passes.diagnostics import Position
 from mosaic_passes.rules.rule import JAX, Finding, Rule
 
 _OPERANDS = {(True, True): "operands", (True, False): "LHS", (False, True): "RHS"}
@@ -19,10 +20,10 @@ _OPERANDS = {(True, True): "operands", (True, False): "LHS", (False, True): "RHS
 
 def _candidates(kernel: Kernel) -> list[ir.Operation]:
     """A statement of a Lane kernel is many instructions, and its first stands for them all."""
-    statements: dict[ir.Location, ir.Operation] = {}
+    statements: dict[Position, ir.Operation] = {}
     for op in kernel.ops(signs.INLINE_PTX):
         if UNSIGNED_OPERANDS in op.attributes:
-            statements.setdefault(op.location, op)
+            statements.setdefault(position(op), op)
     return [*kernel.ops(TCGEN05_MMA, WGMMA, MMA), *statements.values()]
 
 
