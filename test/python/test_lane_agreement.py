@@ -9,9 +9,11 @@ import pytest
 from mosaic_opt.jax_internals import lane_agreement as agreement
 from mosaic_opt.jax_internals import user_lines
 from mosaic_opt.jax_internals.releases import pallas
+from mosaic_passes import releases
 from support import both_semantics, lane_kernels
-from support.both_semantics import arithmetic, bitcast, cast
+from support.both_semantics import arithmetic, bitcast, cast, has_rules
 
+ARITHMETIC = {name: types for name, types in agreement.ARITHMETIC.items() if has_rules(name)}
 KERNELS = {
     "reductions": functools.partial(lane_kernels.reductions, table=agreement.REDUCTIONS),
     **{
@@ -42,14 +44,13 @@ def equations(case):
 
 @pytest.mark.parametrize("scalars", [False, True], ids=["arrays", "scalars"])
 def test_arithmetic_and_casts_agree_on_edge_values(scalars):
-    pairs = [(name, dtype) for name, types in agreement.ARITHMETIC.items() for dtype in types]
+    pairs = [(name, dtype) for name, types in ARITHMETIC.items() for dtype in types]
     # Under Warpgroup semantics, JAX compiles no negation of an array, and no bitcast of a scalar.
     ops = [arithmetic(*pair) for pair in pairs if scalars or pair != ("not", "bool")]
     ops += [cast(*pair) for pair in sorted(agreement.CASTS)]
     if not scalars:
         ops += [cast(*pair) for pair in sorted(agreement.ARRAY_CASTS)]
         ops += [bitcast(*pair) for pair in sorted(agreement.BITCASTS)]
-    ops = [op for op in ops if op]
     # One op that is known to differ shows that the comparison can fail.
     assert differing([*ops, cast("float32", "int8")], scalars) == [("cast to int8", "float32")]
 
@@ -63,18 +64,19 @@ def test_a_kernel_gives_the_same_under_both(name):
         np.testing.assert_array_equal(got.astype(np.float64), wanted.astype(np.float64))
 
 
+@pytest.mark.skipif(releases.NUMBERS < (0, 11), reason="the kernels do without some of them there")
 def test_each_allowed_primitive_and_view_is_held_or_has_a_reason():
     held = [equation for build in KERNELS.values() for equation in equations(build(True))]
     setting = agreement.Setting()
     assert [found for e in held if (found := agreement.difference(e, setting))] == []
     allowed = {*agreement.STRUCTURE, *agreement.REDUCTIONS}
-    assert allowed - set(map(agreement.name_of, held)) == set()
+    assert set(filter(has_rules, allowed)) - set(map(agreement.name_of, held)) == set()
     assert agreement.VIEWS - {view for e in held for view in agreement.views_of(e)} == set()
     assert allowed.isdisjoint(agreement.UNSIMULATED)
     assert all(agreement.UNSIMULATED.values())
 
 
-@pytest.mark.parametrize("name", agreement.ARITHMETIC)
+@pytest.mark.parametrize("name", ARITHMETIC)
 def test_each_op_of_the_table_uses_its_primitive(name):
     op = arithmetic(name, agreement.ARITHMETIC[name][-1])
     value = np.zeros((), op.dtype)

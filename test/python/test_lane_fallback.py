@@ -42,6 +42,8 @@ def unswizzled(finish, reference=None, union=False):
         body,
         out_type=array(TILE, "int32"),
         scratch_types=[tile, tile, spare, plgpu.Barrier(num_arrivals=2)],
+        grid=(1,),
+        grid_names=("block",),
         compiler_params=compiler_params(lane=True),
     )
     return Case(kernel, args, HOPPER, example)
@@ -89,7 +91,7 @@ def through_a_union(product, out, spare):
     """Which member holds the data depends on a branch, so that none is sure to pass."""
     first, second = spare
     store(second, jnp.zeros(TILE))
-    pl.when(lax.optimization_barrier(jnp.int32(1)) == 1)(lambda: store(first, product))
+    pl.when(lax.axis_index("block") == 0)(lambda: store(first, product))
     copy_out(second, out)
 
 

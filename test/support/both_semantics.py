@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax._src.pallas.mosaic_gpu import lowering
+from jax._src.pallas.mosaic_gpu.core import LANExWG_SEMANTICS, WGxWG_SEMANTICS
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
@@ -38,10 +40,14 @@ class Op:
     function: Callable
 
 
+def has_rules(name):
+    """Whether this release of JAX lowers the primitive under both semantics."""
+    tables = (lowering.mosaic_lowering_rules[key] for key in (LANExWG_SEMANTICS, WGxWG_SEMANTICS))
+    return all(any(primitive.name == name for primitive in table) for table in tables)
+
+
 def arithmetic(name, dtype):
-    """None if this release of JAX lacks the primitive."""
-    if not (function := FUNCTIONS.get(name) or getattr(lax, name, None)):
-        return None
+    function = FUNCTIONS.get(name) or getattr(lax, name)
     return Op(name, dtype, function if name in _BINARY else lambda x, y: function(x))
 
 
@@ -77,6 +83,11 @@ def _apply(op, x, y):
     return jnp.where(result, 1, 0) if result.dtype == bool else result
 
 
+def _load(ref, row, at):
+    layout = plgpu.Layout.WG_STRIDED((EDGES**2,), 2)
+    return ref[row, *at] if at else plgpu.layout_cast(ref[row], layout)
+
+
 def run(ops, *, lane, scalars):
     """Each op's results. Scalars get each edge value once, and not each pair."""
     dtypes = list(dict.fromkeys(op.dtype for op in ops))
@@ -85,7 +96,10 @@ def run(ops, *, lane, scalars):
         by_result[_result_type(op)].append(op)
 
     def compute(refs, *at):
-        operands = {d: (ref[0, *at], ref[1, *at]) for d, ref in zip(dtypes, refs, strict=False)}
+        operands = {
+            dtype: (_load(ref, 0, at), _load(ref, 1, at))
+            for dtype, ref in zip(dtypes, refs, strict=False)
+        }
         for out, group in zip(refs[len(dtypes) :], by_result.values(), strict=True):
             for row, op in enumerate(group):
                 out[row, *at] = _apply(op, *operands[op.dtype])

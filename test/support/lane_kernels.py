@@ -9,7 +9,9 @@ from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
+from mosaic_passes import releases
 from support import both_semantics, sparse
+from support.both_semantics import has_rules
 from support.case import BLACKWELL, HOPPER, Case, array, compiler_params, swizzled
 from support.transfers import Swap
 
@@ -38,13 +40,13 @@ def _store(ref, value):
 
 
 def reductions(lane, table):
-    """Each row repeats one edge value beside a one, so that no order of a sum can matter."""
+    """A row repeats one edge value, or has it among ones, so that few sums have to round."""
     dtypes = list(dict.fromkeys(dtype for types in table.values() for dtype in types))
+    parts = (name.partition("reduce_") for name in table if has_rules(name))
     functions = [
-        (getattr(plgpu, kind, None) if prefix else getattr(lax, f"reduce_{kind}"))
-        for prefix, _, kind in (name.partition("reduce_") for name in table)
+        getattr(plgpu, kind) if is_pallas else getattr(lax, f"reduce_{kind}")
+        for is_pallas, _, kind in parts
     ]
-    functions = [function for function in functions if function]
 
     def body(*refs):
         for source, out in zip(refs[: len(dtypes)], refs[len(dtypes) :], strict=True):
@@ -70,6 +72,7 @@ def values(lane):
         return x + x
 
     doubled.defjvp(lambda primals, tangents: (doubled(*primals), doubled(*tangents)))
+    twice = doubled if has_rules("custom_jvp_call") else doubled.fun
 
     @plgpu.inline_mgpu(
         arg_types=(WGMMA,), return_type=plgpu.ShapeDtypeStruct((64, 16), jnp.int32, WGMMA)
@@ -83,11 +86,11 @@ def values(lane):
         sums = plgpu.layout_cast(lax.broadcast_in_dim(x.sum(1), x.shape, (0,)), WGMMA)
         results = [
             jnp.where(columns < 5, x, sums) * first,
-            jnp.concatenate([x[:, 8:], x[:, :8]], axis=1),
+            jnp.concatenate([x[:, 8:], x[:, :8]], 1) if has_rules("concatenate") else x,
             lax.fori_loop(-2, 3, lambda i, y: y * 2 + i, x),
             lax.while_loop(lambda s: s[0] * s[0] < 9, lambda s: (s[0] + 1, s[1] - x), (-2, x))[1],
             lax.cond(first < 0, lambda: x + 1, lambda: x - 1),
-            at_least_minus_one(lax.optimization_barrier(doubled(x))),
+            at_least_minus_one(lax.optimization_barrier(twice(x))),
         ]
         for row, result in enumerate(results):
             _store(out.at[row], result)
@@ -134,7 +137,9 @@ def hopper(lane):
         matrix, flat = union
         _store(matrix, product)
         flat_out[0] = flat[...]
-        flat_out[1] = plain.reshape(64 * 64)[...]
+        # JAX 0.10 cannot infer the transforms of a view with fewer dimensions.
+        reshaped = plain.reshape(64 * 64) if releases.NUMBERS >= (0, 11) else flat
+        flat_out[1] = reshaped[...]
         plgpu.wait_smem_to_gmem(0)
         if hasattr(plgpu, "mma"):
             lhs = _load(a, plgpu.Layout.MMA_LHS(jnp.float16))
@@ -166,9 +171,7 @@ def blackwell(lane):
             plgpu.tcgen05_mma(acc, a_smem, b_smem, accumulate=True)
             plgpu.tcgen05_commit_arrive(done)
 
-        @pl.core_map(plgpu.WarpMesh(axis_name="warp"))
-        def _():
-            pl.when(lax.axis_index("warp") == 1)(multiply)
+        plgpu.warp_map(lambda warp: pl.when(warp == 1)(multiply))
 
         plgpu.barrier_wait(done)
         _store(out, plgpu.async_load_tmem(acc))

@@ -11,6 +11,8 @@ from typing import Any
 
 import jax
 
+from mosaic_passes import releases
+
 _BOOL, _BYTES = ("bool",), ("int8", "uint8")
 _SIGNED, _UNSIGNED = ("int16", "int32"), ("uint16", "uint32")
 _INTEGERS = (*_SIGNED, *_UNSIGNED)
@@ -30,7 +32,9 @@ def _each(names: str, value: Any) -> dict[str, Any]:
 
 # By primitive, the types of its operands.
 ARITHMETIC: dict[str, tuple[str, ...]] = {
-    **_each("add sub mul div square integer_pow neg sign min max clamp lt le gt ge", _NUMBERS),
+    **_each("add sub mul div square integer_pow sign min max clamp lt le gt ge", _NUMBERS),
+    # Older releases subtract from zero under Warpgroup semantics, which gives no negative zero.
+    **_each("neg", _NUMBERS if releases.NUMBERS >= (0, 11, 2) else _INTEGERS),
     **_each("eq ne select_n", (*_BOOL, *_NUMBERS)),
     **_each("abs", (*_SIGNED, *_FLOATS)),
     **_each("rem clz shift_left shift_right_logical shift_right_arithmetic", _INTEGERS),
@@ -81,7 +85,7 @@ UNSIMULATED: dict[str, str] = {
         "one rule serves both semantics, on the barriers that barrier_wait is held on",
     ),
     **_each("custom_vjp_call eval_jaxpr reshard", "it only lowers its body, or its operand"),
-    **_each("core_map", "it is what JAX 0.10 has in place of mpmd_map"),
+    **_each("core_map", "it is what older releases have in place of mpmd_map"),
     **_each("wgmma", "it is what wgmma_ref becomes"),
     **_each("relayout", "like layout_cast, it changes no value"),
     **_each("debug_print print_layout", "it only prints"),
