@@ -7,6 +7,7 @@ and read another. Moving or re-tiling a buffer is sound only in the absence of t
 
 import functools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
@@ -32,6 +33,12 @@ _LOOPS = {"scf.for", "scf.while"}
 _ACCUMULATE_OPERAND, _LOAD_PREDICATE_GROUP = 3, 4
 
 
+class Passage(NamedTuple):
+    source: Buffer
+    reader: Buffer
+    read: ir.Operation
+
+
 def entangled_with(kernel: Kernel, buffer: Buffer) -> Buffer | None:
     """A buffer that may write what `buffer` reads, or read what it writes."""
     return next(all_entangled_with(kernel, buffer), None)
@@ -53,55 +60,63 @@ def union_members(kernel: Kernel) -> list[Buffer]:
     return [member for member in members if member.accesses]
 
 
-def first_read_of(kernel: Kernel, source: Buffer, reader: Buffer) -> Access | None:
-    """The first access of `reader` that is sure to get what was written through `source`."""
-    writes = [access for access in _in_order(source) if _is_write(access)]
-    if source is reader or not writes or not _overlap(source, reader):
-        return None
-    is_inside = source.offset <= reader.offset and _end(reader) <= _end(source)
-    reads = [a for a in _in_order(reader) if _is_read(a) and (is_inside or _is_whole(reader, a))]
-    rivals = [
-        access
-        for member in union_members(kernel)
-        if member is not source and _overlap(member, source) and _overlap(member, reader)
-        for access in member.accesses
-        if access.may_write and not _is_read(access)
-    ]
-    if not rivals:
-        return next(iter(reads), None)
+def sure_passages(kernel: Kernel) -> Iterator[Passage]:
+    """Reads through a member of a union that get what was written through another."""
+    members = union_members(kernel)
+    written = [member for member in members if any(map(_may_change, member.accesses))]
+    for reader in (member for member in members if member not in written):
+        sources = [member for member in written if _overlap(member, reader)]
+        for source in sources:
+            is_alone = not any(_overlap(source, rival) for rival in sources if rival is not source)
+            reads = [read for read in _in_order(reader) if _covers(source, reader, read)]
+            if reads and is_alone and any(map(_is_write, source.accesses)):
+                yield Passage(source, reader, reads[0].op)
     # With a second writer, only the order of the text can tell whose data is read.
-    if kernel.warpgroups != 1 or kernel.ops(buffers.WARP_MAP) or _is_remote(reader):
-        return None
-    numbers, last = _numbers(kernel), None
-    whole_writes, all_reads = {a.op for a in writes if _is_whole(source, a)}, {a.op for a in reads}
-    events = (*reads, *rivals, *(a for a in writes if a.op in whole_writes))
-    for access in sorted(events, key=lambda access: numbers[access.op]):
-        if access.op not in all_reads:
-            last = access.op if access.op in whole_writes else None
-        elif last is not None and last.block in _blocks_around(access):
-            return access
-    return None
+    is_sequential = kernel.warpgroups == 1 and not kernel.ops(buffers.WARP_MAP)
+    if len(written) > 1 and is_sequential and not any(map(_is_remote, members)):
+        yield from _passages_in_program_order(kernel, members)
 
 
-def first_possible_read_of(kernel: Kernel, source: Buffer, reader: Buffer) -> Access | None:
-    """Like `first_read_of`, for an access that is not known to get other data."""
-    is_written = any(access.may_write for access in source.accesses)
-    if not is_written or source not in all_entangled_with(kernel, reader):
-        return None
-    reads = (
-        access
-        for access in _in_order(reader)
-        if not _is_write(access) or "atomic_type" in access.op.attributes
-    )
-    return next(reads, None)
+def _passages_in_program_order(kernel: Kernel, members: list[Buffer]) -> Iterator[Passage]:
+    numbers = _numbers(kernel)
+    accesses = [(member, access) for member in members for access in member.accesses]
+    # For each member whose data is intact, the op that wrote all of it.
+    intact: dict[Buffer, ir.Operation] = {}
+    for member, access in sorted(accesses, key=lambda pair: numbers[pair[1].op]):
+        for source in [s for s in intact if s is not member and _overlap(s, member)]:
+            if _may_change(access):
+                del intact[source]
+            elif _covers(source, member, access) and intact[source].block in _blocks_around(access):
+                yield Passage(source, member, access.op)
+        if _is_write(access) and _is_whole(member, access):
+            intact[member] = access.op
+
+
+def possible_passages(kernel: Kernel) -> Iterator[Passage]:
+    """Reads through a member of a union that are not known to get its own data."""
+    for reader in union_members(kernel):
+        reads = [
+            access.op
+            for access in _in_order(reader)
+            if not _is_write(access) or "atomic_type" in access.op.attributes
+        ]
+        for source in all_entangled_with(kernel, reader) if reads else ():
+            if any(map(_may_change, source.accesses)):
+                yield Passage(source, reader, reads[0])
 
 
 def _is_of_union(slice_: ir.Operation) -> bool:
     return not 0 <= (attribute_value(slice_, "alias_id") or 0) < MAX_SCOPED_ALIAS_ID
 
 
-def _is_read(access: Access) -> bool:
-    return not access.may_write or access.op.name == "memref.load"
+def _covers(source: Buffer, reader: Buffer, read: Access) -> bool:
+    """Whether `read` is sure to touch bytes of `source`, which overlaps its buffer."""
+    is_inside = source.offset <= reader.offset and _end(reader) <= _end(source)
+    return is_inside or _is_whole(reader, read)
+
+
+def _may_change(access: Access) -> bool:
+    return access.may_write and access.op.name != "memref.load"
 
 
 def _is_write(access: Access) -> bool:

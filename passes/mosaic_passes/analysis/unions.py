@@ -1,24 +1,14 @@
 """The members of a union between which data passes, and whether they agree on where it lies."""
 
-import dataclasses
-import itertools
 import math
 
-from jaxlib.mlir import ir
-
 from mosaic_passes.analysis import aliasing, inferred
+from mosaic_passes.analysis.aliasing import Passage
 from mosaic_passes.analysis.buffers import Buffer
 from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.targets import SWIZZLE_ROWS
-
-
-@dataclasses.dataclass(frozen=True)
-class Passage:
-    source: Buffer
-    reader: Buffer
-    read: ir.Operation
 
 
 @derived
@@ -27,14 +17,11 @@ def passages(kernel: Kernel) -> list[Passage]:
 
     Such a kernel is lowered under Warpgroup semantics only by a rewrite, which assumes nothing.
     """
-    found = []
-    for source, reader in itertools.permutations(aliasing.union_members(kernel), 2):
-        read = aliasing.first_read_of(kernel, source, reader)
-        if not read and inferred.is_written_for_lane():
-            read = aliasing.first_possible_read_of(kernel, source, reader)
-        if read:
-            found.append(Passage(source, reader, read.op))
-    return found
+    find = aliasing.possible_passages if inferred.is_written_for_lane() else aliasing.sure_passages
+    firsts: dict[tuple[Buffer, Buffer], Passage] = {}
+    for passage in find(kernel):
+        firsts.setdefault((passage.source, passage.reader), passage)
+    return list(firsts.values())
 
 
 def agree(one: Buffer, its: Transforms, other: Buffer, others: Transforms) -> bool:

@@ -27,8 +27,9 @@ def _pin_members(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
     assert passage
     group = _group_of(kernel, passage.source, passage.reader)
     choices = list(_tiled_alike(kernel, group))
-    if union_transforms.agrees_as_stated(passage) or inferred.is_written_for_lane():
-        choices.insert(0, {member: inferred.stated_transforms(member) for member in group})
+    stated = {member: inferred.stated_transforms(member) for member in group}
+    if inferred.is_written_for_lane() or _agree(stated):
+        choices.insert(0, stated)
     if not choices:
         raise Declined("the transforms that one of them states do not suit the other")
     for choice in choices:
@@ -61,9 +62,12 @@ def _tiled_alike(kernel: Kernel, group: list[Buffer]) -> Iterator[_Choice]:
         if not transforms or transforms == Transforms():
             continue
         choice = {m: m.transforms or _in_elements_of(m, model, transforms) for m in group}
-        pairs = itertools.combinations(choice.items(), 2)
-        if all(unions.agree(*one, *other) for one, other in pairs):
+        if _agree(choice):
             yield choice
+
+
+def _agree(choice: _Choice) -> bool:
+    return all(unions.agree(*a, *b) for a, b in itertools.combinations(choice.items(), 2))
 
 
 def _in_elements_of(member: Buffer, model: Buffer, transforms: Transforms) -> Transforms:

@@ -12,14 +12,14 @@ any transforms.
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import inferred, unions
+from mosaic_passes.analysis.aliasing import Passage
 from mosaic_passes.analysis.buffers import Buffer
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.unions import Passage
 from mosaic_passes.rules.rule import JAX, Finding, Rule
 
 
-def agrees_as_stated(passage: Passage) -> bool:
+def _agrees_as_stated(passage: Passage) -> bool:
     source, reader = passage.source, passage.reader
     stated = inferred.stated_transforms
     return unions.agree(source, stated(source), reader, stated(reader))
@@ -29,7 +29,7 @@ def _describe(member: Buffer, transforms: Transforms) -> str:
     return f"{member}, which {'has' if member.pins else 'is inferred to have'} {transforms}"
 
 
-def check_passage(passage: Passage, kernel: Kernel) -> Finding | None:
+def _check_passage(passage: Passage, kernel: Kernel) -> Finding | None:
     source, reader = passage.source, passage.reader
     written, read = (inferred.final_transforms(kernel, member) for member in (source, reader))
     if not (written and read):
@@ -41,7 +41,7 @@ def check_passage(passage: Passage, kernel: Kernel) -> Finding | None:
     agrees = unions.agree(source, written, reader, read)
     if inferred.is_written_for_lane():
         # All that counts is that the kernel does what it would under Lane semantics.
-        is_right = is_as_stated or (agrees and agrees_as_stated(passage))
+        is_right = is_as_stated or (agrees and _agrees_as_stated(passage))
     else:
         is_right = agrees or (is_as_stated and written == read)
     if is_right:
@@ -57,12 +57,12 @@ def check_passage(passage: Passage, kernel: Kernel) -> Finding | None:
 
 def faulty_passage(op: ir.Operation, kernel: Kernel) -> Passage | None:
     into_op = (passage for passage in unions.passages(kernel) if passage.read == op)
-    return next((passage for passage in into_op if check_passage(passage, kernel)), None)
+    return next((passage for passage in into_op if _check_passage(passage, kernel)), None)
 
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     passage = faulty_passage(op, kernel)
-    return check_passage(passage, kernel) if passage else None
+    return _check_passage(passage, kernel) if passage else None
 
 
 RULE = Rule(
