@@ -6,6 +6,8 @@ and read another. Moving or re-tiling a buffer is sound only in the absence of t
 """
 
 import functools
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
@@ -16,6 +18,7 @@ from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import TCGEN05_MMA
 from mosaic_passes.analysis.ops import (
     ancestors,
+    attribute_value,
     constant_value,
     operand_group,
     precedes,
@@ -30,19 +33,112 @@ _LOOPS = {"scf.for", "scf.while"}
 _ACCUMULATE_OPERAND, _LOAD_PREDICATE_GROUP = 3, 4
 
 
+class Passage(NamedTuple):
+    source: Buffer
+    reader: Buffer
+    read: ir.Operation
+
+
 def entangled_with(kernel: Kernel, buffer: Buffer) -> Buffer | None:
     """A buffer that may write what `buffer` reads, or read what it writes."""
+    return next(all_entangled_with(kernel, buffer), None)
+
+
+def all_entangled_with(kernel: Kernel, buffer: Buffer) -> Iterator[Buffer]:
     if not (buffer.accesses and buffer.slices):
-        return None
+        return iter(())
     others = _contemporaries(kernel, buffer.slices[0].name)[buffer]
     sharing = (other for other in others if _overlap(buffer, other))
-    return next((other for other in sharing if not _independent(kernel, buffer, other)), None)
+    return (other for other in sharing if not _independent(kernel, buffer, other))
+
+
+@derived
+def union_members(kernel: Kernel) -> list[Buffer]:
+    """Those in SMEM that the kernel uses."""
+    slices = (op for op in kernel.ops(buffers.SLICE_SMEM) if _is_of_union(op))
+    members = dict.fromkeys(kernel.buffer(op.result) for op in slices)
+    return [member for member in members if member.accesses]
+
+
+def sure_passages(kernel: Kernel) -> Iterator[Passage]:
+    """Reads through a member of a union that get what was written through another."""
+    members = union_members(kernel)
+    written = [member for member in members if any(map(_may_change, member.accesses))]
+    for reader in (member for member in members if member not in written):
+        sources = [member for member in written if _overlap(member, reader)]
+        for source in sources:
+            is_alone = not any(_overlap(source, rival) for rival in sources if rival is not source)
+            reads = [read for read in _in_order(reader) if _covers(source, reader, read)]
+            if reads and is_alone and any(map(_is_write, source.accesses)):
+                yield Passage(source, reader, reads[0].op)
+    # With a second writer, only the order of the text can tell whose data is read.
+    is_sequential = kernel.warpgroups == 1 and not kernel.ops(buffers.WARP_MAP)
+    if len(written) > 1 and is_sequential and not any(map(_is_remote, members)):
+        yield from _passages_in_program_order(kernel, members)
+
+
+def _passages_in_program_order(kernel: Kernel, members: list[Buffer]) -> Iterator[Passage]:
+    numbers = _numbers(kernel)
+    accesses = [(member, access) for member in members for access in member.accesses]
+    # For each member whose data is intact, the op that wrote all of it.
+    intact: dict[Buffer, ir.Operation] = {}
+    for member, access in sorted(accesses, key=lambda pair: numbers[pair[1].op]):
+        for source in [s for s in intact if s is not member and _overlap(s, member)]:
+            if _may_change(access):
+                del intact[source]
+            elif _covers(source, member, access) and intact[source].block in _blocks_around(access):
+                yield Passage(source, member, access.op)
+        if _is_write(access) and _is_whole(member, access):
+            intact[member] = access.op
+
+
+def possible_passages(kernel: Kernel) -> Iterator[Passage]:
+    """Reads through a member of a union that are not known to get its own data."""
+    for reader in union_members(kernel):
+        reads = [
+            access.op
+            for access in _in_order(reader)
+            if not _is_write(access) or "atomic_type" in access.op.attributes
+        ]
+        for source in all_entangled_with(kernel, reader) if reads else ():
+            if any(map(_may_change, source.accesses)):
+                yield Passage(source, reader, reads[0])
+
+
+def _is_of_union(slice_: ir.Operation) -> bool:
+    return not 0 <= (attribute_value(slice_, "alias_id") or 0) < MAX_SCOPED_ALIAS_ID
+
+
+def _covers(source: Buffer, reader: Buffer, read: Access) -> bool:
+    """Whether `read` is sure to touch bytes of `source`, which overlaps its buffer."""
+    is_inside = source.offset <= reader.offset and _end(reader) <= _end(source)
+    return is_inside or _is_whole(reader, read)
+
+
+def _may_change(access: Access) -> bool:
+    return access.may_write and access.op.name != "memref.load"
+
+
+def _is_write(access: Access) -> bool:
+    return (access.may_write and not access.is_opaque) or access.op.name == "memref.store"
+
+
+def _is_whole(buffer: Buffer, access: Access) -> bool:
+    return [extent.size for extent in access.view.extents] == buffer.type.shape
+
+
+def _end(buffer: Buffer) -> int:
+    return buffer.offset + buffer.footprint
+
+
+def _numbers(kernel: Kernel) -> dict[ir.Operation, int]:
+    return {op: number for number, op in enumerate(walk(_function_around(kernel)))}
 
 
 def _overlap(one: Buffer, other: Buffer) -> bool:
     return (
-        other.offset < one.offset + one.footprint
-        and one.offset < other.offset + other.footprint
+        other.offset < _end(one)
+        and one.offset < _end(other)
         and _allocation(other) == _allocation(one)
     )
 
@@ -50,7 +146,7 @@ def _overlap(one: Buffer, other: Buffer) -> bool:
 @derived
 def _contemporaries(kernel: Kernel, slice_name: str) -> dict[Buffer, list[Buffer]]:
     """For each buffer in use, the others but those of scopes that close before or open after."""
-    numbers = {op: number for number, op in enumerate(walk(_function_around(kernel)))}
+    numbers = _numbers(kernel)
 
     def lifetime(buffer: Buffer) -> tuple[int, int]:
         if not _is_scoped_and_written(buffer):
@@ -131,7 +227,7 @@ def _starts_afresh(buffer: Buffer, accesses: list[Access]) -> bool:
     return (
         overwrites
         and first.may_write
-        and [extent.size for extent in first.view.extents] == buffer.type.shape
+        and _is_whole(buffer, first)
         and all(op.block in _blocks_around(access) for access in accesses)
     )
 

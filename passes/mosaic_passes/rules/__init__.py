@@ -11,6 +11,8 @@ from mosaic_passes.analysis.kernel import Kernel, kernels_of
 from mosaic_passes.analysis.ops import native_errors
 from mosaic_passes.rules import (
     async_store_size,
+    atomic_signed,
+    cast_to_bool,
     layout,
     memory,
     mma_collective,
@@ -25,8 +27,11 @@ from mosaic_passes.rules import (
     mma_sparse_metadata,
     mma_tmem_packing,
     mma_types,
+    mma_unsigned,
     op_not_on_target,
     sparse_mma_m,
+    tmem_load_unsigned,
+    union_transforms,
 )
 from mosaic_passes.rules.rule import Finding, Rule
 
@@ -45,6 +50,11 @@ RULES = (
     mma_tmem_packing.RULE,
     mma_collective.RULE,
     mma_memory_space.RULE,
+    mma_unsigned.RULE,
+    atomic_signed.RULE,
+    tmem_load_unsigned.RULE,
+    cast_to_bool.RULE,
+    union_transforms.RULE,
     async_store_size.RULE,
     *memory.RULES,
     *layout.RULES,
@@ -103,6 +113,8 @@ def _surviving_canonicalization(
         del op.attributes[_TAG]
     PassManager.parse("builtin.module(canonicalize,cse)").run(copy)
     surviving = {(v.rule.name, v.op.attributes.get(_TAG)) for v in _check_all(copy, rules)}
+    # The canonicalizer may fold a cast to bool away, into the same wrong value.
+    surviving |= {(v.rule.name, tags[v.op]) for v in violations if v.rule is cast_to_bool.RULE}
     return [v for v in violations if (v.rule.name, tags[v.op]) in surviving]
 
 
