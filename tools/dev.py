@@ -9,6 +9,7 @@ python3 tools/dev.py wheel              install the package with nothing pinned,
 python3 tools/dev.py docs               generate docs/rules.md from the rules
 python3 tools/dev.py differential ARGS  hold the rules against the real toolchain
 python3 tools/dev.py numerics ARGS      hold simulated kernels against NumPy
+python3 tools/dev.py generate ARGS      compose kernels at random, legalize them, and do the same
 python3 tools/dev.py benchmark          the same as `benchmark simulator`
     benchmark simulator ARGS            time the simulator beside Pallas's interpreter
     benchmark speed ARGS                time verifying and compiling beside unmodified JAX
@@ -72,12 +73,13 @@ TASKS = {
     "docs": [["python", "-m", "mosaic_tools.reference", "docs/rules.md"]],
     "differential": [["python", "-m", "support.differential"]],
     "numerics": [["python", "-m", "support.numerics"]],
+    "generate": [["python", "-m", "support.composed"]],
     "benchmark": [["python"]],
 }
 # Scripts in tools/benchmarks. The first is the default.
 BENCHMARKS = ("simulator", "rewrites", "mutations", "speed")
 # These use the kernels of the test suite, and take arguments.
-ON_TEST_KERNELS = ("differential", "numerics", "benchmark")
+ON_TEST_KERNELS = ("differential", "numerics", "generate", "benchmark")
 
 
 def candidates(oldest: int) -> Iterator[pathlib.Path]:

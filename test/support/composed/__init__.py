@@ -1,0 +1,4 @@
+"""Whole kernels composed from independent choices, each with its NumPy reference.
+
+Nothing here knows what the rewrites support. See docs/generated-kernels.md.
+"""

@@ -1,0 +1,38 @@
+"""Draws sizes, and what users derive from them."""
+
+from support.composed.spec import Tiles, size_of
+
+LARGEST = 300
+
+
+def size(choose, name, legal, unit):
+    """One of `legal`, a multiple of `unit`, one beside a legal size, or any. Most are small."""
+    kind = choose.weighted(f"kind of {name}", {"legal": 52, "round": 28, "beside": 5, "any": 15})
+    if kind == "legal":
+        return choose.weighted(name, legal)
+    if kind == "beside":
+        return choose.weighted(name, legal) + choose.one_of(f"{name} is off by", (-1, 1, -2, 4))
+    limit = choose.weighted(f"limit of {name}", {32: 45, 72: 35, 136: 15, LARGEST: 5})
+    step = unit if kind == "round" else 1
+    return step * choose.between(name, 1, limit // step)
+
+
+def columns(choose, name, unit=8):
+    return size(choose, name, {64: 40, 32: 25, 16: 14, 128: 10, 48: 6, 96: 4, 256: 1}, unit)
+
+
+def tiles(choose, name, shape, dtype, share):
+    """Transforms for `share` percent of buffers: as a rule, the largest ones that divide `shape`."""
+    if len(shape) < 2 or not choose.percent(f"{name} states transforms", share):
+        return None
+    swizzles = [s for s in (128, 64, 32, 16) if shape[1] * size_of(dtype) % s == 0]
+    heights = [rows for rows in (8, 4) if shape[0] % rows == 0]
+    manner = choose.weighted(f"{name} transforms", {"largest": 82, "smaller": 14, "habitual": 4})
+    if manner == "habitual":
+        return Tiles(128)
+    if not (swizzles and heights):
+        return None
+    if manner == "largest":
+        return Tiles(swizzles[0], heights[0])
+    rows = choose.weighted(f"{name} tile rows", {rows: rows**2 for rows in heights})
+    return Tiles(choose.one_of(f"{name} swizzle", swizzles), rows)

@@ -1,0 +1,135 @@
+"""Each kind of MMA behind one interface.
+
+`accumulate(run)` gives the accumulator's value. It calls `run(multiply, carry)`, which has to call
+`multiply(step, operands, carry)` for each step along K, and to return the last carry. The operands
+are the LHS and the RHS of each product in turn, and are free again when `multiply` returns.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+
+from support.composed.spec import Kernel, Value, size_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Engine:
+    kernel: Kernel
+    acc: Value
+    k: int
+    dtype: str
+    # For each product, whether its LHS is in registers or TMEM.
+    leaves_smem: tuple[bool, ...]
+
+    def scratch(self):
+        return {}
+
+    @property
+    def layout(self):
+        """That of the accumulator's value."""
+        return plgpu.Layout.WGMMA
+
+    def _load(self, operand, layout):
+        if _is_value(operand):
+            return operand
+        if self.kernel.lane or self.kernel.feed.kind == "loads":
+            return plgpu.load(operand, layout=layout, optimized=False)
+        return operand[...]
+
+    def _zeros(self):
+        zeros = jnp.zeros(self.acc.shape, self.acc.dtype)
+        return plgpu.layout_cast(zeros, self.layout) if self.kernel.lane else zeros
+
+    def _products(self, operands):
+        return zip(operands[::2], operands[1::2], self.leaves_smem, strict=True)
+
+
+def _is_value(operand):
+    return not hasattr(operand, "transforms") and isinstance(
+        jax.typeof(operand), jax.core.ShapedArray
+    )
+
+
+class Wgmma(Engine):
+    def accumulate(self, run, scratch):
+        layout = plgpu.Layout.WGMMA_8BIT if size_of(self.dtype) == 1 else plgpu.Layout.WGMMA
+
+        def scope(acc):
+            def multiply(step, operands, carry):
+                for a, b, in_registers in self._products(operands):
+                    plgpu.wgmma(acc, self._load(a, layout) if in_registers else a, b)
+                plgpu.wgmma_wait(0)
+
+            run(multiply, None)
+            return acc[...]
+
+        return pl.run_scoped(scope, plgpu.ACC(self.acc.shape, jnp.dtype(self.acc.dtype)))
+
+
+class Tcgen05(Engine):
+    @property
+    def layout(self):
+        return plgpu.Layout.WGMMA if self.acc.shape[0] == 64 else plgpu.Layout.TCGEN05
+
+    def scratch(self):
+        shape, dtype = (self.acc.shape[0], self.k), jnp.dtype(self.dtype)
+        lhs = plgpu.TMEM(shape, dtype, packed=dtype.itemsize < 4)
+        return {
+            "acc": plgpu.TMEM(self.acc.shape, jnp.dtype(self.acc.dtype), packed=False),
+            "lhs": [lhs if in_tmem else None for in_tmem in self.leaves_smem],
+            "done": plgpu.Barrier(orders_tensor_core=True),
+        }
+
+    def accumulate(self, run, scratch):
+        def multiply(step, operands, carry):
+            for index, (a, b, in_tmem) in enumerate(self._products(operands)):
+                if in_tmem:
+                    plgpu.async_store_tmem(scratch["lhs"][index], self._load(a, self.layout))
+                    plgpu.commit_tmem()
+                    a = scratch["lhs"][index]
+                done = scratch["done"] if index == len(self.leaves_smem) - 1 else None
+                plgpu.tcgen05_mma(scratch["acc"], a, b, done, accumulate=index > 0 or step > 0)
+            plgpu.barrier_wait(scratch["done"])
+
+        run(multiply, None)
+        value = plgpu.async_load_tmem(scratch["acc"])
+        plgpu.wait_load_tmem()
+        return value
+
+
+class Mma(Engine):
+    @property
+    def layout(self):
+        return plgpu.Layout.MMA_ACC(jnp.dtype(self.dtype))
+
+    def accumulate(self, run, scratch):
+        lhs, rhs = (f(jnp.dtype(self.dtype)) for f in (plgpu.Layout.MMA_LHS, plgpu.Layout.MMA_RHS))
+
+        def multiply(step, operands, acc):
+            for a, b, _ in self._products(operands):
+                acc = plgpu.mma(acc, self._load(a, lhs), self._load(b, rhs))
+            return acc
+
+        return run(multiply, self._zeros())
+
+
+class Add(Engine):
+    def accumulate(self, run, scratch):
+        def add(step, operands, total):
+            for a in operands:
+                total += self._load(a, self.layout).astype(self.acc.dtype)
+            return total
+
+        return run(add, self._zeros())
+
+
+ENGINES = {"wgmma": Wgmma, "tcgen05": Tcgen05, "mma": Mma, "add": Add}
+
+
+def first_engine(kernel):
+    acc = Value((kernel.m, kernel.k if kernel.op == "add" else kernel.n), kernel.acc_dtype)
+    leaves_smem = tuple(product.a.leaves_smem for product in kernel.products)
+    return ENGINES[kernel.op](kernel, acc, kernel.k, kernel.dtype, leaves_smem)

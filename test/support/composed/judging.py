@@ -1,0 +1,72 @@
+"""Simulates one kernel, and says how it ended."""
+
+import dataclasses
+import re
+import traceback
+
+import numpy as np
+
+import mosaic_opt
+from mosaic_passes.rules import at_run_time
+from support.composed.verdicts import AS_WRITTEN, FAILED, LEGALIZED, REFUSED, Verdict
+
+# The seconds that layout inference may search.
+TIME_LIMIT = 3
+_AT_RUN_TIME = {rule.name for rule in (*at_run_time.FAULTS, *at_run_time.CHECKS)}
+# These say that something went wrong, and not what the author should change.
+_UNEXPLAINED = {"lowering-failed", "invalid-op", "pass-failed"}
+# For a Lane kernel, it stands in a note.
+_DECLINE = re.compile(r"; (cannot [^:\n]+: .*?)( \[[a-z0-9-]+\])?$", re.MULTILINE)
+
+
+def judge(case, time_limit=TIME_LIMIT):
+    (inputs, expected), diagnostics = case.example(np.random.default_rng(0)), []
+    options = {"legalize": True, "time_limit": time_limit, "on_diagnostic": diagnostics.append}
+    try:
+        actual = case.simulate(*inputs, **options)
+    except mosaic_opt.KernelError as error:
+        return verdict_on_error(error)
+    except mosaic_opt.ToolchainError:
+        raise
+    except Exception as error:
+        reason = f"crash: {type(error).__name__}: {_without_numbers(str(error))}"
+        return Verdict(FAILED, reason, traceback.format_exc())
+    remarks = [d for d in diagnostics if d.severity == "remark"]
+    verdict = Verdict(LEGALIZED if remarks else AS_WRITTEN, "", "\n".join(map(str, diagnostics)))
+    if difference := difference_between(actual, expected):
+        reason, details = f"wrong number, {verdict.outcome}", f"{difference}\n{verdict.details}"
+        return dataclasses.replace(verdict, outcome=FAILED, reason=reason, details=details)
+    return verdict
+
+
+def verdict_on_error(error):
+    errors = [d for d in error.diagnostics if d.severity == "error"]
+    for diagnostic in errors:
+        if diagnostic.rule in _AT_RUN_TIME | _UNEXPLAINED:
+            reason = f"{diagnostic.rule}: {_without_numbers(diagnostic.message)}"
+            return Verdict(FAILED, reason, str(error))
+    for diagnostic in errors:
+        if declined := _DECLINE.search(str(diagnostic)):
+            reason = f"{diagnostic.rule}: {_without_numbers(declined[1])}"
+            return Verdict(REFUSED, reason, str(error))
+    return Verdict(REFUSED, errors[0].rule, str(error))
+
+
+def difference_between(actual, expected):
+    """Empty if they are equal."""
+    actual, expected = (np.asarray(array).astype(np.float64) for array in (actual, expected))
+    wrong = np.argwhere(actual != expected)
+    if not len(wrong):
+        return ""
+    first = tuple(map(int, wrong[0]))
+    return (
+        f"{len(wrong)} of {expected.size} elements differ; "
+        f"at {first}, {actual[first]} should be {expected[first]}"
+    )
+
+
+def _without_numbers(message):
+    """The first line, so worded that one cause reads the same in every kernel."""
+    line = re.sub(r"\b(b?f|[su]?i)\d+(E\dM\d\w*)?\b", "T", message.partition("\n")[0])
+    line = re.sub(r"\b0x[0-9a-f]+|(?<![A-Za-z_\d])-?\d+(x\d+)*", "#", line)
+    return re.sub(r"#(, #)+", "#", line)[:160]

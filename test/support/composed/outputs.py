@@ -1,0 +1,100 @@
+"""How the result reaches its array, whose other elements have to stay as they are."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.pallas import mosaic_gpu as plgpu
+
+from support.composed.arrays import overlap, pitched, positions, window
+from support.composed.spec import Kernel, smem
+from support.composed.steps import combine
+
+
+@dataclasses.dataclass(frozen=True)
+class Sink:
+    kernel: Kernel
+    # Of the value. The array treats a vector as one row.
+    value_shape: tuple[int, ...]
+
+    @property
+    def output(self):
+        return self.kernel.output
+
+    @property
+    def block(self):
+        rows, columns = (1, *self.value_shape)[-2:]
+        return (rows // 2, 2 * columns) if self.output.union == "reshaped" else (rows, columns)
+
+    @property
+    def shape(self):
+        batch, down, across = (last + 1 for last in self._place(self.kernel.spread.count - 1))
+        columns = self.output.columns.extent(across, self.block[1])
+        if self.output.kind == "staged":
+            columns = pitched(columns, self.output.dtype)
+        return batch, self.output.rows.extent(down, self.block[0]), columns
+
+    def before(self, rng):
+        low = 0 if self.output.dtype.startswith("uint") else -9
+        return rng.integers(low, 10, self.shape).astype(jnp.dtype(self.output.dtype))
+
+    def after(self, before, values):
+        array, output = before.copy(), self.output
+        for tile, value in enumerate(values.astype(before.dtype)):
+            batch, down, across = self._place(tile)
+            rows = positions(output.rows, down, self.block[0])
+            columns = positions(output.columns, across, self.block[1])
+            in_window, in_array = overlap(array.shape[1:], rows, columns)
+            new, old = value.reshape(self.block)[in_window], array[batch][in_array]
+            array[batch][in_array] = (
+                combine(np, output.combine, old, new) if output.combine else new
+            )
+        return array
+
+    def buffer(self):
+        output = self.output
+        if output.kind != "staged":
+            return None
+        stages = (output.stages,) if output.stages > 1 else ()
+        buffer = smem((*stages, *self.value_shape), output.dtype, output.tiles)
+        if output.union == "reshaped":
+            return plgpu.RefUnion(buffer, smem((*stages, *self.block), output.dtype, None))
+        return buffer
+
+    def write(self, ref, buffer, tile, value):
+        output, value = self.output, value.astype(self.output.dtype)
+        batch, down, across = self._place(tile)
+        rows = window(output.rows, down, self.block[0], self.shape[1])
+        columns = window(output.columns, across, self.block[1], self.shape[2])
+        view = ref.at[batch, rows if value.ndim == 2 else rows.start, columns]
+        if output.kind == "assign":
+            view[...] = value
+        elif output.kind == "store":
+            plgpu.store(view, value, optimized=False)
+        elif output.kind == "atomic":
+            getattr(plgpu, f"atomic_{output.combine}")(view, value, optimized=False)
+        else:
+            self._stage(view, buffer, tile, value)
+
+    def finish(self):
+        if self.output.kind == "staged":
+            plgpu.wait_smem_to_gmem(0)
+
+    def _stage(self, view, buffer, tile, value):
+        output = self.output
+        written, copied = buffer if output.union == "reshaped" else (buffer, buffer)
+        if output.stages > 1:
+            written, copied = (ref.at[tile % output.stages] for ref in (written, copied))
+        if self.kernel.spread.count > output.stages:
+            plgpu.wait_smem_to_gmem(output.stages - 1, wait_read_only=True)
+        if self.kernel.lane and output.tiles is None:
+            plgpu.store(written, value, optimized=False)
+        else:
+            written[...] = value
+        plgpu.commit_smem()
+        plgpu.copy_smem_to_gmem(copied, view, reduction_op=output.combine)
+
+    def _place(self, tile):
+        return tuple(
+            tile if self.output.arrangement == a else 0 for a in ("batch", "rows", "columns")
+        )
