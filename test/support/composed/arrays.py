@@ -1,6 +1,7 @@
 """The arrays in GMEM that operands come from: their data, and their windows in both worlds."""
 
 import dataclasses
+import math
 
 import jax.numpy as jnp
 import numpy as np
@@ -34,6 +35,8 @@ def window(axis, index, size, extent):
     start = axis.start_of(index, size)
     if isinstance(start, int) and (axis.dynamic or not 0 <= start <= extent - size):
         start = traced(start)
+    if axis.hinted and not isinstance(start, int):
+        start = pl.multiple_of(start, math.gcd(axis.start, size + axis.gap))
     return pl.ds(start, size)
 
 
@@ -42,7 +45,7 @@ def positions(axis, index, size):
 
 
 def overlap(shape, rows, columns):
-    """The index of the part of a window that is inside an array: in the window, and in the array."""
+    """The part of a window that lies inside an array, as an index into each."""
     inside = [(p >= 0) & (p < n) for p, n in zip((rows, columns), shape, strict=True)]
     return np.ix_(*inside), np.ix_(rows[inside[0]], columns[inside[1]])
 

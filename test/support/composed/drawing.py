@@ -5,9 +5,9 @@ import dataclasses
 from support.composed import drawing_sizes as sizes
 from support.composed.choices import Seeded
 from support.composed.drawing_steps import ATOMICS, SAFE, Graph
+from support.composed.drawing_windows import Windows
 from support.composed.engines import first_engine
 from support.composed.spec import (
-    Axis,
     Feed,
     Kernel,
     Operand,
@@ -31,8 +31,9 @@ _TYPES = {
     "uint8": 7,
     "float8_e4m3fn": 7,
     "float8_e5m2": 3,
-    "float32": 4,
+    "float32": 1,
 }
+_MORE_FLOAT32 = {"wgmma": {"float32": 6}, "add": {"float32": 60}}
 
 
 def kernel_for(seed):
@@ -42,7 +43,7 @@ def kernel_for(seed):
 def draw(choose):
     op = choose.weighted("op", _OPS)
     arch = choose.weighted("target", _TARGETS.get(op, _ANY_TARGET))
-    dtype = choose.weighted("type", _TYPES | ({"float32": 60} if op == "add" else {}))
+    dtype = choose.weighted("type", _TYPES | _MORE_FLOAT32.get(op, {}))
     acc_dtype = "int32" if is_integer(dtype) else "float32"
     if dtype == "float16" and choose.percent("narrow accumulator", 6):
         acc_dtype = "float16"
@@ -51,8 +52,11 @@ def draw(choose):
     n = sizes.columns(choose, "n")
     k = sizes.size(choose, "k", {8 * unit: 5, 4 * unit: 3, 2 * unit: 2, 16 * unit: 1}, unit)
     lane = choose.percent("Lane semantics", 18)
+    states_layouts = lane or choose.percent("states layouts", 50 if op == "add" else 6)
     feed, spread = _feed_and_spread(choose, op)
-    kernel = Kernel(arch, op, m, n, k, None, dtype, acc_dtype, lane, (), feed, spread)
+    kernel = Kernel(
+        arch, op, m, n, k, None, dtype, acc_dtype, lane, states_layouts, (), feed, spread
+    )
     products = tuple(
         Product(_operand(choose, kernel, "m"), _operand(choose, kernel, "n"))
         for _ in range(choose.weighted("products", {1: 84, 2: 14, 3: 2}))
@@ -97,49 +101,27 @@ def _feed_and_spread(choose, op):
     ), spread
 
 
-def _axis(choose, name, size, unit, *, may_overhang, may_overlap=True, may_part=True):
-    """`unit` is the number of elements in 16 bytes."""
-    starts = {
-        "zero": 80,
-        "aligned": 9,
-        "any": 2,
-        "negative": 7 * (may_overhang and may_overlap),
-        "any negative": may_overhang and may_overlap,
-    }
-    start = 0
-    if (kind := choose.weighted(f"{name} starts at", starts)) != "zero":
-        start = choose.between(f"{name} start", 1, 3) * (1 if "any" in kind else unit)
-        start = -start if "negative" in kind else start
-    gaps = {0: 90, unit: 4 * may_part, -unit: 6 * (may_part and may_overlap and size > unit)}
-    ends = {"flush": 64, "margin": 18, "ragged": 18 * (may_overhang and size > 1)}
-    slack = 0
-    if (end := choose.weighted(f"{name} ends", ends)) == "margin":
-        slack = choose.between(f"{name} margin", 1, 3) * unit
-    elif end == "ragged":
-        slack = -choose.between(f"{name} overhang", 1, size - 1)
-    gap = choose.weighted(f"{name} gap", gaps)
-    return Axis(start, gap, slack, choose.percent(f"{name} is dynamic", 10))
-
-
 def _operand(choose, kernel, side):
-    is_half, unit = size_of(kernel.dtype) == 2, 16 // size_of(kernel.dtype)
+    is_half, by_tma = size_of(kernel.dtype) == 2, kernel.feed.kind != "loads"
     # The tensor cores transpose only 16-bit types, as most users know.
-    share = (12 if side == "m" else 55) if is_half and kernel.feed.kind != "loads" else 4
+    share = (12 if side == "m" else 50) if is_half and by_tma else 3
     k_major = kernel.op == "add" or not choose.percent(f"{side} operand is not K-major", share)
-    outer_size, by_tma = getattr(kernel, side), kernel.feed.kind != "loads"
-    in_one_block = kernel.spread.over == "warpgroups"
-    outer = _axis(choose, side, outer_size, unit, may_overhang=by_tma, may_part=not in_one_block)
-    k = _axis(choose, f"k of {side}", kernel.k, unit, may_overhang=by_tma)
-    block = (outer_size, kernel.k) if k_major else (kernel.k, outer_size)
-    stated = (90 if kernel.lane else 28) * by_tma
+    order = slice(None, None, 1 if k_major else -1)
+    block = (getattr(kernel, side), kernel.k)[order]
+    stated = (92 if kernel.lane else 28) * by_tma
+    tiles = sizes.tiles(choose, f"{side} operand", block, kernel.dtype, stated)
+    windows = Windows(choose, f"{side} operand", kernel.dtype, tiles, may_overhang=by_tma)
+    outer, k = windows.axes(block)[order]
+    if kernel.spread.over == "warpgroups":
+        outer = dataclasses.replace(outer, gap=0)  # They share one block.
     can_leave = side == "m" and kernel.op in ("wgmma", "tcgen05") and k_major
     return Operand(
         outer,
         k,
         k_major,
-        sizes.tiles(choose, f"{side} operand", block, kernel.dtype, stated),
+        tiles,
         leaves_smem=can_leave and choose.percent("LHS leaves SMEM", 18 if is_half else 4),
-        pitched=not choose.percent("rows of any length", 4 if by_tma else 60),
+        pitched=not choose.percent("rows of any length", 3 if by_tma else 40),
         batched=choose.percent("batched", 15),
     )
 
@@ -159,9 +141,13 @@ def _graph(choose, kernel):
 
 def _output(choose, kernel, graph):
     shape, spread = graph.value.shape, kernel.spread
-    kind = choose.weighted("output", {"store": 40, "assign": 14, "staged": 36, "atomic": 10})
-    if kind == "assign" and kernel.lane:
-        kind = "store"
+    kinds = {
+        "store": 36,
+        "assign": 0 if kernel.lane else 12,
+        "staged": 44 if shape[-1] % 8 == 0 else 6,
+        "atomic": 30 if kernel.lane else 10,
+    }
+    kind = choose.weighted("output", kinds)
     combine, dtype = None, graph.value.dtype
     if kind == "atomic" or (kind == "staged" and choose.percent("TMA reduces", 10)):
         dtype = choose.weighted("atomic type", {"int32": 3, "float32": not is_integer(dtype)})
@@ -173,13 +159,12 @@ def _output(choose, kernel, graph):
             graph.clip(16 * SAFE)
     arrangements = {"batch": 4, "rows": 4, "columns": 2, "spot": 6 * (combine is not None)}
     arrangement = choose.weighted("arrangement", arrangements) if spread.count > 1 else "batch"
-    is_staged, unit = kind == "staged", 16 // size_of(dtype)
-    rows, columns = (
-        _axis(choose, name, size, unit, may_overhang=is_staged, may_overlap=False)
-        for name, size in zip(("output rows", "output columns"), (1, *shape)[-2:], strict=True)
-    )
-    output = Output(dtype, kind, combine, arrangement, rows, columns)
-    return _staging(choose, kernel, shape, output) if is_staged else output
+    output = Output(dtype, kind, combine, arrangement)
+    if kind == "staged":
+        output = _staging(choose, kernel, shape, output)
+    windows = Windows(choose, "output", dtype, output.tiles, kind == "staged", may_overlap=False)
+    rows, columns = windows.axes((1, *shape)[-2:])
+    return dataclasses.replace(output, rows=rows, columns=columns)
 
 
 def _staging(choose, kernel, shape, output):

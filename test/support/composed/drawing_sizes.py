@@ -22,12 +22,12 @@ def columns(choose, name, unit=8):
 
 
 def tiles(choose, name, shape, dtype, share):
-    """Transforms for `share` percent of buffers: as a rule, the largest ones that divide `shape`."""
+    """Transforms for `share` percent of buffers: as a rule, the largest that divide `shape`."""
     if len(shape) < 2 or not choose.percent(f"{name} states transforms", share):
         return None
     swizzles = [s for s in (128, 64, 32, 16) if shape[1] * size_of(dtype) % s == 0]
     heights = [rows for rows in (8, 4) if shape[0] % rows == 0]
-    manner = choose.weighted(f"{name} transforms", {"largest": 82, "smaller": 14, "habitual": 4})
+    manner = choose.weighted(f"{name} transforms", {"largest": 84, "smaller": 14, "habitual": 2})
     if manner == "habitual":
         return Tiles(128)
     if not (swizzles and heights):

@@ -35,13 +35,13 @@ class Engine:
     def _load(self, operand, layout):
         if _is_value(operand):
             return operand
-        if self.kernel.lane or self.kernel.feed.kind == "loads":
+        if self.kernel.states_layouts or self.kernel.feed.kind == "loads":
             return plgpu.load(operand, layout=layout, optimized=False)
         return operand[...]
 
     def _zeros(self):
         zeros = jnp.zeros(self.acc.shape, self.acc.dtype)
-        return plgpu.layout_cast(zeros, self.layout) if self.kernel.lane else zeros
+        return plgpu.layout_cast(zeros, self.layout) if self.kernel.states_layouts else zeros
 
     def _products(self, operands):
         return zip(operands[::2], operands[1::2], self.leaves_smem, strict=True)

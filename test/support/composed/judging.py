@@ -55,7 +55,7 @@ def verdict_on_error(error):
 def difference_between(actual, expected):
     """Empty if they are equal."""
     actual, expected = (np.asarray(array).astype(np.float64) for array in (actual, expected))
-    wrong = np.argwhere(actual != expected)
+    wrong = np.argwhere((actual != expected) & ~(np.isnan(actual) & np.isnan(expected)))
     if not len(wrong):
         return ""
     first = tuple(map(int, wrong[0]))

@@ -35,6 +35,8 @@ class Axis:
     slack: int = 0
     # Whether even a start that is known while tracing is a traced value.
     dynamic: bool = False
+    # Whether `pl.multiple_of` says what divides a traced start.
+    hinted: bool = False
 
     def start_of(self, index, size):
         offset = index * (size + self.gap)
@@ -140,6 +142,8 @@ class Kernel:
     dtype: str = "float16"
     acc_dtype: str = "float32"
     lane: bool = False
+    # Whether loads, iotas and zeros name their layout, as they have to under Lane semantics.
+    states_layouts: bool = False
     # All go to one accumulator.
     products: tuple[Product, ...] = (Product(),)
     feed: Feed = Feed()

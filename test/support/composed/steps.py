@@ -39,14 +39,13 @@ class Site:
         return first_engine(self.kernel).layout
 
     def load(self, ref, layout=None):
-        """Only Lane semantics needs to be told a layout."""
-        layout = (layout or self.layout) if self.kernel.lane else None
+        layout = (layout or self.layout) if self.kernel.states_layouts else None
         return plgpu.load(ref, layout=layout, optimized=False)
 
     def iota(self, xp, shape, axis):
         if xp is np:
             return np.indices(shape, np.int32)[axis]
-        if self.kernel.lane:
+        if self.kernel.states_layouts:
             return plgpu.broadcasted_iota(jnp.int32, shape, axis % 2, layout=self.layout)
         return lax.broadcasted_iota(jnp.int32, shape, axis % 2)
 
