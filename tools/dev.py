@@ -10,6 +10,7 @@ python3 tools/dev.py docs               generate docs/rules.md from the rules
 python3 tools/dev.py differential ARGS  hold the rules against the real toolchain
 python3 tools/dev.py numerics ARGS      hold simulated kernels against NumPy
 python3 tools/dev.py generate ARGS      compose kernels at random, legalize them, and do the same
+python3 tools/dev.py gpu ARGS           hold rewritten kernels on a real GPU against NumPy
 python3 tools/dev.py benchmark          the same as `benchmark simulator`
     benchmark simulator ARGS            time the simulator beside Pallas's interpreter
     benchmark speed ARGS                time verifying and compiling beside unmodified JAX
@@ -56,6 +57,7 @@ class Environment:
 
 MAIN_RELEASE = "0.12.1"
 MAIN = Environment(ROOT / ".venv", 12, ((f"jax=={MAIN_RELEASE}", "--editable", ".[cuda13,dev]"),))
+OLDEST_DRIVER_FOR_CUDA_13 = 580
 OTHERS_IN_CI = ("0.10.2", "0.11.2", "0.12.2")
 TESTS_WITHOUT_PLUGIN = ("test/releases/test_clues.py", "test/releases/test_lowering.py")
 TESTS_WITH_PLUGIN = (*TESTS_WITHOUT_PLUGIN, "test/releases/test_every_release.py")
@@ -63,6 +65,7 @@ TESTS_WITH_PLUGIN = (*TESTS_WITHOUT_PLUGIN, "test/releases/test_every_release.py
 TASKS = {
     "setup": [],
     "test-releases": [],
+    "gpu": [],
     "example": [["python", "examples/sparse_m64.py"]],
     "test": [
         ["cmake", "-S", ".", "-B", "build/cmake", "--log-level=WARNING"],
@@ -173,6 +176,34 @@ def test_releases(releases: Sequence[str]) -> None:
         sys.exit(f"dev.py: the tests failed with JAX {' and '.join(failed)}")
 
 
+def gpu_environment() -> Environment:
+    """One of its own: .venv lacks CUDA's libraries, which take gigabytes."""
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        driver = numbers_of(
+            subprocess.run(query, capture_output=True, text=True, check=True).stdout
+        )
+    except (OSError, subprocess.CalledProcessError):
+        driver = ()
+    if not driver:
+        sys.exit(
+            "dev.py: nvidia-smi is missing or finds no GPU. To try the check on a simulated one, "
+            "run `.venv/bin/mosaic-run tools/gpu_check.py`"
+        )
+    cuda = "cuda13" if driver[0] >= OLDEST_DRIVER_FOR_CUDA_13 else "cuda12"
+    install = (f"jax[{cuda}]=={MAIN_RELEASE}", "--editable", f".[{cuda}]")
+    return Environment(ROOT / "build" / f"gpu-{cuda}", MAIN.oldest_python, (install,))
+
+
+def check_gpu(arguments: Sequence[str]) -> int:
+    environment = gpu_environment()
+    set_up(environment)
+    variables = environment.variables
+    variables.pop("JAX_PLATFORMS", None)  # The docs advise `cpu` for all other work.
+    command = [str(environment.python), str(ROOT / "tools" / "gpu_check.py"), *arguments]
+    return subprocess.run(command, env=variables, check=False).returncode
+
+
 def with_benchmark_script(arguments: list[str]) -> list[str]:
     is_named = bool(arguments) and arguments[0] in BENCHMARKS
     name, *rest = arguments if is_named else [BENCHMARKS[0], *arguments]
@@ -192,6 +223,8 @@ def main() -> None:
                 parser.error(f"expected a release of JAX, such as {MAIN_RELEASE}, not '{release}'")
         test_releases(list(dict.fromkeys(options.arguments)) or OTHERS_IN_CI)
         return
+    if options.task == "gpu":
+        sys.exit(check_gpu(options.arguments))
     if options.arguments and options.task not in ON_TEST_KERNELS:
         parser.error(f"{options.task} takes no arguments")
     set_up(MAIN)

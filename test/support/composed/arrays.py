@@ -129,7 +129,7 @@ class Source:
 
 def sources_of(kernel):
     """The LHS and the RHS of each product in turn."""
-    if kernel.op == "add":
+    if not kernel.has_rhs_arrays:
         return [Source(kernel, product.a, "m") for product in kernel.products]
     sides = (((product.a, "m"), (product.b, "n")) for product in kernel.products)
     return [Source(kernel, *side) for pair in sides for side in pair]

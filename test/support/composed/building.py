@@ -13,6 +13,7 @@ from support.case import Case, compiler_params
 from support.composed import feeds, steps
 from support.composed.arrays import sources_of
 from support.composed.engines import first_engine
+from support.composed.memory_steps import Chain
 from support.composed.outputs import Sink
 
 GRID = "grid"
@@ -42,6 +43,8 @@ def _example(kernel, rng):
         blocks = [source.read(data, tile, step) for source, data in pairs]
         if kernel.op == "add":
             return sum(blocks)
+        if kernel.gram:
+            return sum(a @ a.T for a in blocks)
         return sum(a @ b.T for a, b in zip(blocks[::2], blocks[1::2], strict=True))
 
     tiles = range(kernel.spread.count)
@@ -54,12 +57,29 @@ def _example(kernel, rng):
 def _scratch(kernel):
     engine = first_engine(kernel)
     buffers = feeds.buffers(kernel), _sink(kernel).buffer()
-    return [
-        plgpu.RefUnion(*buffers) if kernel.output.union == "operands" else buffers,
-        feeds.barriers(kernel),
-        engine.scratch(),
-        steps.scratch_of(kernel.steps, kernel, engine.acc),
-    ]
+    scratch = {
+        "buffers": plgpu.RefUnion(*buffers) if kernel.output.union == "operands" else buffers,
+        "barriers": feeds.barriers(kernel),
+        "engine": engine.scratch(),
+        "steps": steps.scratch_of(kernel.steps, kernel, engine.acc),
+    }
+    if tenants := _tenants_of_accumulator(kernel, scratch):
+        lhs_buffers = (tenant.pop("lhs") for tenant in tenants)
+        scratch["tmem"] = plgpu.RefUnion(scratch["engine"].pop("acc"), *lhs_buffers)
+    return scratch
+
+
+def _tenants_of_accumulator(kernel, scratch):
+    """The scratch of each chained MMA whose LHS overwrites the first accumulator."""
+    pairs = zip(kernel.steps, scratch["steps"], strict=True)
+    return [own["engine"] for step, own in pairs if isinstance(step, Chain) and step.reuses_tmem]
+
+
+def _unpack_tmem_union(kernel, scratch):
+    if "tmem" in scratch:
+        scratch["engine"]["acc"], *lhs_buffers = scratch["tmem"]
+        for tenant, lhs in zip(_tenants_of_accumulator(kernel, scratch), lhs_buffers, strict=True):
+            tenant["lhs"] = lhs
 
 
 def _launch_options(kernel):
@@ -74,36 +94,44 @@ def _launch_options(kernel):
     return options
 
 
-def _run(kernel, operands, step_arrays, before):
-    sink, spread, out = _sink(kernel), kernel.spread, jax.new_ref(before)
+def _body(kernel, out, operands, step_arrays, scratch):
+    sink, spread = _sink(kernel), kernel.spread
+    operand_buffers, own_staging = scratch["buffers"]
+    _unpack_tmem_union(kernel, scratch)
 
-    def body(operands, step_arrays, buffers, barriers, engine_scratch, step_scratch):
-        operand_buffers, staging = buffers
-        is_sequential = spread.over in ("unrolled", "loop") and spread.count > 1
-
+    def compute(tile, staging=own_staging):
         def consume(run, tile):
-            value = first_engine(kernel).accumulate(run, engine_scratch)
-            site = steps.Site(kernel, tile, step_arrays, step_scratch)
+            value = first_engine(kernel).accumulate(run, scratch["engine"])
+            site = steps.Site(kernel, tile, step_arrays, scratch["steps"])
             sink.write(out, staging, tile, steps.run_steps(kernel.steps, value, site))
-            if not is_sequential:
+            if not spread.is_sequential:
                 sink.finish()
 
-        def compute(tile):
-            feed = feeds.FEEDS[kernel.feed.kind]
-            feed(kernel, operands, operand_buffers, barriers, tile, consume)
+        feed = feeds.FEEDS[kernel.feed.kind]
+        feed(kernel, operands, operand_buffers, scratch["barriers"], tile, consume)
 
-        if spread.over == "loop":
-            pl.loop(0, spread.count)(compute)
-        elif spread.over == "unrolled":
+    match spread.over:
+        case "unrolled":
             for tile in range(spread.count):
                 compute(tile)
-        elif spread.over == "warpgroups":
+        case "loop":
+            pl.loop(0, spread.count)(compute)
+        case "pipeline":
+            sink.pipe(out, compute)
+        case "warpgroups":
             compute(0)
-        else:
+        case _:
             compute(lax.axis_index(GRID if spread.over == "grid" else feeds.CLUSTER))
-        if is_sequential:
-            sink.finish()
+    if spread.is_sequential:
+        sink.finish()
+
+
+def _run(kernel, operands, step_arrays, before):
+    out = jax.new_ref(before)
+
+    def body(operands, step_arrays, scratch):
+        _body(kernel, out, operands, step_arrays, scratch)
 
     options = _launch_options(kernel)
-    plgpu.kernel(body, scratch_types=_scratch(kernel), **options)(operands, step_arrays)
+    plgpu.kernel(body, scratch_types=[_scratch(kernel)], **options)(operands, step_arrays)
     return jax.freeze(out)

@@ -44,22 +44,25 @@ def draw(choose):
     op = choose.weighted("op", _OPS)
     arch = choose.weighted("target", _TARGETS.get(op, _ANY_TARGET))
     dtype = choose.weighted("type", _TYPES | _MORE_FLOAT32.get(op, {}))
+    is_gram = op != "add" and choose.percent("Gram matrix", 4)
     acc_dtype = "int32" if is_integer(dtype) else "float32"
-    if dtype == "float16" and choose.percent("narrow accumulator", 6):
+    # Sums of random signs stay exact in float16, but a Gram matrix's diagonal may not.
+    if dtype == "float16" and not is_gram and choose.percent("narrow accumulator", 6):
         acc_dtype = "float16"
     unit = 16 // size_of(dtype)
-    m = sizes.size(choose, "m", {64: 2, 128: 5} if op == "tcgen05" else {64: 5, 128: 1}, 4)
-    n = sizes.columns(choose, "n")
-    k = sizes.size(choose, "k", {8 * unit: 5, 4 * unit: 3, 2 * unit: 2, 16 * unit: 1}, unit)
+    m = sizes.size(choose, "m", {64: 2, 128: 5} if op == "tcgen05" else {64: 9, 128: 1}, 4)
+    n = m if is_gram else sizes.columns(choose, "n")
+    k = sizes.size(choose, "k", {2 * unit: 7, 4 * unit: 8, 8 * unit: 8, 16 * unit: 1}, unit)
     lane = choose.percent("Lane semantics", 18)
     states_layouts = lane or choose.percent("states layouts", 50 if op == "add" else 6)
-    feed, spread = _feed_and_spread(choose, op)
-    kernel = Kernel(
-        arch, op, m, n, k, None, dtype, acc_dtype, lane, states_layouts, (), feed, spread
-    )
+    kernel = Kernel(arch, op, m, n, k, None, dtype, acc_dtype, lane, states_layouts, gram=is_gram)
+    feed, spread = _feed_and_spread(choose, kernel)
+    kernel = dataclasses.replace(kernel, feed=feed, spread=spread)
+    habits = {100: 72, 0: 28} if lane else {0: 66, 100: 26, 50: 8}
+    stated = choose.weighted("share of operands that state transforms", habits)
     products = tuple(
-        Product(_operand(choose, kernel, "m"), _operand(choose, kernel, "n"))
-        for _ in range(choose.weighted("products", {1: 84, 2: 14, 3: 2}))
+        _product(choose, kernel, stated)
+        for _ in range(choose.weighted("products", {1: 86, 2: 13, 3: 1}))
     )
     kernel = dataclasses.replace(kernel, products=products)
     graph = _graph(choose, kernel)
@@ -67,7 +70,8 @@ def draw(choose):
     return dataclasses.replace(kernel, steps=tuple(graph.steps), output=output)
 
 
-def _feed_and_spread(choose, op):
+def _feed_and_spread(choose, kernel):
+    op = kernel.op
     in_registers = op in ("mma", "add")
     kinds = {"copies": 64, "pipeline": 26, "specialized": 10, "loads": 50 * in_registers}
     kind = choose.weighted("feed", kinds)
@@ -76,19 +80,22 @@ def _feed_and_spread(choose, op):
         None: 45,
         "grid": 20,
         "cluster": 13,
-        "unrolled": 9 * (not is_specialized),
-        "loop": 13 * (not is_specialized),
+        "unrolled": 6 * (not is_specialized),
+        "loop": 11 * (not is_specialized),
+        "pipeline": 6 * (not is_specialized),
         "warpgroups": 50 * (is_specialized and op != "tcgen05"),
     }
     spread = Spread()
     if over := choose.weighted("spread", ways):
-        count = choose.weighted("tiles", {2: 3, 3: over in ("grid", "loop")})
-        spread = Spread(over, count, "m" if op == "add" else choose.one_of("tiled along", "mn"))
+        count = choose.weighted("tiles", {2: 3, 3: over in ("grid", "loop", "pipeline")})
+        spread = Spread(
+            over, count, choose.one_of("tiled along", "mn" if kernel.has_rhs_arrays else "m")
+        )
     steps = choose.weighted(
         "steps along K", {1: 50 if kind == "copies" else 15, 2: 22, 3: 18, 4: 5}
     )
     if kind == "loads":
-        return Feed(kind, steps, rolled=steps > 1 and choose.percent("rolled", 60)), spread
+        return Feed(kind, steps, rolled=steps > 1 and choose.percent("rolled", 70)), spread
     stages = choose.weighted("stages", {1: 20, 2: 65, 3: 15}) if steps > 1 else 1
     multicast = over == "cluster" and kind != "pipeline" and choose.percent("multicast", 40)
     if kind != "copies":
@@ -97,19 +104,23 @@ def _feed_and_spread(choose, op):
     staging = choose.weighted("staging", stagings) if stages > 1 else "separate"
     can_roll = steps > 1 and (staging != "separate" or stages == 1)
     return Feed(
-        kind, steps, stages, staging, can_roll and choose.percent("rolled", 60), multicast
+        kind, steps, stages, staging, can_roll and choose.percent("rolled", 70), multicast
     ), spread
 
 
-def _operand(choose, kernel, side):
+def _product(choose, kernel, stated):
+    sides = "mn" if kernel.has_rhs_arrays else "m"
+    return Product(*(_operand(choose, kernel, side, stated) for side in sides))
+
+
+def _operand(choose, kernel, side, stated):
     is_half, by_tma = size_of(kernel.dtype) == 2, kernel.feed.kind != "loads"
     # The tensor cores transpose only 16-bit types, as most users know.
     share = (12 if side == "m" else 50) if is_half and by_tma else 3
     k_major = kernel.op == "add" or not choose.percent(f"{side} operand is not K-major", share)
     order = slice(None, None, 1 if k_major else -1)
     block = (getattr(kernel, side), kernel.k)[order]
-    stated = (92 if kernel.lane else 28) * by_tma
-    tiles = sizes.tiles(choose, f"{side} operand", block, kernel.dtype, stated)
+    tiles = sizes.tiles(choose, f"{side} operand", block, kernel.dtype, stated * by_tma)
     windows = Windows(choose, f"{side} operand", kernel.dtype, tiles, may_overhang=by_tma)
     outer, k = windows.axes(block)[order]
     if kernel.spread.over == "warpgroups":
@@ -130,7 +141,7 @@ def _graph(choose, kernel):
     largest_term = 254**2 if kernel.dtype == "uint8" else 4
     bound = largest_term * kernel.k * kernel.feed.steps * len(kernel.products)
     graph = Graph(choose, kernel, first_engine(kernel).acc, bound)
-    graph.grow(choose.weighted("steps", {0: 38, 1: 26, 2: 18, 3: 10, 4: 5, 6: 3}))
+    graph.grow(choose.weighted("steps", {0: 40, 1: 28, 2: 18, 3: 9, 4: 3, 6: 2}))
     in_cluster = kernel.spread.over == "cluster"
     if choose.percent("ends in a reduction", 25 if in_cluster else 7):
         graph.reduce()
@@ -147,7 +158,7 @@ def _output(choose, kernel, graph):
         "staged": 44 if shape[-1] % 8 == 0 else 6,
         "atomic": 30 if kernel.lane else 10,
     }
-    kind = choose.weighted("output", kinds)
+    kind = "piped" if spread.over == "pipeline" else choose.weighted("output", kinds)
     combine, dtype = None, graph.value.dtype
     if kind == "atomic" or (kind == "staged" and choose.percent("TMA reduces", 10)):
         dtype = choose.weighted("atomic type", {"int32": 3, "float32": not is_integer(dtype)})
@@ -162,20 +173,22 @@ def _output(choose, kernel, graph):
     output = Output(dtype, kind, combine, arrangement)
     if kind == "staged":
         output = _staging(choose, kernel, shape, output)
-    windows = Windows(choose, "output", dtype, output.tiles, kind == "staged", may_overlap=False)
+    if kind == "piped":
+        tiles = sizes.tiles(choose, "output", shape, dtype, 90 if kernel.lane else 30)
+        output = dataclasses.replace(output, tiles=tiles, stages=choose.between("out stages", 1, 3))
+    windows = Windows(choose, "output", dtype, output.tiles, output.is_by_tma, may_overlap=False)
     rows, columns = windows.axes((1, *shape)[-2:])
     return dataclasses.replace(output, rows=rows, columns=columns)
 
 
 def _staging(choose, kernel, shape, output):
     spread = kernel.spread
-    is_sequential = spread.over in ("unrolled", "loop") and spread.count > 1
     stages = 1
     if spread.over == "warpgroups" or (spread.count > 1 and choose.percent("output stages", 60)):
         stages = 2
     unions = {
         None: 78,
-        "operands": 25 * (kernel.feed.kind == "copies" and not is_sequential),
+        "operands": 25 * (kernel.feed.kind == "copies" and not spread.is_sequential),
         "reshaped": (25 if kernel.lane else 4) * (len(shape) == 2 and shape[0] % 2 == 0),
     }
     union = choose.weighted("union", unions)

@@ -12,13 +12,13 @@ def size(choose, name, legal, unit):
         return choose.weighted(name, legal)
     if kind == "beside":
         return choose.weighted(name, legal) + choose.one_of(f"{name} is off by", (-1, 1, -2, 4))
-    limit = choose.weighted(f"limit of {name}", {32: 45, 72: 35, 136: 15, LARGEST: 5})
+    limit = choose.weighted(f"limit of {name}", {32: 52, 72: 34, 136: 10, LARGEST: 4})
     step = unit if kind == "round" else 1
     return step * choose.between(name, 1, limit // step)
 
 
 def columns(choose, name, unit=8):
-    return size(choose, name, {64: 40, 32: 25, 16: 14, 128: 10, 48: 6, 96: 4, 256: 1}, unit)
+    return size(choose, name, {16: 50, 32: 70, 48: 10, 64: 55, 96: 4, 128: 10, 256: 1}, unit)
 
 
 def tiles(choose, name, shape, dtype, share):

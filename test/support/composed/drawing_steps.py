@@ -167,7 +167,9 @@ class Graph:
         must_store = self.kernel.lane and self.kernel.op == "mma"
         through_smem = must_store or choose.percent("chained through SMEM", 30)
         lhs_tiles = self._tiles("chained LHS", self.value.shape, dtype) if through_smem else None
-        chain = Chain(n, dtype, k_major, tiles, through_smem, lhs_tiles)
+        is_in_tmem = self.kernel.op == "tcgen05" and not through_smem
+        reuses_tmem = is_in_tmem and choose.percent("chained LHS reuses TMEM", 30)
+        chain = Chain(n, dtype, k_major, tiles, through_smem, lhs_tiles, reuses_tmem)
         self.append(chain, 2 * k * self.bounds[-1])
 
     def _square_chain(self):

@@ -26,7 +26,7 @@ class Windows:
         rows = self._axis(f"{self.name} rows", block[0], units[0])
         columns = self._axis(f"{self.name} columns", block[1], units[1])
         shortfall = -block[1] % in_16_bytes
-        if shortfall and self.choose.percent(f"{self.name} columns are spaced out", 80):
+        if shortfall and self.choose.percent(f"{self.name} columns are spaced out", 88):
             columns = dataclasses.replace(columns, gap=columns.gap + shortfall)
         return rows, columns
 

@@ -44,6 +44,8 @@ class Engine:
         return plgpu.layout_cast(zeros, self.layout) if self.kernel.states_layouts else zeros
 
     def _products(self, operands):
+        if len(operands) == len(self.leaves_smem):  # Gram matrices.
+            operands = [side for a in operands for side in (a, a.transpose((1, 0)))]
         return zip(operands[::2], operands[1::2], self.leaves_smem, strict=True)
 
 

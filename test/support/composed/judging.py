@@ -11,7 +11,7 @@ from mosaic_passes.rules import at_run_time
 from support.composed.verdicts import AS_WRITTEN, FAILED, LEGALIZED, REFUSED, Verdict
 
 # The seconds that layout inference may search.
-TIME_LIMIT = 3
+TIME_LIMIT = 2
 _AT_RUN_TIME = {rule.name for rule in (*at_run_time.FAULTS, *at_run_time.CHECKS)}
 # These say that something went wrong, and not what the author should change.
 _UNEXPLAINED = {"lowering-failed", "invalid-op", "pass-failed"}

@@ -21,6 +21,8 @@ class Chain(Step):
     tiles: Tiles | None = None
     through_smem: bool = False
     lhs_tiles: Tiles | None = None
+    # Whether the LHS is in a union with the first accumulator, unless this is in a loop or branch.
+    reuses_tmem: bool = False
 
     def result(self, value):
         return Value((value.shape[0], self.n), "float32")

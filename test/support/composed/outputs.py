@@ -4,10 +4,11 @@ import dataclasses
 
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from support.composed.arrays import overlap, pitched, positions, window
-from support.composed.spec import Kernel, smem
+from support.composed.arrays import overlap, pitched, positions, traced, window
+from support.composed.spec import Kernel, smem, transforms
 from support.composed.steps import combine
 
 
@@ -30,7 +31,7 @@ class Sink:
     def shape(self):
         batch, down, across = (last + 1 for last in self._place(self.kernel.spread.count - 1))
         columns = self.output.columns.extent(across, self.block[1])
-        if self.output.kind == "staged":
+        if self.output.is_by_tma:
             columns = pitched(columns, self.output.dtype)
         return batch, self.output.rows.extent(down, self.block[0]), columns
 
@@ -63,6 +64,9 @@ class Sink:
 
     def write(self, ref, buffer, tile, value):
         output, value = self.output, value.astype(self.output.dtype)
+        if output.kind == "piped":
+            self._fill(buffer, value)
+            return
         batch, down, across = self._place(tile)
         rows = window(output.rows, down, self.block[0], self.shape[1])
         columns = window(output.columns, across, self.block[1], self.shape[2])
@@ -76,6 +80,25 @@ class Sink:
         else:
             self._stage(view, buffer, tile, value)
 
+    def pipe(self, ref, compute):
+        """Calls `compute(tile, buffer)` for each tile."""
+        output, (rows, columns) = self.output, self.block
+
+        def corner(tile):
+            batch, down, across = self._place(tile)
+            starts = output.rows.start_of(down, rows), output.columns.start_of(across, columns)
+            return tuple(map(traced, (batch, *starts)))
+
+        block = None, pl.Element(rows) if len(self.value_shape) == 2 else None, pl.Element(columns)
+        plgpu.emit_pipeline(
+            lambda indices, buffer: compute(indices[0], buffer),
+            grid=(self.kernel.spread.count,),
+            out_specs=[
+                plgpu.BlockSpec(block, corner, transforms=transforms(output.tiles, output.dtype))
+            ],
+            max_concurrent_steps=output.stages,
+        )(ref)
+
     def finish(self):
         if self.output.kind == "staged":
             plgpu.wait_smem_to_gmem(0)
@@ -87,12 +110,15 @@ class Sink:
             written, copied = (ref.at[tile % output.stages] for ref in (written, copied))
         if self.kernel.spread.count > output.stages:
             plgpu.wait_smem_to_gmem(output.stages - 1, wait_read_only=True)
-        if self.kernel.lane and output.tiles is None:
-            plgpu.store(written, value, optimized=False)
-        else:
-            written[...] = value
+        self._fill(written, value)
         plgpu.commit_smem()
         plgpu.copy_smem_to_gmem(copied, view, reduction_op=output.combine)
+
+    def _fill(self, buffer, value):
+        if self.kernel.lane and self.output.tiles is None:
+            plgpu.store(buffer, value, optimized=False)
+        else:
+            buffer[...] = value
 
     def _place(self, tile):
         return tuple(

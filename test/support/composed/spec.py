@@ -106,16 +106,21 @@ class Feed:
 class Spread:
     """How the tiles of the result are shared out."""
 
-    # "unrolled", "loop", "grid", "cluster" or "warpgroups".
+    # "unrolled", "loop", "pipeline", "grid", "cluster" or "warpgroups".
     over: str = "unrolled"
     count: int = 1
     along: str = "m"
+
+    @property
+    def is_sequential(self):
+        return self.over in ("unrolled", "loop", "pipeline") and self.count > 1
 
 
 @record
 class Output:
     dtype: str
-    # "assign", "store" (unoptimized), "staged" (through SMEM and TMA) or "atomic".
+    # "assign", "store" (unoptimized), "atomic", "staged" (through SMEM and TMA), or "piped" (the
+    # same by `emit_pipeline`).
     kind: str = "assign"
     # How an atomic or a staged result combines with what the array holds.
     combine: str | None = None
@@ -128,6 +133,10 @@ class Output:
     # The staging buffer shares memory with the "operands", or with a "reshaped" twin that is
     # copied out in its place.
     union: str | None = None
+
+    @property
+    def is_by_tma(self):
+        return self.kind in ("staged", "piped")
 
 
 @record
@@ -146,10 +155,16 @@ class Kernel:
     states_layouts: bool = False
     # All go to one accumulator.
     products: tuple[Product, ...] = (Product(),)
+    # Whether each RHS is the transpose of its LHS, in the same buffer.
+    gram: bool = False
     feed: Feed = Feed()
     spread: Spread = Spread()
     # What happens to the accumulator's value: see `steps`.
     steps: tuple = ()
+
+    @property
+    def has_rhs_arrays(self):
+        return self.op != "add" and not self.gram
 
 
 @record
