@@ -54,7 +54,9 @@ def draw(choose):
     n = m if is_gram else sizes.columns(choose, "n")
     k = sizes.size(choose, "k", {2 * unit: 7, 4 * unit: 8, 8 * unit: 8, 16 * unit: 1}, unit)
     lane = choose.percent("Lane semantics", 18)
-    states_layouts = lane or choose.percent("states layouts", 50 if op == "add" else 6)
+    states_layouts = lane or choose.percent(
+        "states layouts", 70 if op == "add" and m % 64 == 0 else 6
+    )
     kernel = Kernel(arch, op, m, n, k, None, dtype, acc_dtype, lane, states_layouts, gram=is_gram)
     feed, spread = _feed_and_spread(choose, kernel)
     kernel = dataclasses.replace(kernel, feed=feed, spread=spread)

@@ -86,10 +86,13 @@ class Tcgen05(Engine):
         }
 
     def accumulate(self, run, scratch):
+        is_narrow = size_of(self.dtype) == 1
+        layout = plgpu.Layout.TCGEN05_TMEM_NATIVE(4) if is_narrow else self.layout
+
         def multiply(step, operands, carry):
             for index, (a, b, in_tmem) in enumerate(self._products(operands)):
                 if in_tmem:
-                    plgpu.async_store_tmem(scratch["lhs"][index], self._load(a, self.layout))
+                    plgpu.async_store_tmem(scratch["lhs"][index], self._load(a, layout))
                     plgpu.commit_tmem()
                     a = scratch["lhs"][index]
                 done = scratch["done"] if index == len(self.leaves_smem) - 1 else None

@@ -1,0 +1,117 @@
+"""A sample of the composed kernels, and the means by which they are judged and shrunk."""
+
+import dataclasses
+import sys
+
+import pytest
+
+import mosaic_opt
+from mosaic_passes import Diagnostic
+from support import programs
+from support.case import Case
+from support.composed import children, worker
+from support.composed.__main__ import main
+from support.composed.building import case_of
+from support.composed.choices import Replayed
+from support.composed.drawing import draw, kernel_for
+from support.composed.judging import judge, verdict_on_error
+from support.composed.shrinking import shrink
+from support.composed.spec import Kernel, Output
+from support.composed.verdicts import AS_WRITTEN, FAILED, LEGALIZED, REFUSED, Verdict, summary
+
+LEGAL = Kernel("sm_90a", "wgmma", 64, 16, 16, Output("float32", "store"))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_composed_kernel_is_right_or_refused_by_name(seed):
+    verdict = judge(case_of(kernel := kernel_for(seed)))
+    assert verdict.outcome != FAILED, f"{verdict.reason}\n{kernel}\n{verdict.details}"
+
+
+@pytest.mark.parametrize(
+    ("changes", "outcome", "reason"),
+    [
+        ({}, AS_WRITTEN, ""),
+        ({"m": 24}, LEGALIZED, ""),
+        ({"k": 4096}, REFUSED, "smem-budget"),
+    ],
+)
+def test_the_judge_tells_the_outcomes_apart(changes, outcome, reason):
+    verdict = judge(case_of(dataclasses.replace(LEGAL, **changes)))
+    assert (verdict.outcome, verdict.kind) == (outcome, reason)
+
+
+def test_the_judge_flags_one_wrong_element():
+    case = case_of(LEGAL)
+
+    def example(rng):
+        inputs, expected = case.example(rng)
+        expected[0, 63, 15] += 1
+        return inputs, expected
+
+    verdict = judge(dataclasses.replace(case, example=example))
+    assert (verdict.outcome, verdict.reason) == (FAILED, "wrong number, as written")
+    assert verdict.details.startswith("1 of 1024 elements differ; at (0, 63, 15)")
+
+
+def test_a_fault_while_running_is_a_failure():
+    x = programs.X - 1
+    verdict = judge(Case(programs.hang_if_negative, (x,), example=lambda rng: ([x], x)))
+    assert (verdict.outcome, verdict.kind) == (FAILED, "deadlock")
+
+
+def verdict_on(rule, message):
+    return verdict_on_error(mosaic_opt.KernelError([Diagnostic(rule, "error", message)]))
+
+
+def test_an_error_that_no_rule_explains_is_a_failure():
+    assert verdict_on("lowering-failed", "AssertionError").outcome == FAILED
+
+
+def test_refusals_that_differ_in_numbers_and_types_are_counted_together():
+    verdicts = {
+        3: verdict_on("mma-m", "M is 20; cannot pad it: the 20x64 f16 buffer is shared"),
+        5: verdict_on("mma-m", "M is 7; cannot pad it: the 2x7x128 i8 buffer is shared"),
+        6: Verdict(LEGALIZED),
+        7: Verdict(AS_WRITTEN),
+    }
+    lines = [" ".join(line.split()) for line in summary(verdicts).splitlines()]
+    assert "1 25.0% equal, legalized" in lines
+    assert lines[-2:] == ["2 mma-m", "2 cannot pad it: the # T buffer is shared (seeds 3, 5)"]
+
+
+def test_a_seed_gives_one_kernel_and_its_repr_gives_it_back():
+    kernels = [kernel_for(seed) for seed in range(300)]
+    assert kernels == [kernel_for(seed) for seed in range(300)]
+    assert kernels == [worker.parse(repr(kernel)) for kernel in kernels]
+    assert len(set(kernels)) == len(kernels)
+
+
+def test_shrinking_keeps_only_what_the_failure_needs():
+    def fails(kernel):
+        return kernel.lane and kernel.dtype == "uint8"
+
+    seed = next(s for s in range(10_000) if fails(kernel_for(s)) and kernel_for(s).steps)
+    needed = {("Lane semantics", 0): 1, ("type", 0): 3}
+    smallest = shrink(seed, fails, seconds=60)
+    assert smallest == draw(Replayed(needed))
+    assert len(repr(smallest)) < len(repr(kernel_for(seed)))
+
+
+def test_a_child_that_crashes_or_hangs_costs_one_answer():
+    script = f"""
+import os, runpy, time
+actions = {{"crash": os.abort, "hang": lambda: time.sleep(600), "talk": lambda: print("noise")}}
+runpy.run_path({children.__file__!r})["serve"](lambda name: actions[name]() or name)
+"""
+    answers = children.ask_all([sys.executable, "-c", script], ["crash", "hang", "talk"], 1, 3)
+    kinds = [a.args[0] if isinstance(a, children.ChildLost) else ["said", a] for _, a in answers]
+    assert kinds == ["crash", "hang", ["said", "talk"]]
+
+
+def test_the_command_prints_a_lost_worker_with_its_seed_and_fails(monkeypatch, capsys):
+    monkeypatch.setattr(worker, "COMMAND", [sys.executable, "-c", "raise SystemExit(3)"])
+    assert main(["--first-seed=7", "--count=2", "--jobs=1"]) == 1
+    out = capsys.readouterr().out
+    assert out.startswith("seed 7: crash\nseed 8: crash\n")
+    assert "2  crash  (seeds 7, 8)" in out
