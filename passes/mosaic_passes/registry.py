@@ -47,6 +47,7 @@ PASSES = {
         _rewrite("mosaic-reswizzle", "Give MMA operands the narrowest usable swizzle"),
         _rewrite("mosaic-fit-mma", "Pad and split MMAs of any shape into legal ones"),
         _rewrite("mosaic-pad-transfers", "Pad an async_store_smem, or store its exact bytes"),
+        _rewrite("mosaic-own-scratch", "Give each warpgroup its own scratch for reductions"),
         Pass(
             "mosaic-legalize",
             "Run the rewrites until nothing is left, then verify",

@@ -103,3 +103,9 @@ def test_a_start_outside_an_array_of_one_tile(gmem_columns, is_ignored):
     assert [d.rule for d in case.check().diagnostics] == ["tma-ignored-start"] * is_ignored
     inputs, expected = case.example(np.random.default_rng(0))
     assert np.array_equal(case.simulate(*inputs, rules=UNCHECKED), expected) != is_ignored
+
+
+@pytest.mark.parametrize(("stride", "is_misaligned"), [(100, True), (96, False)])
+def test_a_lane_kernel_is_held_to_the_same_rules(stride, is_misaligned):
+    case = starts.copied_windows(lambda i: i * stride, "grid", lane=True)
+    assert_agrees_with_the_simulator(case, is_misaligned)

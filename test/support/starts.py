@@ -6,7 +6,7 @@ import numpy as np
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from support.case import BLACKWELL, HOPPER, Case, array
+from support.case import BLACKWELL, HOPPER, Case, array, compiler_params
 
 STEPS = 3
 
@@ -56,7 +56,7 @@ _LAUNCHES = {
 WAYS_TO_COUNT = ("unrolled", "loop", "carried", "while", *_LAUNCHES)
 
 
-def copied_windows(start_of, how, only_if=lambda i: i >= 0, gmem_columns=256):
+def copied_windows(start_of, how, only_if=lambda i: i >= 0, gmem_columns=256, lane=False):
     """Copies 64 columns from `start_of(i)` for each step i that `only_if` lets through."""
 
     def body(x, out, tiles, loaded):
@@ -73,7 +73,11 @@ def copied_windows(start_of, how, only_if=lambda i: i >= 0, gmem_columns=256):
     shape = (STEPS, 4, 64)
     scratch = [plgpu.SMEM(shape, jnp.float16), plgpu.Barrier(num_barriers=STEPS)]
     kernel = plgpu.kernel(
-        body, out_type=array(shape, "float16"), scratch_types=scratch, **_LAUNCHES.get(how, {})
+        body,
+        out_type=array(shape, "float16"),
+        scratch_types=scratch,
+        compiler_params=compiler_params(lane),
+        **_LAUNCHES.get(how, {}),
     )
     return _case(kernel, [(4, gmem_columns)], lambda x: x)
 

@@ -1,4 +1,4 @@
-"""Which reductions pass through SMEM, because the elements that they combine lie in several warps."""
+"""Which reductions pass through SMEM, because what they combine lies in several warps."""
 
 from collections.abc import Sequence
 

@@ -17,7 +17,7 @@ from mosaic_passes.targets import WARPGROUP_THREADS
 # None stands for a value that depends on the kernel's data.
 Sample = tuple[int | None, ...]
 
-_BLOCKS_PER_AXIS, _STEPS_PER_LOOP, _STEPS_OF_UNKNOWN_LOOP, _MAX_OPS = 32, 256, 4, 200_000
+_PLACES_PER_AXIS, _STEPS_PER_LOOP, _STEPS_OF_UNKNOWN_LOOP, _MAX_OPS = 32, 256, 4, 200_000
 _WARP_THREADS, _FOR_BOUNDS = 32, 3
 _AXES = "xyz"
 
@@ -63,17 +63,17 @@ class _OutOfBudget(Exception):
 
 def samples(kernel: Kernel, op: ir.Operation, values: Sequence[ir.Value]) -> Iterator[Sample]:
     """What `values` are each time that `op` runs. If it skips some times, the last is all None."""
-    needed, places = _ops_needed(kernel, op, values)
-    run = _Run(kernel, op, values, needed)
-    options = [_options(kernel, *place) for place in places]
-    try:
-        # The thread varies fastest, so that a large grid hides no warp.
-        for chosen in itertools.product(*(each[:_BLOCKS_PER_AXIS] for each in options)):
-            yield from run.at(dict(zip(places, chosen, strict=True)))
-    except _OutOfBudget:
-        run.is_whole = False
-    if not (run.is_whole and kernel.grid) or any(len(each) > _BLOCKS_PER_AXIS for each in options):
+    run = _Run(kernel, op, values)
+    yield from run.on(range(0, (kernel.block or (WARPGROUP_THREADS,))[0], _WARP_THREADS))
+    if not run.is_whole:
         yield (None,) * len(values)
+
+
+def warpgroups_running(kernel: Kernel, op: ir.Operation) -> list[int]:
+    def is_seen_in(first: int) -> bool:
+        return next(_Run(kernel, op, ()).on(range(first, first + 1)), None) is not None
+
+    return [n for n in range(kernel.warpgroups or 1) if is_seen_in(n * WARPGROUP_THREADS)]
 
 
 def _place_of(op: ir.Operation) -> tuple[bool, int]:
@@ -83,12 +83,6 @@ def _place_of(op: ir.Operation) -> tuple[bool, int]:
 
 def _axis_of(query: ir.Operation) -> int:
     return _AXES.index(str(query.attributes["dimension"])[-2])
-
-
-def _options(kernel: Kernel, is_thread: bool, axis: int) -> range:
-    if is_thread:
-        return range(0, (kernel.block or (WARPGROUP_THREADS, 1, 1))[axis], _WARP_THREADS)
-    return range((kernel.grid or (1, 1, 1))[axis])
 
 
 def _ops_needed(
@@ -133,24 +127,31 @@ def _width(value: ir.Value) -> int:
 
 
 class _Run:
-    def __init__(
-        self,
-        kernel: Kernel,
-        op: ir.Operation,
-        values: Sequence[ir.Value],
-        needed: set[ir.Operation],
-    ) -> None:
-        self._kernel, self._target, self._wanted, self._needed = kernel, op, values, needed
+    def __init__(self, kernel: Kernel, op: ir.Operation, values: Sequence[ir.Value]) -> None:
+        self._kernel, self._target, self._wanted = kernel, op, values
+        self._needed, self._places = _ops_needed(kernel, op, values)
         self._budget = _MAX_OPS
-        # Whether no step of a loop has been left out.
-        self.is_whole = True
+        # Whether no block, and no step of a loop, has been left out.
+        self.is_whole = bool(kernel.grid)
         self._values: dict[ir.Value, int | None] = {}
         self._place: dict[tuple[bool, int], int] = {}
         self._ops: dict[ir.Block, list[ir.Operation]] = {}
 
-    def at(self, place: dict[tuple[bool, int], int]) -> Iterator[Sample]:
-        self._place, self._values = place, {}
-        return self._region(self._kernel.root.regions[0])
+    def on(self, threads: range) -> Iterator[Sample]:
+        """In these threads along x, of each block."""
+        grid, block = (sizes or (1, 1, 1) for sizes in (self._kernel.grid, self._kernel.block))
+        options = [
+            (range(block[axis]) if axis else threads) if is_thread else range(grid[axis])
+            for is_thread, axis in self._places
+        ]
+        self.is_whole &= all(len(each) <= _PLACES_PER_AXIS for each in options)
+        try:
+            # The thread varies fastest, so that a large grid hides no warp.
+            for chosen in itertools.product(*(each[:_PLACES_PER_AXIS] for each in options)):
+                self._place, self._values = dict(zip(self._places, chosen, strict=True)), {}
+                yield from self._region(self._kernel.root.regions[0])
+        except _OutOfBudget:
+            self.is_whole = False
 
     def _get(self, value: ir.Value) -> int | None:
         """The canonicalizer hoists constants out of the kernel."""

@@ -11,6 +11,7 @@ from mosaic_passes.analysis.aliasing import MAX_SCOPED_ALIAS_ID
 from mosaic_passes.analysis.buffers import SLICE_SMEM, SLICE_TMEM, TMEM_ALLOC, Buffer, root_of
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.ops import attribute_value, producer, round_up, uses
+from mosaic_passes.analysis.reductions import scratch_bytes
 from mosaic_passes.rewrites.rewrite import Cost, Declined
 
 # On a slice of staging memory: the bytes that each warpgroup has there.
@@ -22,8 +23,6 @@ ALIAS = "mosaic_opt.alias"
 
 _SMEM_ALIGNMENT = targets.SWIZZLE_ROWS * max(targets.SWIZZLES)
 _TMEM_ALIGNMENT = 8
-# A reduction without a `scratch_size` keeps one element for each warp.
-_REDUCTION_SCRATCH_BYTES = 4 * 8
 
 
 class DoesNotFit(Declined):
@@ -205,8 +204,7 @@ class Allocator:
         ]
         for op in kernel.ops(*(name for name in kernel.op_names if name.endswith("reduction"))):
             if (offset := attribute_value(op, "offset")) is not None:
-                size = attribute_value(op, "scratch_size") or _REDUCTION_SCRATCH_BYTES
-                blocks.append(Block(offset, size, [op]))
+                blocks.append(Block(offset, scratch_bytes(op), [op]))
         # Code that computes its own addresses from the base would not follow a move.
         movable = not any(uses(op.result) for op in kernel.ops("gpu.dynamic_shared_memory"))
         return _Arena(blocks, kernel.smem_bytes, _SMEM_ALIGNMENT, movable)

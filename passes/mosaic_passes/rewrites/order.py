@@ -4,6 +4,7 @@ from mosaic_passes.rewrites import (
     compare_with_zero,
     fit_mma,
     keep_signs,
+    own_scratch,
     pad_m,
     pad_transfers,
     pin_unions,
@@ -21,5 +22,6 @@ IN_ORDER = (
     reswizzle.REWRITE,
     *fit_mma.REWRITES,
     pad_transfers.REWRITE,
+    own_scratch.REWRITE,
     pin_unions.REWRITE,
 )

@@ -25,6 +25,7 @@ from mosaic_opt.jax_internals import (
     failures,
     inference,
     jax_first,
+    lane_checks,
     lane_fallback,
     locations,
     patching,
@@ -135,28 +136,31 @@ def _trace_kernel(original: Callable[..., Any], mesh: Any, *args: Any) -> Iterat
 
 @pallas.wrap_lowering_rules(_PATCHES)
 def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
-    if not current_session():
+    if not (session := current_session()):
         return original(ctx, *args, **params)
     options = params["compiler_params"] or pallas_core.CompilerParams()
 
-    def lower(options: Any, remarks: tuple[Diagnostic, ...] = ()) -> Any:
+    def build(options: Any, **details: Any) -> Any:
         call = CallOptions(
             auto_barriers=not options.unsafe_no_auto_barriers,
             num_inputs=len(ctx.avals_in),
             num_outputs=len(ctx.avals_out),
             aliases=dict(params["input_output_aliases"]),
-            remarks=remarks,
+            **details,
         )
+        settings = {"compiler_params": options, "debug": params["debug"] and not call.is_stand_in}
         token = _call.set(call)
         try:
-            with (
-                _explaining(pallas.body_of(params), lane_fallback.is_lane(options)),
-                _expecting_hook(),
-            ):
-                settings = params | {"compiler_params": options}
-                return jax_first.build_with_retry(lambda: original(ctx, *args, **settings))
+            return original(ctx, *args, **params | settings)
         finally:
             _call.reset(token)
+
+    def lower(options: Any, remarks: tuple[Diagnostic, ...] = ()) -> Any:
+        is_lane = lane_fallback.is_lane(options)
+        if is_lane and not session.capture:
+            lane_checks.check(functools.partial(build, is_stand_in=True), options)
+        with _explaining(pallas.body_of(params), is_lane), _expecting_hook():
+            return jax_first.build_with_retry(lambda: build(options, remarks=remarks))
 
     def lower_somehow() -> Any:
         return lane_fallback.lower_with_retry(lower, options, pallas.body_of(params))
@@ -221,6 +225,8 @@ def _on_kernel(session: Session, launch_context: Any, warpgroup_semantics: bool)
         offer_rewrites=False,  # The trial has to go through JAX's lowering too.
         disabled_rules=[op_not_on_target.RULE.name] if devices.arch_is_a_guess() else [],
     )
+    if call and call.is_stand_in:
+        raise KernelError(run(["mosaic-verify"]))
     diagnostics = jax_first.run_passes(run, session.legalize)
     if has_errors(diagnostics):
         raise KernelError(diagnostics)

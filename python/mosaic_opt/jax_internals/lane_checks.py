@@ -20,8 +20,9 @@ from mosaic_passes.rules.memory import (
     tma_ignored_start,
 )
 
-RULES = frozenset(
-    module.RULE.name for module in (tma_address, tma_ignored_start, swizzle_phase, reduction_scratch)
+_RULES = frozenset(
+    module.RULE.name
+    for module in (tma_address, tma_ignored_start, swizzle_phase, reduction_scratch)
 )
 
 
@@ -34,6 +35,6 @@ def check(build: Callable[[Any], object], options: Any) -> None:
         try:
             build(warpgroup)
         except KernelError as error:
-            errors = [d for d in error.diagnostics if d.severity == "error" and d.rule in RULES]
+            errors = [d for d in error.diagnostics if d.severity == "error" and d.rule in _RULES]
     if errors:
         raise KernelError(errors)

@@ -38,6 +38,8 @@ class CallOptions:
     aliases: Mapping[int, int]
     # What was done to the kernel before it became IR.
     remarks: tuple[Diagnostic, ...] = ()
+    # Set if it is built only to be verified, in place of a Lane kernel.
+    is_stand_in: bool = False
 
 
 def capture_text(context: Any, warpgroup_semantics: bool, call: CallOptions | None) -> str:

@@ -9,6 +9,7 @@ from mosaic_passes.analysis.buffers import VECTOR_LOAD, VECTOR_STORE
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import TiledLayout
 from mosaic_passes.analysis.ops import ancestors, attribute_value, element_bits, producer, uses
+from mosaic_passes.analysis.reductions import crosses_warps
 from mosaic_passes.analysis.registers import IOTA, LAYOUT_CAST
 from mosaic_passes.rewrites import emit
 from mosaic_passes.rewrites.allocator import Allocator
@@ -19,6 +20,7 @@ from mosaic_passes.rewrites.fit_mma.register_layouts import Demand, RegisterLayo
 from mosaic_passes.rewrites.fit_mma.ties import Ties
 from mosaic_passes.rewrites.fit_mma.value_transfers import ValueTransfers
 from mosaic_passes.rewrites.fit_mma.vector_ops import transferred
+from mosaic_passes.rewrites.own_scratch import give_each_warpgroup_scratch
 from mosaic_passes.rewrites.pad_transfers.small_values import drop_optimized
 from mosaic_passes.rewrites.rewrite import Declined
 from mosaic_passes.rewrites.staging import Staging
@@ -122,9 +124,9 @@ class PaddedValues:
         """In its new layout, a value may be reduced across warps where the author's was not."""
         value, size = op.operands[0], attribute_value(op, "scratch_size")
         layout = self._layouts.known(value) if self._layouts.is_outdated(value) else None
-        if size and layout and reductions.crosses_warps(op, layout, self._padded_shape(value)):
-            blocks = [self._allocator.reserve(size) for _ in range(1, warpgroups)]
-            step = functools.partial(reductions.give_each_warpgroup_scratch, op, blocks)
+        if size and layout and crosses_warps(op, layout, self._padded_shape(value)):
+            blocks = {number: self._allocator.reserve(size) for number in range(1, warpgroups)}
+            step = functools.partial(give_each_warpgroup_scratch, op, blocks)
             self._last_steps.append(step)
 
     def _plan_fill(

@@ -2,11 +2,11 @@
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis import buffers
+from mosaic_passes.analysis import buffers, reductions
 from mosaic_passes.analysis.ops import producer, uses
 from mosaic_passes.analysis.registers import LAYOUT_CAST
 
-MULTI_REDUCTION, REDUCTION = "vector.multi_reduction", "vector.reduction"
+MULTI_REDUCTION, REDUCTION = reductions.ALONG_AXIS, reductions.TO_SCALAR
 SHAPE_CAST, SLICE = "vector.shape_cast", "vector.extract_strided_slice"
 BROADCAST_IN_DIM = "mosaic_gpu.broadcast_in_dim"
 BROADCASTS = (BROADCAST_IN_DIM, "vector.broadcast")

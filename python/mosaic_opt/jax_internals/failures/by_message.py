@@ -13,9 +13,11 @@ from mosaic_passes.rules import (
 )
 from mosaic_passes.rules.rule import Finding
 
-# Lane semantics infers no layouts, and finds out that one does not fit only when it uses it.
+# JAX finds out that these layouts do not fit only when it uses them.
 MISFIT_LAYOUT = words(
-    "^Tiling .* does not apply to shape", "must have a number of elements that is a multiple of"
+    "^Tiling .* does not apply to shape",
+    "must have a number of elements that is a multiple of",
+    "^Arrays with the splat layout can only be stored",
 )
 _RULES = (
     (sparse_mma_m.RULE, words("Sparse MMA not supported for M=")),
