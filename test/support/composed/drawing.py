@@ -7,6 +7,7 @@ from support.composed.choices import Seeded
 from support.composed.drawing_steps import ATOMICS, SAFE, Graph
 from support.composed.drawing_windows import Windows
 from support.composed.engines import first_engine
+from support.composed.outputs import Sink
 from support.composed.spec import (
     Feed,
     Kernel,
@@ -180,7 +181,24 @@ def _output(choose, kernel, graph):
         output = dataclasses.replace(output, tiles=tiles, stages=choose.between("out stages", 1, 3))
     windows = Windows(choose, "output", dtype, output.tiles, output.is_by_tma, may_overlap=False)
     rows, columns = windows.axes((1, *shape)[-2:])
-    return dataclasses.replace(output, rows=rows, columns=columns)
+    output = dataclasses.replace(output, rows=rows, columns=columns)
+    return _with_defined_overhang(Sink(dataclasses.replace(kernel, output=output), shape))
+
+
+def _with_defined_overhang(sink):
+    """JAX stores a contiguous window as a run of bytes, and clips that only at the array's end."""
+    output, (rows, columns) = sink.output, sink.block
+
+    def flush(axis):
+        return dataclasses.replace(axis, slack=max(0, axis.slack))
+
+    if output.combine or (output.tiles and output.tiles.swizzle > 16):
+        return output
+    if rows > 1 and sink.shape[2] != columns:
+        return output
+    is_one_matrix = sink.shape[0] == 1
+    rows = output.rows if is_one_matrix else flush(output.rows)
+    return dataclasses.replace(output, rows=rows, columns=flush(output.columns))
 
 
 def _staging(choose, kernel, shape, output):
