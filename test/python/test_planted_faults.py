@@ -8,6 +8,7 @@ import pytest
 from jaxlib.mlir import ir
 
 from mosaic_opt import KernelError
+from mosaic_passes.analysis import signs
 from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.rewrites import allocator, copies, pad_transfers, staging
 from mosaic_passes.rewrites.pad_m import metadata
@@ -99,4 +100,6 @@ def test_staging_without_barriers(monkeypatch, case):
 def test_an_unsigned_maximum_of_signed_values(monkeypatch):
     simulate(case := Swap((36,), "int32", atomic="max").case())
     monkeypatch.setattr(transfer.Transfer, "compares_signed", False)
+    # Otherwise mosaic-keep-signs would mend the op that the padded transfer leaves.
+    monkeypatch.setattr(signs, "is_signed", lambda op: None)
     assert_wrong_numbers(case)
