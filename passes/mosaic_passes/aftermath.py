@@ -8,8 +8,7 @@ import dataclasses
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.ops import native_errors, position
-from mosaic_passes.catalog import INVALID_OP
+from mosaic_passes.analysis.ops import native_errors, position, walk
 from mosaic_passes.diagnostics import Diagnostic, Note, Position
 from mosaic_passes.rules import RULES, Violation, all_violations
 from mosaic_passes.rules.rule import Rule
@@ -40,12 +39,9 @@ class Account:
         if not (errors and self.mended):
             return []
         written = self.written(state)
-        was_invalid = bool(self.original and native_errors(self.original, ""))
-        new = (
-            d
-            for d in errors
-            if _place(d) not in written and not (was_invalid and d.rule == INVALID_OP.name)
-        )
+        leaves = (op for op in walk(self.original) if not op.regions)
+        invalid = {d.message for op in leaves for d in native_errors(op, "")}
+        new = (d for d in errors if _place(d) not in written and d.message not in invalid)
         if (cause := next(new, None)) is None:
             return []
         rule, fault = next(

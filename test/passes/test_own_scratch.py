@@ -64,3 +64,42 @@ def test_a_shared_scratch_is_an_error_that_races_and_is_mended(options):
 @pytest.mark.parametrize("options", [{"axis": 1}, {"axis": 0, "who": (1,)}], ids=str)
 def test_a_reduction_within_warps_or_in_one_warpgroup_is_left_alone(options):
     assert sums(**options).assert_simulates_right(legalize=True) == []
+
+
+def sums_after_a_pipeline(rounds, ordered):
+    """The reduction's scratch is where the stages have been, and will be again."""
+
+    def body(x, out):
+        def add(_, tile, total):
+            return total + plgpu.load(tile, layout=plgpu.Layout.WGMMA, optimized=False)
+
+        @pl.loop(0, rounds)
+        def _(i):
+            zeros = plgpu.layout_cast(jnp.zeros((64, 64)), plgpu.Layout.WGMMA)
+            specs = [plgpu.BlockSpec((64, 64), lambda step: (step, 0))]
+            total = plgpu.emit_pipeline(add, grid=(2,), in_specs=specs, init_carry=zeros)(x)
+            if "before" in ordered:
+                plgpu.commit_smem()
+            plgpu.store(out.at[i], total.sum(0), optimized=False)
+            if "after" in ordered:
+                plgpu.commit_smem()
+
+    def example(rng):
+        x = rng.integers(-9, 10, (128, 64)).astype(np.float32)
+        return [x], np.tile(x.sum(0), (rounds, 1))
+
+    kernel = plgpu.kernel(body, out_type=array((rounds, 64), jnp.float32))
+    return Case(kernel, (array((128, 64), jnp.float32),), HOPPER, example)
+
+
+@pytest.mark.parametrize(
+    ("rounds", "ordered", "races"),
+    [(1, "", True), (1, "before", False), (2, "before", True), (2, "before and after", False)],
+)
+def test_scratch_in_the_memory_of_a_closed_scope(rounds, ordered, races):
+    case = sums_after_a_pipeline(rounds, ordered)
+    assert [d.rule for d in case.check().diagnostics] == ["reduction-scratch"] * races
+    assert bool(case.assert_simulates_right(legalize=True)) == races
+    if races:
+        with pytest.raises(mosaic_opt.KernelError, match=r"race|missing-proxy-fence"):
+            case.assert_simulates_right(rules={"reduction-scratch": "off"})

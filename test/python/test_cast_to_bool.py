@@ -29,12 +29,12 @@ def flags(dtype, test=lambda x: x.astype(bool)):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "uint8", "float32"])
-def test_jax_keeps_the_lowest_bit_which_is_an_error_and_is_mended(dtype):
+def test_jax_keeps_the_lowest_bit_which_is_a_warning_and_is_mended(dtype):
     case = flags(dtype)
     [values] = case.args
     example = 0.5 if dtype == "float32" else 2
     assert list(case.simulate(values, rules={RULE: "off"})[values == example]) == [0]
-    assert [error.rule for error in case.check().diagnostics] == [RULE]
+    assert [(d.rule, d.severity) for d in case.check().diagnostics] == [(RULE, "warning")]
     assert [remark.rule for remark in case.assert_simulates_right(legalize=True)] == [RULE]
 
 

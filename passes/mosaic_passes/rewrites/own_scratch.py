@@ -13,7 +13,7 @@ from mosaic_passes.analysis.reductions import scratch_bytes
 from mosaic_passes.rewrites import emit
 from mosaic_passes.rewrites.allocator import Allocator, Block
 from mosaic_passes.rewrites.rewrite import Outcome, Rewrite
-from mosaic_passes.rules.memory.reduction_scratch import RULE, clashing
+from mosaic_passes.rules.memory.reduction_scratch import RULE, users_of_scratch
 from mosaic_passes.state import PassState
 
 
@@ -28,9 +28,7 @@ def give_each_warpgroup_scratch(reduction: ir.Operation, blocks: Mapping[int, Bl
             reduction.result.replace_all_uses_with(branch.result)
             with ir.InsertionPoint(branch.then_block):
                 own = reduction.clone().operation
-                own.attributes["offset"] = ir.IntegerAttr.get(
-                    own.attributes["offset"].type, block.offset
-                )
+                _move_scratch(own, block)
                 scf.yield_([own.result])
             with ir.InsertionPoint(branch.else_block):
                 end = scf.YieldOp([reduction.result])
@@ -38,15 +36,21 @@ def give_each_warpgroup_scratch(reduction: ir.Operation, blocks: Mapping[int, Bl
 
 
 def _separate(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
-    users, allocator = list(clashing(kernel).items()), Allocator(kernel)
-    _, *later = sorted({number for _, warpgroups in users for number in warpgroups})
+    users, allocator = list(users_of_scratch(kernel).items()), Allocator(kernel)
     size = max(scratch_bytes(reduction) for reduction, _ in users)
-    blocks = {number: allocator.reserve(size) for number in later}
+    numbers = sorted({number for _, warpgroups in users for number in warpgroups})
+    blocks = {number: allocator.reserve(size) for number in numbers}
     allocator.require_fit()
     cost = allocator.commit()
-    for reduction, warpgroups in users:
-        give_each_warpgroup_scratch(reduction, {n: blocks[n] for n in warpgroups if n in blocks})
+    for reduction, (first, *others) in users:
+        _move_scratch(reduction, blocks[first])
+        give_each_warpgroup_scratch(reduction, {number: blocks[number] for number in others})
     return Outcome("gave each warpgroup its own scratch memory for reductions", cost)
+
+
+def _move_scratch(reduction: ir.Operation, block: Block) -> None:
+    offset = reduction.attributes["offset"]
+    reduction.attributes["offset"] = ir.IntegerAttr.get(offset.type, block.offset)
 
 
 REWRITE = Rewrite("mosaic-own-scratch", RULE, _separate, erases_others=True)

@@ -1,8 +1,8 @@
 """A cast to `bool` truncates the value to one bit, where it should ask whether that is zero.
 
-So `astype(bool)` gives False for 2, 0.5 and -1.0. The result is right for values that are
-0 or 1. Most such casts of arrays do not compile at all, and under Lane semantics neither do those
-of scalars.
+So `astype(bool)` gives False for 2, 0.5 and -1.0. The result is right for flags that are 0 or 1,
+so this is only a warning. Most such casts of arrays do not compile at all, and under Lane semantics
+neither do those of scalars.
 """
 
 from jaxlib.mlir import ir
@@ -65,6 +65,7 @@ RULE = Rule(
     check=_check,
     help="write x != 0",
     note=f"this is a fault of {JAX}",
+    severity="warning",
     fix="compare with zero",
     doc=__doc__,
 )

@@ -21,6 +21,7 @@ from jaxlib.mlir.dialects import func
 from mosaic_opt.errors import KernelError, ToolchainError
 from mosaic_opt.jax_internals import (
     any_shape,
+    bool_casts,
     devices,
     failures,
     inference,
@@ -55,6 +56,7 @@ PATCHES = (
     *devices.PATCHES,
     *locations.PATCHES,
     *signedness.PATCHES,
+    bool_casts.PATCHES,
 )
 _HOOK = f"{core.__name__}._launch"
 _LAUNCH_SIGNATURE = inspect.signature(core._launch)

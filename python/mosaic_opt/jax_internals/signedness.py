@@ -12,7 +12,7 @@ from typing import Any
 import jax
 from jaxlib.mlir import ir
 
-from mosaic_opt.jax_internals import bool_casts, emitted
+from mosaic_opt.jax_internals import emitted
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases import pallas, support
 from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS, MissingName, resolve
@@ -29,7 +29,7 @@ _PRIMITIVES = f"{PALLAS}.primitives"
 _REMOTE_STORES = PatchSet()
 _MARKS = PatchSet("MMAs, atomics and TMEM loads are not checked for signs that JAX loses")
 MENDS = PatchSet("a sign that JAX loses cannot be mended", reads=[_DIALECT_RULES])
-PATCHES = (_REMOTE_STORES, _MARKS, MENDS, bool_casts.PATCHES)
+PATCHES = (_REMOTE_STORES, _MARKS, MENDS)
 MENDED_OPS = (TCGEN05_MMA, WGMMA, MMA, buffers.VECTOR_STORE, buffers.ASYNC_STORE_SMEM)
 
 

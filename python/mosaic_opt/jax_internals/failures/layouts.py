@@ -42,11 +42,16 @@ _NOT_LOWERED = words(
     "^Only 1 reduction dimension",
     "^Tiling rank different than broadcast",
 )
+# It runs once there is no solution, and may itself fail.
+_FINDS_INDEX = Function(
+    f"{MOSAIC}.layout_inference:_check_unsatisfiable_divisibility_constraints", since=(0, 11, 1)
+)
 _MISFIT_CAST = Words("^Cannot cast to layout")
 _NO_TRANSFER = Words(
     "transfer plan could be synthesized for register layout (.*) and (.*)", since=(0, 12)
 )
 _UNPROVEN_INDEX = Words(r"divisibility of index (\d+)", since=(0, 11, 1))
+_ONLY_TILED = Words("^Unsupported transforms: ")
 _SPLAT_ATOMIC = Words("^Atomic stores not supported for splat")
 _LEAST_SECONDS = 4.0
 
@@ -77,7 +82,7 @@ def explain(failure: Failure) -> list[Diagnostic]:
     op = _op(failure, GATHERS_CONSTRAINTS)
     if op is not None and op.name == LAYOUT_CAST and failure.says(_MISFIT_CAST):
         return _misfit_cast(op, failure)
-    if not failure.says(*_NO_SOLUTION):
+    if not (failure.says(*_NO_SOLUTION) or failure.locals_of(_FINDS_INDEX)):
         return []
     if index := _UNPROVEN_INDEX.found_in(failure.error):
         finding = Finding(
@@ -94,6 +99,8 @@ def explain(failure: Failure) -> list[Diagnostic]:
 def _unusable_layout(failure: Failure) -> list[Diagnostic]:
     if failure.says(*MISFIT_LAYOUT):
         help_ = "give the value a layout whose tiles divide its shape, or pad the value"
+    elif failure.says(_ONLY_TILED):
+        help_ = "give the buffer a SwizzleTransform too, or drop its TilingTransform"
     elif failure.says(_SPLAT_ATOMIC):
         help_ = "give the value a layout with plgpu.layout_cast"
     else:

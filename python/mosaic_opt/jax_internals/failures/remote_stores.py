@@ -8,8 +8,11 @@ from jax._src.pallas.mosaic_gpu import primitives
 from mosaic_opt.jax_internals import user_lines
 from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_opt.jax_internals.releases.clues import words
-from mosaic_passes import Diagnostic
+from mosaic_opt.jax_internals.releases.launches import is_slow_transfer
+from mosaic_passes import Diagnostic, Note
+from mosaic_passes.analysis.buffers import ASYNC_STORE_SMEM
 from mosaic_passes.analysis.ops import format_shape
+from mosaic_passes.diagnostics import describe_exception
 from mosaic_passes.rules.async_store_size import RULE, check_size
 from mosaic_passes.rules.rule import Finding
 
@@ -19,7 +22,18 @@ _CANNOT_TRANSFER = words(
 
 
 def explain(failure: Failure) -> list[Diagnostic]:
-    equation = failure.equation
+    op, equation = failure.locals_of(user_lines.LOWERS_OP).get("op"), failure.equation
+    if (
+        op is not None
+        and op.operation.name == ASYNC_STORE_SMEM
+        and not is_slow_transfer(failure.error)
+    ):
+        message = "async_store_smem cannot use the layout and the tiles that JAX has inferred"
+        return [
+            RULE.diagnose(
+                Finding(message, notes=(Note(describe_exception(failure.error)),)), failure.where
+            )
+        ]
     if equation is None or equation.primitive is not primitives.async_store_smem_p:
         return []
     finding = _size_fault(equation)
