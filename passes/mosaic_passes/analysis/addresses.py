@@ -40,14 +40,13 @@ class Offset:
         """
         if (always := self.remainder(size, kernel)) == 0:
             return 0
-        terms, is_known = self._terms_off(size), True
+        terms = self._terms_off(size)
         for sample in samples(kernel, op, [index for index, _ in terms]):
             parts = [i * s for i, (_, s) in zip(sample, terms, strict=True) if i is not None]
             found = (self.constant + sum(parts)) % (8 * size) if None not in sample else always
-            if found:
-                return found / 8
-            is_known &= found is not None
-        return 0 if is_known else None
+            if found != 0:
+                return found and found / 8
+        return 0
 
     def _terms_off(self, size: int) -> list[tuple[ir.Value, int]]:
         return [(index, stride) for index, stride in self.terms if stride % (8 * size)]

@@ -4,12 +4,15 @@
 first steps of each loop. A condition that depends on the kernel's data may go either way.
 """
 
+import dataclasses
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
+from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.ops import ancestors, constant_value, producer
 from mosaic_passes.targets import WARPGROUP_THREADS
@@ -17,7 +20,9 @@ from mosaic_passes.targets import WARPGROUP_THREADS
 # None stands for a value that depends on the kernel's data.
 Sample = tuple[int | None, ...]
 
-_PLACES_PER_AXIS, _STEPS_PER_LOOP, _STEPS_OF_UNKNOWN_LOOP, _MAX_OPS = 32, 256, 4, 200_000
+_PLACES_PER_AXIS, _STEPS_PER_LOOP, _STEPS_OF_UNKNOWN_LOOP = 32, 256, 4
+# A long loop must not hide the next block, nor a kernel of many copies take minutes.
+_OPS_PER_PLACE, _OPS_PER_RUN, _OPS_PER_KERNEL = 5_000, 50_000, 200_000
 _WARP_THREADS, _FOR_BOUNDS = 32, 3
 _AXES = "xyz"
 
@@ -61,12 +66,41 @@ class _OutOfBudget(Exception):
     pass
 
 
+@dataclasses.dataclass
+class _Spent:
+    ops: int = 0
+
+
+@derived
+def _spent_on(kernel: Kernel) -> _Spent:
+    return _Spent()
+
+
+class _Step(NamedTuple):
+    """What is read of an op, since the bindings are slow."""
+
+    op: ir.Operation
+    name: str
+    operands: list[ir.Value]
+    results: list[ir.Value]
+    has_regions: bool
+    is_target: bool
+
+
 def samples(kernel: Kernel, op: ir.Operation, values: Sequence[ir.Value]) -> Iterator[Sample]:
     """What `values` are each time that `op` runs. If it skips some times, the last is all None."""
     run = _Run(kernel, op, values)
     yield from run.on(range(0, (kernel.block or (WARPGROUP_THREADS,))[0], _WARP_THREADS))
     if not run.is_whole:
         yield (None,) * len(values)
+
+
+@derived
+def values_taken(kernel: Kernel, value: ir.Value) -> set[int | None]:
+    """Of an op's result. That is mostly computed outside the loops and conditions that use it."""
+    if (constant := constant_value(value)) is not None:
+        return {constant}
+    return {number for [number] in samples(kernel, producer(value), [value])}
 
 
 def warpgroups_running(kernel: Kernel, op: ir.Operation) -> list[int]:
@@ -130,12 +164,13 @@ class _Run:
     def __init__(self, kernel: Kernel, op: ir.Operation, values: Sequence[ir.Value]) -> None:
         self._kernel, self._target, self._wanted = kernel, op, values
         self._needed, self._places = _ops_needed(kernel, op, values)
-        self._budget = _MAX_OPS
+        self._launch, self._spent = (kernel.grid, kernel.block, kernel.cluster), _spent_on(kernel)
+        self._last_op = 0
         # Whether no block, and no step of a loop, has been left out.
         self.is_whole = bool(kernel.grid)
         self._values: dict[ir.Value, int | None] = {}
         self._place: dict[tuple[bool, int], int] = {}
-        self._ops: dict[ir.Block, list[ir.Operation]] = {}
+        self._steps: dict[ir.Block, list[_Step]] = {}
 
     def on(self, threads: range) -> Iterator[Sample]:
         """In these threads along x, of each block."""
@@ -145,13 +180,18 @@ class _Run:
             for is_thread, axis in self._places
         ]
         self.is_whole &= all(len(each) <= _PLACES_PER_AXIS for each in options)
-        try:
-            # The thread varies fastest, so that a large grid hides no warp.
-            for chosen in itertools.product(*(each[:_PLACES_PER_AXIS] for each in options)):
-                self._place, self._values = dict(zip(self._places, chosen, strict=True)), {}
+        spent = self._spent
+        end = spent.ops + (_OPS_PER_RUN if spent.ops < _OPS_PER_KERNEL else _OPS_PER_PLACE)
+        # The thread varies fastest, so that a large grid hides no warp.
+        for chosen in itertools.product(*(each[:_PLACES_PER_AXIS] for each in options)):
+            self._place, self._values = dict(zip(self._places, chosen, strict=True)), {}
+            self._last_op = min(end, spent.ops + _OPS_PER_PLACE)
+            try:
                 yield from self._region(self._kernel.root.regions[0])
-        except _OutOfBudget:
-            self.is_whole = False
+            except _OutOfBudget:
+                self.is_whole = False
+                if spent.ops > end:
+                    return
 
     def _get(self, value: ir.Value) -> int | None:
         """The canonicalizer hoists constants out of the kernel."""
@@ -166,19 +206,28 @@ class _Run:
     def _region(self, region: ir.Region, *arguments: int | None) -> Iterator[Sample]:
         for block in region:
             self._set(list(block.arguments), arguments)
-            if block not in self._ops:
-                self._ops[block] = [op.operation for op in block if op.operation in self._needed]
-            for op in self._ops[block]:
-                self._budget -= 1
-                if self._budget < 0:
+            for step in self._steps_of(block):
+                self._spent.ops += 1
+                if self._spent.ops > self._last_op:
                     raise _OutOfBudget
-                operands = list(map(self._get, op.operands))
-                if op == self._target:
-                    yield tuple(map(self._get, self._wanted))
-                elif op.regions:
-                    yield from self._control(op, operands)
+                operands = list(map(self._get, step.operands))
+                if step.has_regions:
+                    yield from self._control(step.op, operands)
                 else:
-                    self._set(list(op.results), [self._result(op, operands)])
+                    self._set(step.results, [self._result(step, operands)])
+                if step.is_target:
+                    yield tuple(map(self._get, self._wanted))
+
+    def _steps_of(self, block: ir.Block) -> list[_Step]:
+        if block not in self._steps:
+            ops = (op.operation for op in block if op.operation in self._needed)
+            self._steps[block] = [
+                _Step(
+                    op, op.name, [*op.operands], [*op.results], bool(op.regions), op == self._target
+                )
+                for op in ops
+            ]
+        return self._steps[block]
 
     def _control(self, op: ir.Operation, operands: list[int | None]) -> Iterator[Sample]:
         self._set(list(op.results), None)
@@ -229,46 +278,45 @@ class _Run:
         else:
             self.is_whole = False
 
-    def _result(self, op: ir.Operation, operands: list[int | None]) -> int | None:
-        if op.name == "arith.constant":
+    def _result(self, step: _Step, operands: list[int | None]) -> int | None:
+        op, name = step.op, step.name
+        if name == "arith.constant":
             return constant_value(op.result)
-        if op.name.startswith("gpu."):
+        if name.startswith("gpu."):
             return self._launch_query(op)
-        if op.name == _SHUFFLE:  # JAX broadcasts what a whole warp has in common.
+        if name == _SHUFFLE:  # JAX broadcasts what a whole warp has in common.
             return operands[1]
-        if op.name == "arith.select":
+        if name == "arith.select":
             return None if operands[0] is None else operands[1 if operands[0] else 2]
         known = [number for number in operands if number is not None]
-        if op.name == "arith.andi" and 0 in known:
+        if name == "arith.andi" and 0 in known:
             return 0
-        if len(known) < len(operands) or not op.results or not _is_integer(op.results[0]):
+        if len(known) < len(operands) or not step.results or not _is_integer(step.results[0]):
             return None
-        number = op.attributes["predicate"].value if op.name == "arith.cmpi" else None
-        function = _SIGNED.get(op.name) if number is None else _COMPARISONS[number]
-        if op.name in _UNSIGNED or (number is not None and number not in range(2, 6)):
-            known = [n % (1 << _width(op.operands[0])) for n in known]
-            function = function or _UNSIGNED[op.name]
+        number = op.attributes["predicate"].value if name == "arith.cmpi" else None
+        function = _SIGNED.get(name) if number is None else _COMPARISONS[number]
+        if name in _UNSIGNED or (number is not None and number not in range(2, 6)):
+            known = [n % (1 << _width(step.operands[0])) for n in known]
+            function = function or _UNSIGNED[name]
         try:
-            result, half = function and function(*known), 1 << _width(op.results[0]) - 1
+            result, half = function and function(*known), 1 << _width(step.results[0]) - 1
         except ZeroDivisionError:
             return None
         return None if result is None else (result + half) % (2 * half) - half
 
     def _launch_query(self, op: ir.Operation) -> int | None:
-        kernel = self._kernel
-        if "dimension" not in op.attributes or not (
-            kernel.grid and kernel.block and kernel.cluster
-        ):
+        grid, threads, clusters = self._launch
+        if "dimension" not in op.attributes or not (grid and threads and clusters):
             return None
         axis = _axis_of(op)
-        block, cluster = self._place.get((False, axis), 0), kernel.cluster[axis]
+        block, cluster = self._place.get((False, axis), 0), clusters[axis]
         return {
             _THREAD: self._place.get((True, axis)),
             "gpu.block_id": block,
             "gpu.cluster_id": block // cluster,
             "gpu.cluster_block_id": block % cluster,
-            "gpu.block_dim": kernel.block[axis],
-            "gpu.grid_dim": kernel.grid[axis],
-            "gpu.cluster_dim": kernel.grid[axis] // cluster,
+            "gpu.block_dim": threads[axis],
+            "gpu.grid_dim": grid[axis],
+            "gpu.cluster_dim": grid[axis] // cluster,
             "gpu.cluster_dim_blocks": cluster,
         }.get(op.name)

@@ -10,12 +10,11 @@ from jaxlib.mlir import ir
 from mosaic_passes.analysis import swizzles, tma
 from mosaic_passes.analysis.buffers import ASYNC_LOAD, ASYNC_STORE, Buffer
 from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.integers import Facts, facts_of
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.layouts import Transforms
 from mosaic_passes.analysis.mma import Mma
-from mosaic_passes.analysis.ops import operand_group
-from mosaic_passes.analysis.sampling import samples
+from mosaic_passes.analysis.ops import operand_group, outside_warp_map, producer
+from mosaic_passes.analysis.sampling import samples, values_taken
 from mosaic_passes.rules.memory.limits import MMA_RULES
 from mosaic_passes.rules.rule import JAX, Finding, Rule
 
@@ -30,6 +29,13 @@ def _likely_transforms(buffer: Buffer) -> Transforms | None:
     return None
 
 
+def _may_be_outside(index: ir.Value, size: int, kernel: Kernel) -> bool:
+    """Cheap beside following the loops and conditions around a copy."""
+    if producer(index) is None:
+        return True
+    return any(at and abs(at) >= size for at in values_taken(kernel, index))
+
+
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     if not (copy := tma.tma_copy(op, kernel)):
         return None
@@ -38,10 +44,10 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
         copy = tma.transformed(kernel, copy, _likely_transforms(buffer))
     indices = operand_group(op, tma.INDEX_GROUPS[op.name])
     for axis in copy.ignored_axes if len(indices) == len(copy.lengths) else ():
-        index = op.operands[indices[axis]]
-        if facts_of(index, kernel) == Facts.of_constant(0):
-            continue
+        index = outside_warp_map(op.operands[indices[axis]])
         size = copy.gmem_shape[axis]
+        if not _may_be_outside(index, size, kernel):
+            continue
         outside = (at for [at] in samples(kernel, op, [index]) if at and abs(at) >= size)
         if start := next(outside, None):
             return Finding(
