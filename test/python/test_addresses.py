@@ -6,7 +6,9 @@ import pytest
 from jax.experimental import pallas as pl
 
 import mosaic_opt
-from support import starts
+from mosaic_passes import load, run_pipeline
+from mosaic_passes.analysis import sampling
+from support import shipped, starts
 from support.case import line_of
 
 UNCHECKED = {"tma-address": "off", "swizzle-phase": "off", "tma-ignored-start": "off"}
@@ -109,3 +111,13 @@ def test_a_start_outside_an_array_of_one_tile(gmem_columns, is_ignored):
 def test_a_lane_kernel_is_held_to_the_same_rules(stride, is_misaligned):
     case = starts.copied_windows(lambda i: i * stride, "grid", lane=True)
     assert_agrees_with_the_simulator(case, is_misaligned)
+
+
+def test_sampling_indices_is_little_work_in_a_production_kernel(monkeypatch):
+    """Its batch has one element, so the start of each copy has to be looked at."""
+    spent = sampling._Spent()
+    monkeypatch.setattr(sampling, "_spent_on", lambda kernel: spent)
+    case = shipped.CASES["attention_causal"]
+    [text] = mosaic_opt.capture(case.fn, *case.args, arch=case.arch)
+    assert run_pipeline(load(text, "attention.mlir"), "mosaic-verify") == []
+    assert 0 < spent.ops < 100

@@ -16,7 +16,7 @@ from support.composed.choices import Replayed
 from support.composed.drawing import draw, kernel_for
 from support.composed.judging import judge, verdict_on_error
 from support.composed.shrinking import shrink
-from support.composed.spec import Kernel, Output
+from support.composed.spec import Axis, Feed, Kernel, Operand, Output, Product, Tiles
 from support.composed.verdicts import AS_WRITTEN, FAILED, LEGALIZED, REFUSED, Verdict, summary
 
 LEGAL = Kernel("sm_90a", "wgmma", 64, 16, 16, Output("float32", "store"))
@@ -115,3 +115,30 @@ def test_the_command_prints_a_lost_worker_with_its_seed_and_fails(monkeypatch, c
     out = capsys.readouterr().out
     assert out.startswith("seed 7: crash\nseed 8: crash\n")
     assert "2  crash  (seeds 7, 8)" in out
+
+
+_OFF_TILE = Product(Operand(k=Axis(start=2, dynamic=True), k_major=False, tiles=Tiles(128)))
+_GRAM_IN_REGISTERS = Product(Operand(k=Axis(gap=7), leaves_smem=True))
+
+
+@pytest.mark.parametrize(
+    ("changes", "outcome", "reason"),
+    [
+        # JAX would round the start down to a tile.
+        (
+            {"op": "mma", "n": 32, "lane": True, "states_layouts": True, "products": (_OFF_TILE,)},
+            REFUSED,
+            "tma-alignment",
+        ),
+        # One buffer has its padding zeroed, and is loaded as 8-bit floats that are masked.
+        (
+            {"n": 64, "k": 9, "dtype": "float8_e5m2", "gram": True, "feed": Feed(kind="pipeline")}
+            | {"products": (_GRAM_IN_REGISTERS,)},
+            LEGALIZED,
+            "",
+        ),
+    ],
+)
+def test_kernels_that_the_generator_has_found(changes, outcome, reason):
+    verdict = judge(case_of(dataclasses.replace(LEGAL, **changes)))
+    assert (verdict.outcome, verdict.reason) == (outcome, reason), verdict.details

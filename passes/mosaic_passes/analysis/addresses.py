@@ -52,13 +52,13 @@ class Offset:
         return [(index, stride) for index, stride in self.terms if stride % (8 * size)]
 
 
-def view_offset(buffer: Buffer, view: View) -> Offset | None:
-    """From the start of SMEM, or of a buffer that comes from elsewhere. None after a reshape."""
+def view_offset(buffer: Buffer, view: View, may_be_tiled: bool = True) -> Offset | None:
+    """From the start of SMEM, or of an array that comes from elsewhere. None after a reshape."""
     if not view.is_traced:
         return None
     shape = buffer.type.shape
     # If inference tiles the buffer, columns move further than they would without.
-    may_be_tiled = len(shape) > 1 and shape[-2] % SWIZZLE_ROWS == 0
+    may_be_tiled &= len(shape) > 1 and shape[-2] % SWIZZLE_ROWS == 0
     tiling = buffer.transforms.tiling if buffer.transforms else (SWIZZLE_ROWS, 1) * may_be_tiled
     strides = [stride * buffer.bits for stride in _tiled_strides(strides_of(buffer.type), tiling)]
     pairs = list(zip(view.extents, strides, strict=True))

@@ -1,8 +1,9 @@
-"""The transforms that layout inference will give the members of a kernel's unions.
+"""The transforms and layouts that layout inference will choose.
 
 Only JAX can tell, and the passes do not import it. A caller that has JAX lends them its inference.
 """
 
+import collections
 import contextlib
 import contextvars
 import dataclasses
@@ -11,11 +12,12 @@ from collections.abc import Callable, Iterator
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.aliasing import union_members
-from mosaic_passes.analysis.buffers import Buffer
+from mosaic_passes.analysis.buffers import VECTOR_LOAD, VECTOR_STORE, Buffer
 from mosaic_passes.analysis.caching import derived
 from mosaic_passes.analysis.kernel import Kernel, kernels_of
 from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.ops import native_errors
+from mosaic_passes.analysis.ops import native_errors, position
+from mosaic_passes.analysis.registers import register_group
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,15 +60,48 @@ def can_be_inferred(kernel: Kernel) -> bool:
     return bool(_inferred(kernel))
 
 
+def layouts_of(kernel: Kernel, transfer: ir.Operation) -> set[ir.Attribute]:
+    """Of a `vector_load` or a `vector_store`, and its like on the same line. Empty if unknown."""
+    is_store = transfer.name == VECTOR_STORE
+    group = register_group(transfer.operands[0] if is_store else transfer.result)
+    # `plgpu.load` states a layout by casting what it has loaded.
+    stated = group.pinned or (group.requested if len(group.values) == 1 else None)
+    return stated or _inferred_layouts(kernel).get(_transfer_key(transfer), set())
+
+
 @derived
-def _inferred(kernel: Kernel) -> dict[object, Transforms]:
+def _inferred_module(kernel: Kernel) -> ir.Module | None:
     inference = _inference.get()
     if not inference or native_errors(kernel.module, ""):
-        return {}
-    module = inference.run(kernel.module)
+        return None
+    return inference.run(kernel.module)
+
+
+def _inferred_kernels(kernel: Kernel) -> list[Kernel]:
+    module = _inferred_module(kernel)
+    return list(kernels_of(module.operation)) if module else []
+
+
+@derived
+def _inferred_layouts(kernel: Kernel) -> dict[object, set[ir.Attribute]]:
+    layouts = collections.defaultdict(set)
+    for copy in _inferred_kernels(kernel):
+        for op in copy.ops(VECTOR_LOAD, VECTOR_STORE):
+            side = "in_layouts" if op.name == VECTOR_STORE else "out_layouts"
+            layouts[_transfer_key(op)].update(op.attributes.get(side) or ())
+    return layouts
+
+
+def _transfer_key(op: ir.Operation) -> object:
+    vector = op.operands[0] if op.name == VECTOR_STORE else op.result
+    return op.name, position(op), vector.type
+
+
+@derived
+def _inferred(kernel: Kernel) -> dict[object, Transforms]:
     return {
         _key(member): Transforms.from_attribute(attribute[0], member.type)
-        for copy in (kernels_of(module.operation) if module else ())
+        for copy in _inferred_kernels(kernel)
         for member in union_members(copy)
         if (attribute := member.slices[0].attributes.get("out_transforms"))
     }

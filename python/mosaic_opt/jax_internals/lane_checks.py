@@ -17,12 +17,18 @@ from mosaic_passes.rules.memory import (
     reduction_scratch,
     swizzle_phase,
     tma_address,
+    tma_alignment,
     tma_ignored_start,
+    vector_alignment,
 )
 
 _RULES = frozenset(
     module.RULE.name
-    for module in (tma_address, tma_ignored_start, swizzle_phase, reduction_scratch)
+    for modules in (
+        (tma_address, tma_alignment, tma_ignored_start),
+        (reduction_scratch, swizzle_phase, vector_alignment),
+    )
+    for module in modules
 )
 
 

@@ -17,7 +17,7 @@ def is_available() -> bool:
 
 
 def infer_on_copy(module: ir.Operation) -> ir.Module | None:
-    with support.optional("the transforms that are inferred for a union are not checked"):
+    with support.optional("inferred transforms of unions, and inferred layouts, are not checked"):
         infer = resolve(_INFER)
         copy = ir.Module.create(module.location)
         for name in module.attributes:

@@ -38,8 +38,20 @@ def filled(value: ir.Value, paddings: dict[int, Padding], filler: int | float) -
     """Emits `value` with `filler` in the padding of these dimensions."""
     for dim, padding in paddings.items():
         holds = padding.rank(_positions(value.type.shape, dim)).is_below(padding.limit)
-        value = arith.select(holds, value, emit.splat(value.type, filler))
+        value = _select(holds, value, filler)
     return value
+
+
+def _select(holds: ir.Value, value: ir.Value, filler: int | float) -> ir.Value:
+    shape, element = value.type.shape, value.type.element_type
+    if element.width != 8:
+        return arith.select(holds, value, emit.splat(value.type, filler))
+    # JAX selects only wider values. An 8-bit float is filled only with zero, which has no bit set.
+    bytes_, words = (ir.VectorType.get(shape, emit.integer(bits)) for bits in (8, 16))
+    is_float = isinstance(element, ir.FloatType)
+    wide = arith.extsi(words, arith.bitcast(bytes_, value) if is_float else value)
+    narrow = arith.trunci(bytes_, arith.select(holds, wide, emit.splat(words, int(filler))))
+    return arith.bitcast(value.type, narrow) if is_float else narrow
 
 
 def renumber(iota: ir.Operation, padding: Padding) -> None:

@@ -4,10 +4,18 @@ from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.buffers import SLICE_TMEM, STORE_TMEM, TMEM_ALLOC, VECTOR_STORE, Buffer
+from mosaic_passes.analysis.buffers import (
+    SLICE_TMEM,
+    STORE_TMEM,
+    TMEM_ALLOC,
+    VECTOR_LOAD,
+    VECTOR_STORE,
+    WARP_MAP,
+    Buffer,
+)
 from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.mma import Mma
-from mosaic_passes.analysis.ops import attribute_value, is_tmem
+from mosaic_passes.analysis.ops import attribute_value, enclosing, is_tmem
 from mosaic_passes.analysis.product import LHS, RHS
 from mosaic_passes.rewrites import copies, emit
 from mosaic_passes.rewrites.allocator import Allocator
@@ -175,6 +183,9 @@ class Plan:
                 )
             if padding.size * buffer.bits % 8:
                 raise Declined(f"the rows of {buffer} end inside a byte")
+            is_apart = self._kernel.warpgroups != 1 or enclosing(mma.op, WARP_MAP)
+            if VECTOR_LOAD in buffer.accessed_by and is_apart:
+                raise Declined(f"other warps may load {buffer} while its padding is zeroed")
             self._dirty[operand] = padding.size
 
     def apply(self) -> Cost:
@@ -232,6 +243,8 @@ class Plan:
         if value in self._dirty and isinstance(storage, PaddedSmem):
             dim = storage.buffer.views[value].dims.index(storage.buffer.type.rank - 1)
             if 0 < (first := self._dirty[value] - offsets[dim]) < sizes[dim]:
+                if VECTOR_LOAD in storage.buffer.accessed_by:
+                    emit.warpgroup_barrier()  # A slower warp may still be loading the padding.
                 zeros.clear_last_columns(mma.op, storage.panel_at(self._dirty[value]), part, first)
         return part
 

@@ -20,6 +20,7 @@ from mosaic_passes.rules.memory import (
     tmem_budget,
     tmem_copy,
     tmem_shape,
+    vector_alignment,
 )
 from mosaic_passes.rules.rule import Rule
 
@@ -28,6 +29,7 @@ RULES: tuple[Rule, ...] = (
     tmem_budget.RULE,
     tiling_shape.RULE,
     swizzle_phase.RULE,
+    vector_alignment.RULE,
     tmem_shape.RULE,
     tma_alignment.RULE,
     tma_address.RULE,

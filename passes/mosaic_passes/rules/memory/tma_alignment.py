@@ -2,8 +2,8 @@
 
 The strides are those of the whole GMEM array, so a copy of an aligned window of it fails too.
 JAX also needs each tiled dimension of the array to be whole tiles, unless it is shorter than one,
-and the copy to start between tiles. Under Lane semantics, a load must also be a multiple of
-128 bytes.
+and the copy to start between tiles. Under Lane semantics it rounds a dynamic start down to a tile
+without complaint, and a load must be a multiple of 128 bytes.
 """
 
 import dataclasses
@@ -12,10 +12,11 @@ from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
+from mosaic_passes.analysis.addresses import Offset
 from mosaic_passes.analysis.buffers import ASYNC_LOAD, ASYNC_STORE
 from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import format_shape, round_up
-from mosaic_passes.analysis.tma import TmaCopy, smem_buffer, tma_copy, window_starts
+from mosaic_passes.analysis.ops import format_shape, operand_group, round_up
+from mosaic_passes.analysis.tma import INDEX_GROUPS, TmaCopy, smem_buffer, tma_copy, window_starts
 from mosaic_passes.rules.memory.limits import MMA_RULES, TMA_ALIGNMENT_BYTES
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
 from mosaic_passes.targets import WARPGROUP_THREADS
@@ -60,6 +61,20 @@ def _check_starts(copy: TmaCopy, starts: Sequence[int | None]) -> Finding | None
                 f"a TMA copy must start between the SMEM buffer's tiles of {tile}, but this one "
                 f"starts at {start} along dimension {axis} of {copy.array}",
                 help=f"start at {start - start % tile} or {round_up(start, tile)}",
+                limit=JAX_LIMIT,
+            )
+    return None
+
+
+def _check_dynamic_starts(copy: TmaCopy, op: ir.Operation, kernel: Kernel) -> Finding | None:
+    for axis, number in enumerate(operand_group(op, INDEX_GROUPS[op.name])):
+        # With one byte for each element.
+        start, tile = Offset(0, ((op.operands[number], 8),)), copy.tiles.get(axis, 1)
+        if excess := tile > 1 and start.misalignment(tile, op, kernel):
+            return Finding(
+                f"a TMA copy must start between the SMEM buffer's tiles of {tile}, but this one "
+                f"starts {excess:g} into a tile along dimension {axis} of {copy.array}",
+                help=f"start at a multiple of {tile}",
                 limit=JAX_LIMIT,
             )
     return None
@@ -111,8 +126,13 @@ def _padded(copy: TmaCopy) -> str:
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     # No tiling that inference could choose mends what is misaligned without one.
-    copy = tma_copy(op, kernel)
-    finding = (check_alignment(copy) or _check_starts(copy, window_starts(op))) if copy else None
+    if not (copy := tma_copy(op, kernel)):
+        return None
+    finding = (
+        check_alignment(copy)
+        or _check_starts(copy, window_starts(op))
+        or _check_dynamic_starts(copy, op, kernel)
+    )
     return finding and dataclasses.replace(finding, buffers=(smem_buffer(op, kernel),))
 
 

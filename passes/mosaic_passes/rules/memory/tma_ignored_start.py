@@ -31,7 +31,9 @@ def _likely_transforms(buffer: Buffer) -> Transforms | None:
 
 def _may_be_outside(index: ir.Value, size: int, kernel: Kernel) -> bool:
     """Cheap beside following the loops and conditions around a copy."""
-    if producer(index) is None:
+    while (op := producer(index)) and op.name == "arith.index_cast":
+        index = outside_warp_map(op.operands[0])
+    if op is None:
         return True
     return any(at and abs(at) >= size for at in values_taken(kernel, index))
 

@@ -52,7 +52,12 @@ _NO_TRANSFER = Words(
 )
 _UNPROVEN_INDEX = Words(r"divisibility of index (\d+)", since=(0, 11, 1))
 _ONLY_TILED = Words("^Unsupported transforms: ")
-_SPLAT_ATOMIC = Words("^Atomic stores not supported for splat")
+_NEEDS_LAYOUT = words(
+    "^Atomic stores not supported for splat", "^No compatible layout found for the broadcast"
+)
+_REPLICATED_ATOMIC = Words("^Atomic stores not supported for layouts with replicated")
+# Inference itself raises these, where it should only reject the transfer that it is trying.
+_TRIPS_OVER_TRANSFER = (*MISFIT_LAYOUT, Words("^Cannot retrieve the architecture"))
 _LEAST_SECONDS = 4.0
 
 
@@ -82,7 +87,7 @@ def explain(failure: Failure) -> list[Diagnostic]:
     op = _op(failure, GATHERS_CONSTRAINTS)
     if op is not None and op.name == LAYOUT_CAST and failure.says(_MISFIT_CAST):
         return _misfit_cast(op, failure)
-    if not (failure.says(*_NO_SOLUTION) or failure.locals_of(_FINDS_INDEX)):
+    if not (failure.says(*_NO_SOLUTION, *_TRIPS_OVER_TRANSFER) or failure.locals_of(_FINDS_INDEX)):
         return []
     if index := _UNPROVEN_INDEX.found_in(failure.error):
         finding = Finding(
@@ -101,8 +106,10 @@ def _unusable_layout(failure: Failure) -> list[Diagnostic]:
         help_ = "give the value a layout whose tiles divide its shape, or pad the value"
     elif failure.says(_ONLY_TILED):
         help_ = "give the buffer a SwizzleTransform too, or drop its TilingTransform"
-    elif failure.says(_SPLAT_ATOMIC):
+    elif failure.says(*_NEEDS_LAYOUT):
         help_ = "give the value a layout with plgpu.layout_cast"
+    elif failure.says(_REPLICATED_ATOMIC):
+        help_ = "store the reduced value to SMEM and load it again, so that no two threads hold it"
     else:
         return []
     finding = Finding(f"the value has no layout that JAX can use here: {failure.error}", help_)
