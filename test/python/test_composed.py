@@ -15,6 +15,7 @@ from support.composed.building import case_of
 from support.composed.choices import Replayed
 from support.composed.drawing import draw, kernel_for
 from support.composed.judging import judge, verdict_on_error
+from support.composed.memory_steps import Chain
 from support.composed.shrinking import shrink
 from support.composed.spec import Axis, Feed, Kernel, Operand, Output, Product, Tiles
 from support.composed.verdicts import AS_WRITTEN, FAILED, LEGALIZED, REFUSED, Verdict, summary
@@ -129,6 +130,13 @@ _GRAM_IN_REGISTERS = Product(Operand(k=Axis(gap=7), leaves_smem=True))
             {"op": "mma", "n": 32, "lane": True, "states_layouts": True, "products": (_OFF_TILE,)},
             REFUSED,
             "tma-alignment",
+        ),
+        # JAX fails an assertion.
+        (
+            {"arch": "sm_100a", "op": "tcgen05", "m": 128, "n": 65}
+            | {"steps": (Chain(n=32, reuses_tmem=True),)},
+            REFUSED,
+            "tmem-shape",
         ),
         # One buffer has its padding zeroed, and is loaded as 8-bit floats that are masked.
         (

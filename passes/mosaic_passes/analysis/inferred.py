@@ -84,7 +84,7 @@ def _inferred_kernels(kernel: Kernel) -> list[Kernel]:
 
 @derived
 def _inferred_layouts(kernel: Kernel) -> dict[object, set[ir.Attribute]]:
-    layouts = collections.defaultdict(set)
+    layouts: dict[object, set[ir.Attribute]] = collections.defaultdict(set)
     for copy in _inferred_kernels(kernel):
         for op in copy.ops(VECTOR_LOAD, VECTOR_STORE):
             side = "in_layouts" if op.name == VECTOR_STORE else "out_layouts"

@@ -3,6 +3,7 @@
 A 64-row buffer needs a multiple of 16 columns. A type of under 32 bits needs `packed=` or a
 layout, and a packed buffer needs a multiple of the elements that one 32-bit cell holds. With an
 explicit layout, such as that of scales or sparse metadata, the shape must be whole tiles of it.
+Before JAX 0.12.2, the largest member of a union needs a multiple of 4 columns.
 """
 
 import dataclasses
@@ -29,6 +30,15 @@ def check_rank(shape: Sequence[int]) -> Finding | None:
     return Finding(
         f"a TMEM buffer needs rows and columns, but the shape is {tuple(shape)}",
         help="give it the shape (128, columns) or (64, columns)",
+    )
+
+
+def check_union(columns: int, step: int) -> Finding | None:
+    if columns % step == 0:
+        return None
+    return Finding(
+        f"a union in TMEM needs a multiple of {step} columns, but this one has {columns}",
+        help=f"make its largest member take {round_up(columns, step)} columns",
     )
 
 

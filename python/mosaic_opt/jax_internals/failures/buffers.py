@@ -114,6 +114,14 @@ def _tmem_shape(failure: Failure, names: Locals) -> Diagnostic | None:
     return report(tmem_shape.RULE, finding, failure)
 
 
+@_explains(Function(f"{_PALLAS_CORE}:flatten_ref_union"))
+def _tmem_union(failure: Failure, names: Locals) -> Diagnostic | None:
+    if "union_cols" not in names or not isinstance(failure.error, AssertionError):
+        return None
+    finding = tmem_shape.check_union(names["union_cols"], pallas_core.TMEM_COL_ALIGNMENT)
+    return report(tmem_shape.RULE, finding, failure)
+
+
 @_explains(Function(f"{_TCGEN05}:TMEMLayout.check_type"))
 def _tmem_layout(failure: Failure, names: Locals) -> Diagnostic | None:
     finding = tmem_shape.check_layout(names["shape"], names["self"].base_tile_shape)
