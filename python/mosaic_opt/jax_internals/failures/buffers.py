@@ -114,7 +114,7 @@ def _tmem_shape(failure: Failure, names: Locals) -> Diagnostic | None:
     return report(tmem_shape.RULE, finding, failure)
 
 
-@_explains(Function(f"{_PALLAS_CORE}:flatten_ref_union"))
+@_explains(Function(f"{_PALLAS_CORE}:flatten_ref_union", before=(0, 12, 2)))
 def _tmem_union(failure: Failure, names: Locals) -> Diagnostic | None:
     if "union_cols" not in names or not isinstance(failure.error, AssertionError):
         return None
