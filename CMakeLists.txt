@@ -22,9 +22,10 @@ enable_testing()
 add_test(NAME lit
   COMMAND "${Python3_EXECUTABLE}" -c "from lit.main import main; main()"
           --verbose "--param=output=${PROJECT_BINARY_DIR}/lit" "${PROJECT_SOURCE_DIR}/test")
+# The ignored file takes minutes, so `tools/dev.py test-releases` runs it.
 add_test(NAME pytest
   COMMAND "${Python3_EXECUTABLE}" -m pytest --quiet --numprocesses=auto --maxprocesses=4
-          --dist=loadfile
+          --dist=loadfile --ignore=test/releases/test_missing_names.py
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 set_tests_properties(lit pytest PROPERTIES TIMEOUT 3600)
 

@@ -6,8 +6,8 @@ import subprocess
 import sys
 import tomllib
 
-from mosaic_passes.catalog import BUILT_IN
-from mosaic_passes.releases import TESTED
+from mosaic_passes.core.releases import TESTED
+from mosaic_passes.driver.catalog import BUILT_IN
 from mosaic_passes.rules import RULES, at_run_time
 from mosaic_tools import reference
 

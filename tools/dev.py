@@ -61,6 +61,8 @@ OLDEST_DRIVER_FOR_CUDA_13 = 580
 OTHERS_IN_CI = ("0.10.2", "0.11.2", "0.12.2")
 TESTS_WITHOUT_PLUGIN = ("test/releases/test_clues.py", "test/releases/test_lowering.py")
 TESTS_WITH_PLUGIN = (*TESTS_WITHOUT_PLUGIN, "test/releases/test_every_release.py")
+# Stands in for the releases to come, by taking names away from the main one.
+TESTS_OF_MISSING_NAMES = ("test/releases/test_missing_names.py",)
 
 TASKS = {
     "setup": [],
@@ -153,27 +155,38 @@ def set_up_release(release: str) -> tuple[Environment, bool]:
     return environment, True
 
 
+def release_suites(releases: Sequence[str]) -> Iterator[tuple[str, Environment, Sequence[str]]]:
+    """Each with its title. An environment is set up only when its turn comes."""
+    if not releases:
+        set_up(MAIN)
+        yield f"JAX {MAIN_RELEASE}, without each of its names", MAIN, TESTS_OF_MISSING_NAMES
+    for release in releases or OTHERS_IN_CI:
+        environment, has_plugin = set_up_release(release)
+        if has_plugin:
+            yield f"JAX {release}, end to end", environment, TESTS_WITH_PLUGIN
+        else:
+            title = f"JAX {release}, up to the lowering, as it has no CUDA plugin"
+            yield title, environment, TESTS_WITHOUT_PLUGIN
+
+
 def test_releases(releases: Sequence[str]) -> None:
     """One release's tests run while the next is installed, and then beside its tests."""
     with contextlib.ExitStack() as stack:
         runs = []
-        for release in releases:
-            environment, has_plugin = set_up_release(release)
-            tests = TESTS_WITH_PLUGIN if has_plugin else TESTS_WITHOUT_PLUGIN
+        for title, environment, tests in release_suites(releases):
             log = stack.enter_context(tempfile.TemporaryFile("w+"))
             command = [str(environment.python), "-m", "pytest", "-pno:cacheprovider", *tests]
             process = subprocess.Popen(
                 command, cwd=ROOT, env=environment.variables, stdout=log, stderr=log
             )
             stack.callback(process.terminate)
-            runs.append((release, has_plugin, process, log))
-        for release, has_plugin, process, log in runs:
+            runs.append((title, process, log))
+        for title, process, log in runs:
             process.wait()
             log.seek(0)
-            reach = "end to end" if has_plugin else "up to the lowering, as it has no CUDA plugin"
-            print(f"With JAX {release}, {reach}:\n{log.read()}", flush=True)
-    if failed := [release for release, _, process, _ in runs if process.returncode]:
-        sys.exit(f"dev.py: the tests failed with JAX {' and '.join(failed)}")
+            print(f"With {title}:\n{log.read()}", flush=True)
+    if failed := [title for title, process, _ in runs if process.returncode]:
+        sys.exit(f"dev.py: the tests failed with {'; and with '.join(failed)}")
 
 
 def gpu_environment() -> Environment:
@@ -221,7 +234,7 @@ def main() -> None:
         for release in options.arguments:
             if not re.fullmatch(r"\d+(\.\d+){2}[\w.]*", release):
                 parser.error(f"expected a release of JAX, such as {MAIN_RELEASE}, not '{release}'")
-        test_releases(list(dict.fromkeys(options.arguments)) or OTHERS_IN_CI)
+        test_releases(list(dict.fromkeys(options.arguments)))
         return
     if options.task == "gpu":
         sys.exit(check_gpu(options.arguments))

@@ -12,13 +12,13 @@ import jax
 import numpy as np
 
 import mosaic_opt
-from mosaic_passes.targets import TARGETS
-from support import rewritable
+from mosaic_passes.hardware.targets import TARGETS
 from support.composed import children
 from support.composed.building import case_of
 from support.composed.drawing import kernel_for
 from support.composed.judging import difference_between, verdict_on_error
 from support.composed.verdicts import REFUSED
+from support.kernels import rewritable
 
 Answer = dict[str, Any]
 

@@ -2,17 +2,22 @@
 
 import importlib.metadata
 
-from mosaic_opt.errors import KernelError, ToolchainError, UnsupportedJaxError, UntestedJaxWarning
 from mosaic_opt.jax_internals.releases.support import naming_what_is_missing
+from mosaic_opt.results.errors import (
+    KernelError,
+    ToolchainError,
+    UnsupportedJaxError,
+    UntestedJaxWarning,
+)
 from mosaic_passes import Diagnostic, Note, format_diagnostics
 
 with naming_what_is_missing():
-    from mosaic_opt.enabling import Enabled, disable, enable
-    from mosaic_opt.offline import Report, capture, check, compile
-    from mosaic_opt.resources import Advisory, Limits, MemoryBuffer, Resources
-    from mosaic_opt.results import CompiledKernel
-    from mosaic_opt.simulated_gpu import SimulatedGpu
-    from mosaic_opt.simulating import simulate
+    from mosaic_opt.api.enable import Enabled, disable, enable
+    from mosaic_opt.api.offline import Report, capture, check, compile
+    from mosaic_opt.api.simulate import simulate
+    from mosaic_opt.api.simulated_gpu import SimulatedGpu
+    from mosaic_opt.results.kernels import CompiledKernel
+    from mosaic_opt.results.resources import Advisory, Limits, MemoryBuffer, Resources
 
 __version__ = importlib.metadata.version("mosaic-opt")
 

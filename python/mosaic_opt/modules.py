@@ -9,19 +9,20 @@ import dataclasses
 
 from jaxlib.mlir import ir
 
-from mosaic_opt import assembler
-from mosaic_opt.errors import KernelError
-from mosaic_opt.jax_internals import replay
+from mosaic_opt.jax_internals.capture import replay
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT
-from mosaic_opt.memory_map import memory_map
-from mosaic_opt.results import CompiledKernel, LoweredKernel
-from mosaic_opt.workers import worker_for
-from mosaic_passes import TARGETS, Diagnostic, Target, portability
-from mosaic_passes.analysis.kernel import LAUNCH, kernels_of
-from mosaic_passes.analysis.ops import position
-from mosaic_passes.loader import RULE as INVALID_INPUT
-from mosaic_passes.rule_settings import RuleLevels
-from mosaic_passes.targets import module_capability, module_target
+from mosaic_opt.results.errors import KernelError
+from mosaic_opt.results.kernels import CompiledKernel, LoweredKernel
+from mosaic_opt.results.memory_map import memory_map
+from mosaic_opt.toolchain import assembler
+from mosaic_opt.toolchain.workers import worker_for
+from mosaic_passes import TARGETS, Diagnostic, Target
+from mosaic_passes.driver.rule_settings import RuleLevels
+from mosaic_passes.hardware.targets import module_capability, module_target
+from mosaic_passes.ir.kernel import LAUNCH, kernels_of
+from mosaic_passes.ir.ops import position
+from mosaic_passes.reading import portability
+from mosaic_passes.reading.loader import RULE as INVALID_INPUT
 
 
 def lower(

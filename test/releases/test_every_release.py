@@ -10,13 +10,21 @@ import numpy as np
 import pytest
 
 import mosaic_opt
-from mosaic_passes import releases
-from support import catalog, dense, programs
+from mosaic_passes.core import releases
+from support import catalog, programs
 from support.case import HOPPER, line_of
 from support.from_file import simulate_text
 from support.hazards import HAZARDS
+from support.kernels import dense
+from support.kernels.release_kernels import (
+    INPUTS,
+    REWRITTEN,
+    STORED,
+    VALID,
+    WAYS_TO_WRITE,
+    short_wgmma,
+)
 from support.ptx import kernels_in
-from support.release_kernels import INPUTS, REWRITTEN, STORED, VALID, WAYS_TO_WRITE, short_wgmma
 from support.under_jit import MARKER
 
 pytestmark = pytest.mark.filterwarnings("error:JAX .* lacks:mosaic_opt.UntestedJaxWarning")

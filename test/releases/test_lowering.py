@@ -8,12 +8,13 @@ import pytest
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 import mosaic_opt
-from mosaic_passes import releases
-from mosaic_passes.catalog import CATALOG, can_be_turned_off
-from support import catalog, dense, sparse
+from mosaic_passes.core import releases
+from mosaic_passes.driver.catalog import CATALOG, can_be_turned_off
+from support import catalog
 from support.case import Case, array, line_of
+from support.kernels import dense, sparse
+from support.kernels.release_kernels import FIRST_ERRORS, INPUTS, REWRITTEN, STORED, VALID
 from support.programs import VECTOR
-from support.release_kernels import FIRST_ERRORS, INPUTS, REWRITTEN, STORED, VALID
 
 pytestmark = pytest.mark.filterwarnings("error:JAX .* lacks:mosaic_opt.UntestedJaxWarning")
 

@@ -9,11 +9,12 @@ import pytest
 from jax.experimental.mosaic.gpu import constraints
 
 import mosaic_opt
-from mosaic_opt.jax_internals import hooks
+from mosaic_opt.jax_internals.hook import hooks
 from mosaic_opt.jax_internals.releases import support
 from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
-from support import plain, programs
-from support.release_kernels import FIRST_ERRORS
+from support import programs
+from support.kernels import plain
+from support.kernels.release_kernels import FIRST_ERRORS
 from support.without_names import without
 
 NEEDED = {

@@ -11,10 +11,11 @@ from jax._src.pallas.mosaic_gpu import lowering, pallas_call_registration
 from jax.experimental.mosaic.gpu import core
 
 import mosaic_opt
-from mosaic_opt import toolchain
-from mosaic_passes import releases
-from support import plain, programs
-from support.transfers import Swap
+from mosaic_opt.toolchain import packages
+from mosaic_passes.core import releases
+from support import programs
+from support.kernels import plain
+from support.kernels.transfers import Swap
 
 INPUTS = pathlib.Path(__file__).parents[1] / "tools" / "Inputs"
 OLDEST = (INPUTS / "matmul-0.10.2.mlir").read_text()
@@ -90,7 +91,7 @@ def test_a_plugin_of_another_release_is_refused(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     advice = re.escape(f'pip install "jax[cuda13-local]=={releases.INSTALLED}"')
     with pytest.raises(mosaic_opt.ToolchainError, match=f"0.9.1 does not match jaxlib.*{advice}"):
-        toolchain.find_toolchain()
+        packages.find_toolchain()
 
 
 @pytest.mark.parametrize(

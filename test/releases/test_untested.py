@@ -4,12 +4,14 @@ import jax
 import pytest
 
 import mosaic_opt
-from mosaic_passes import load, mma_limits, releases, run_pipeline
-from mosaic_passes.rules import products
-from support import dense, sparse
+from mosaic_passes import load, run_pipeline
+from mosaic_passes.core import releases
+from mosaic_passes.hardware import mma_limits
+from mosaic_passes.rules.mma import products
 from support.case import HOPPER
+from support.kernels import dense, sparse
+from support.kernels.release_kernels import FIRST_ERRORS, REWRITTEN
 from support.ptx import kernels_in
-from support.release_kernels import FIRST_ERRORS, REWRITTEN
 
 pytestmark = pytest.mark.filterwarnings("ignore::mosaic_opt.UntestedJaxWarning")
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from mosaic_sim.errors import Unsupported
-from support.elementwise import (
+from support.kernels.elementwise import (
     FLOATS,
     MODES,
     assert_same_floats,

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from support.elementwise import assert_same_floats, in_kernel
+from support.kernels.elementwise import assert_same_floats, in_kernel
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*encountered in:RuntimeWarning")
 

@@ -7,7 +7,7 @@ import pytest
 
 from mosaic_sim.errors import Unsupported
 from support import snippets
-from support.elementwise import dtype_of, evaluate, in_kernel, integer_operands
+from support.kernels.elementwise import dtype_of, evaluate, in_kernel, integer_operands
 
 INTEGERS = ("u16", "s16", "u32", "s32", "u64", "s64")
 COUNTS = np.array([*range(67), 255, 256, 260, 2**16, 2**31, 2**32 - 1], np.uint32)

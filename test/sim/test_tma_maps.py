@@ -2,7 +2,7 @@
 
 import pytest
 
-from mosaic_opt.jax_internals.tensor_maps import BUILDERS
+from mosaic_opt.launch.tensor_maps import BUILDERS
 from mosaic_sim import TensorMap, UndefinedBehavior
 from mosaic_sim.tensor_map import Traversal, decode
 

@@ -8,7 +8,7 @@ import pytest
 
 from mosaic_sim.errors import Deadlock, UndefinedBehavior
 from support import snippets
-from support.elementwise import assert_same_floats, evaluate
+from support.kernels.elementwise import assert_same_floats, evaluate
 
 THREADS = np.arange(128, dtype=np.uint32)
 LANES = THREADS % 32

@@ -5,8 +5,8 @@ No two may lower to the same module: the CUDA plugin prints the PTX of a module 
 
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from support import dense, plain, shipped, sparse
-from support.transfers import ONE_PER_THREAD, REPLICATED, Swap
+from support.kernels import dense, plain, shipped, sparse
+from support.kernels.transfers import ONE_PER_THREAD, REPLICATED, Swap
 
 VALID = {
     **shipped.CASES,

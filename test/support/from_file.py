@@ -1,12 +1,13 @@
 """Simulates the kernel of a captured file."""
 
-from mosaic_opt import assembler, modules
-from mosaic_opt.jax_internals import replay
+from mosaic_opt import modules
+from mosaic_opt.jax_internals.capture import replay
 from mosaic_opt.jax_internals.releases.ptx import with_true_locations
-from mosaic_opt.simulated_kernel import SimulatedKernel, Simulation
+from mosaic_opt.launch.simulated_kernel import SimulatedKernel, Simulation
+from mosaic_opt.toolchain import assembler
 from mosaic_passes import load, run_pipeline
-from mosaic_passes.diagnostics import has_errors
-from mosaic_passes.targets import module_target
+from mosaic_passes.core.diagnostics import has_errors
+from mosaic_passes.hardware.targets import module_target
 
 
 def simulate_text(text, inputs, result):

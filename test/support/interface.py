@@ -12,7 +12,7 @@ import re
 
 import mosaic_opt
 from mosaic_passes import PASSES, TARGETS
-from mosaic_passes.catalog import CATALOG
+from mosaic_passes.driver.catalog import CATALOG
 from mosaic_tools import options, pytest_plugin, run
 
 PACKAGES = ("mosaic_opt", "mosaic_passes", "mosaic_sim", "mosaic_tools")

@@ -10,10 +10,11 @@ import numpy as np
 from jax.experimental.pallas.ops.gpu import blackwell_matmul_mgpu, hopper_matmul_mgpu
 
 import mosaic_sim
-from mosaic_opt import assembler
-from mosaic_passes.targets import TARGETS
-from support import examples, shipped
+from mosaic_opt.toolchain import assembler
+from mosaic_passes.hardware.targets import TARGETS
+from support import examples
 from support.case import BLACKWELL, HOPPER, Case
+from support.kernels import shipped
 
 KINDS = (
     "mbarrier.try_wait",

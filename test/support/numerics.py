@@ -8,7 +8,8 @@ import sys
 
 import mosaic_opt
 from mosaic_passes.rules import at_run_time
-from support import generated, rewritable
+from support import generated
+from support.kernels import rewritable
 
 EQUAL, REFUSED, FAULT, WRONG = "equal", "refused", "fault", "wrong"
 # The rules of the errors that only running a kernel can raise.

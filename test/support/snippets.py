@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 
 import mosaic_sim
-from mosaic_opt.toolchain import find_ptxas
+from mosaic_opt.toolchain.packages import find_ptxas
 
 _KERNEL = """.version 9.2
 .target {arch}

@@ -17,7 +17,7 @@ import jax
 from jax.experimental import topologies
 
 import mosaic_opt
-from mosaic_opt.toolchain import find_ptxas
+from mosaic_opt.toolchain.packages import find_ptxas
 from mosaic_passes import TARGETS
 from support import catalog
 

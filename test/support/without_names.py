@@ -18,12 +18,12 @@ import mosaic_opt
 from mosaic_opt.jax_internals import failures
 from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases.names import owner_and_key
-from mosaic_passes.releases import UnsupportedRelease
-from support.release_kernels import FIRST_ERRORS
+from mosaic_passes.core.releases import UnsupportedRelease
+from support.kernels.release_kernels import FIRST_ERRORS
 
 _INTERNALS = "mosaic_opt.jax_internals"
 # They hold no name of JAX's, and the first keeps the worker process.
-_KEPT = ("mosaic_opt.workers", "mosaic_opt.errors", "mosaic_opt.toolchain")
+_KEPT = ("mosaic_opt.toolchain", "mosaic_opt.results")
 
 
 def _is_private_module(value):
@@ -79,7 +79,7 @@ def without(name):
 
 
 def _outcome():
-    for name in [n for n in sys.modules if n.startswith("mosaic_opt") and n not in _KEPT]:
+    for name in [n for n in sys.modules if n.startswith("mosaic_opt") and not n.startswith(_KEPT)]:
         del sys.modules[name]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -6,7 +6,8 @@ import shutil
 
 import pytest
 
-from support import demanding, programs
+from support import programs
+from support.kernels import demanding
 
 ROOT = pathlib.Path(__file__).parents[2]
 # Valid only once it is legalized.

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from mosaic_passes import load
-from support import dense, plain, sparse
+from support.kernels import dense, plain, sparse
 from support.ptx import kernels_in
 
 STORED = pathlib.Path(__file__).parent / "Inputs" / "capture-v1.mlir"

@@ -10,11 +10,12 @@ import jax
 import pytest
 
 from mosaic_passes import load
-from mosaic_passes.input_limits import MAX_BYTES, MAX_NESTING
+from mosaic_passes.reading.input_limits import MAX_BYTES, MAX_NESTING
 from mosaic_passes.rules import RULES
 from mosaic_tools.opt import main
-from support import dense, plain, programs, sparse
-from support.transfers import REPLICATED, Swap
+from support import programs
+from support.kernels import dense, plain, sparse
+from support.kernels.transfers import REPLICATED, Swap
 
 
 @pytest.fixture(scope="module")

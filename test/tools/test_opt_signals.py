@@ -9,7 +9,8 @@ import subprocess
 
 import pytest
 
-from support import plain, programs
+from support import programs
+from support.kernels import plain
 
 # Only a failing test waits this long.
 PATIENCE = 120

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from mosaic_passes import load, run_pipeline
-from mosaic_passes.catalog import CATALOG
+from mosaic_passes.driver.catalog import CATALOG
 from mosaic_passes.rules import RULES
 from mosaic_passes.rules.rule import Finding, Rule
 from mosaic_tools.opt import main
@@ -40,7 +40,9 @@ SUSPICIOUS = Rule(
 @pytest.fixture
 def warning_rule(monkeypatch):
     """Leaves the verifier with one rule, a warning."""
-    monkeypatch.setattr(importlib.import_module("mosaic_passes.verify"), "RULES", [SUSPICIOUS])
+    monkeypatch.setattr(
+        importlib.import_module("mosaic_passes.driver.verify"), "RULES", [SUSPICIOUS]
+    )
     monkeypatch.setitem(CATALOG, SUSPICIOUS.name, SUSPICIOUS)
 
 

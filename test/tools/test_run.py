@@ -15,7 +15,8 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 
 import mosaic_opt
 from mosaic_tools.run import main
-from support import dense, plain, programs
+from support import programs
+from support.kernels import dense, plain
 from support.programs import X
 
 

@@ -11,10 +11,10 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from mosaic_opt.results import Resources
+from mosaic_opt.results.kernels import Resources
 from mosaic_sim import Program
 from mosaic_sim.counting import InstructionCounts
-from support import twins
+from support.kernels import twins
 
 MAX_LOOP_RATIO = 1.1
 # What the longer run executes beyond the shorter one is the main loop alone. A loop of 8 steps

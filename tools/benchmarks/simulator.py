@@ -24,7 +24,8 @@ from jax._src.pallas.mosaic_gpu.interpret import params
 import mosaic_sim
 from mosaic_opt.jax_internals.devices import StandIn
 from mosaic_passes import TARGETS
-from support import dense, numerics, shipped
+from support import numerics
+from support.kernels import dense, shipped
 
 _FAMILIES = ("tcgen05", "wgmma")
 _MATMUL_SIZE = 512

@@ -24,8 +24,9 @@ import mosaic_opt
 import mosaic_passes
 import mosaic_tools
 from mosaic_passes import load
-from mosaic_passes.analysis.ops import walk
-from support import shipped, under_jit, unrolled
+from mosaic_passes.ir.ops import walk
+from support import under_jit
+from support.kernels import shipped, unrolled
 
 _HERE = pathlib.Path(__file__).parent
 _UNSWIZZLED = partial(unrolled.matmul, swizzle=16)

@@ -4,7 +4,8 @@ import dataclasses
 import re
 from collections.abc import Iterable
 
-from mosaic_passes import Diagnostic, catalog
+from mosaic_passes import Diagnostic
+from mosaic_passes.driver import catalog
 
 RULE = catalog.VERIFY_DIAGNOSTICS.name
 

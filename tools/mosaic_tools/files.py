@@ -5,7 +5,7 @@ import pathlib
 import shutil
 import sys
 
-from mosaic_passes.input_limits import MAX_BYTES
+from mosaic_passes.reading.input_limits import MAX_BYTES
 
 
 def display_name(path: str) -> str:

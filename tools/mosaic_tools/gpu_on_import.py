@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from mosaic_passes.releases import UnsupportedRelease
+from mosaic_passes.core.releases import UnsupportedRelease
 
 if TYPE_CHECKING:
     from mosaic_opt import SimulatedGpu

@@ -63,9 +63,9 @@ def settings_from(options: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `SimulatedGpu`. Raises `ValueError` for a wrong call."""
     # jaxlib reads this as it loads, here before JAX has had its chance to set it.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
-    from mosaic_passes.catalog import CATALOG
-    from mosaic_passes.rule_settings import RuleSettings
-    from mosaic_passes.targets import DEFAULT_ARCH, target_named
+    from mosaic_passes.driver.catalog import CATALOG
+    from mosaic_passes.driver.rule_settings import RuleSettings
+    from mosaic_passes.hardware.targets import DEFAULT_ARCH, target_named
 
     rules: dict[str, Any] = dict.fromkeys(
         CATALOG if options.mosaic_warnings_as_errors else (), "error"

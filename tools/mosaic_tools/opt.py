@@ -10,8 +10,8 @@ import sys
 from collections.abc import Generator, Sequence
 
 from mosaic_passes import Diagnostic, format_diagnostics
-from mosaic_passes.diagnostics import Note, has_errors, printable, wants_color
-from mosaic_passes.loader import RULE
+from mosaic_passes.core.diagnostics import Note, has_errors, printable, wants_color
+from mosaic_passes.reading.loader import RULE
 from mosaic_tools import files, isolation, startup
 from mosaic_tools.options import UsageError, parse_arguments
 from mosaic_tools.outputs import Outputs

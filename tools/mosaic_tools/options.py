@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from mosaic_passes import PASSES, TARGETS, new_context
-from mosaic_passes.catalog import CATALOG, rule_named
-from mosaic_passes.formats import FORMATS
-from mosaic_passes.pipeline import check_passes, parse_pipeline
-from mosaic_passes.rule_settings import RuleSettings
+from mosaic_passes.driver.catalog import CATALOG, rule_named
+from mosaic_passes.driver.formats import FORMATS
+from mosaic_passes.driver.pipeline import check_passes, parse_pipeline
+from mosaic_passes.driver.rule_settings import RuleSettings
 from mosaic_tools.gpu_options import at_level, seconds
 
 # Any pass that jaxlib has registered works as a flag. These are the ones worth listing.

@@ -5,7 +5,7 @@ import pathlib
 import sys
 from collections.abc import Sequence
 
-from mosaic_passes.diagnostics import printable
+from mosaic_passes.core.diagnostics import printable
 from mosaic_tools import files
 from mosaic_tools.options import UsageError
 

@@ -15,10 +15,10 @@ from mosaic_passes import (
     load,
     run_pipeline,
 )
-from mosaic_passes.catalog import PASS_FAILED
-from mosaic_passes.diagnostics import describe_exception, has_errors, printable
-from mosaic_passes.loader import decode
-from mosaic_passes.releases import INSTALLED, UnsupportedRelease, is_tested
+from mosaic_passes.core.diagnostics import describe_exception, has_errors, printable
+from mosaic_passes.core.releases import INSTALLED, UnsupportedRelease, is_tested
+from mosaic_passes.driver.catalog import PASS_FAILED
+from mosaic_passes.reading.loader import decode
 from mosaic_tools import expectations, files, usable
 from mosaic_tools.options import UsageError
 from mosaic_tools.outputs import SEPARATOR

@@ -6,9 +6,9 @@ import threading
 from typing import Any, NoReturn
 
 from mosaic_passes import Diagnostic, DiagnosticError
-from mosaic_passes.catalog import NO_KERNEL
-from mosaic_passes.diagnostics import wants_color
-from mosaic_passes.rule_settings import RuleSettings
+from mosaic_passes.core.diagnostics import wants_color
+from mosaic_passes.driver.catalog import NO_KERNEL
+from mosaic_passes.driver.rule_settings import RuleSettings
 from mosaic_tools import programs
 from mosaic_tools.gpu_on_import import GpuOnImport
 from mosaic_tools.gpu_options import ZEROS_NOTICE
@@ -83,7 +83,7 @@ class ProgramRun:
         if not self._start.gpu:
             return False
         from mosaic_opt import ToolchainError
-        from mosaic_opt.dumping import DumpError
+        from mosaic_opt.results.dump import DumpError
 
         if isinstance(error, ToolchainError | DumpError):
             _refuse(str(error))

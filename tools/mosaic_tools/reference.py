@@ -3,7 +3,7 @@
 import re
 import sys
 
-from mosaic_passes.catalog import BUILT_IN, CATALOG, can_be_turned_off, description, summary
+from mosaic_passes.driver.catalog import BUILT_IN, CATALOG, can_be_turned_off, description, summary
 from mosaic_passes.rewrites.order import IN_ORDER
 from mosaic_passes.rules.rule import Rule
 from mosaic_tools import files

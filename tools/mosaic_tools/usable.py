@@ -3,10 +3,10 @@
 from jaxlib.mlir import ir
 
 from mosaic_passes import Diagnostic, DiagnosticError
-from mosaic_passes.analysis.kernel import LAUNCH
-from mosaic_passes.analysis.ops import enclosing, walk
-from mosaic_passes.capture_record import ATTRIBUTE
-from mosaic_passes.loader import RULE
+from mosaic_passes.core.capture_record import ATTRIBUTE
+from mosaic_passes.ir.kernel import LAUNCH
+from mosaic_passes.ir.ops import enclosing, walk
+from mosaic_passes.reading.loader import RULE
 
 # On the output of `--emit=lowered`, which is otherwise like a capture under Lane semantics.
 LOWERED = "mosaic_opt.lowered"

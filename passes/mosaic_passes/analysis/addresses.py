@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.buffers import Buffer
 from mosaic_passes.analysis.integers import Facts, facts_of
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import strides_of
 from mosaic_passes.analysis.sampling import samples
-from mosaic_passes.analysis.views import View
-from mosaic_passes.targets import SWIZZLE_ROWS
+from mosaic_passes.hardware.targets import SWIZZLE_ROWS
+from mosaic_passes.ir.buffers import Buffer
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.ops import strides_of
+from mosaic_passes.ir.views import View
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis import buffers, views
-from mosaic_passes.analysis.buffers import Access, Buffer, root_of
-from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.mma import TCGEN05_MMA
-from mosaic_passes.analysis.ops import (
+from mosaic_passes.ir import buffers, views
+from mosaic_passes.ir.buffers import Access, Buffer, root_of
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import TCGEN05_MMA
+from mosaic_passes.ir.ops import (
     ancestors,
     attribute_value,
     constant_value,

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.buffers import (
+from mosaic_passes.core.diagnostics import Position, position_of
+from mosaic_passes.ir.buffers import (
     CUSTOM_PRIMITIVE,
     SLICE_SMEM,
     SLICE_TMEM,
@@ -15,10 +16,9 @@ from mosaic_passes.analysis.buffers import (
     Access,
     Buffer,
 )
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.mma import LHS, RHS, TCGEN05_MMA, WGMMA
-from mosaic_passes.analysis.ops import uses, walk
-from mosaic_passes.diagnostics import Position, position_of
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import LHS, RHS, TCGEN05_MMA, WGMMA
+from mosaic_passes.ir.ops import uses, walk
 
 _FACTORS = {LHS: "A", RHS: "B"}
 _LOADS = (VECTOR_LOAD, "memref.load")

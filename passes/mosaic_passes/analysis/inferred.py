@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.aliasing import union_members
-from mosaic_passes.analysis.buffers import VECTOR_LOAD, VECTOR_STORE, Buffer
-from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.kernel import Kernel, kernels_of
-from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.ops import native_errors, position
 from mosaic_passes.analysis.registers import register_group
+from mosaic_passes.ir.buffers import VECTOR_LOAD, VECTOR_STORE, Buffer
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import Kernel, kernels_of
+from mosaic_passes.ir.layouts import Transforms
+from mosaic_passes.ir.ops import native_errors, position
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.buffers import Buffer
-from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.kernel import LAUNCH, Kernel
-from mosaic_passes.analysis.ops import constant_value, outside_warp_map, producer
+from mosaic_passes.ir.buffers import Buffer
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import LAUNCH, Kernel
+from mosaic_passes.ir.ops import constant_value, outside_warp_map, producer
 
 # The ops that give a block's or a thread's place in the launch, or a size of it.
 _LAUNCH_QUERIES = ("gpu.", "nvvm.read.ptx.sreg.")

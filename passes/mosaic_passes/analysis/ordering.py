@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.ops import ancestors, precedes
+from mosaic_passes.ir.ops import ancestors, precedes
 
 _LOOPS = ("scf.for", "scf.while")
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import Replicated, TiledLayout, mma_layouts
-from mosaic_passes.analysis.mma import MMA
-from mosaic_passes.analysis.ops import attribute_value, element_bits, producer
 from mosaic_passes.analysis.registers import register_group
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import Replicated, TiledLayout, mma_layouts
+from mosaic_passes.ir.mma import MMA
+from mosaic_passes.ir.ops import attribute_value, element_bits, producer
 
 TO_SCALAR, ALONG_AXIS = "vector.reduction", "vector.multi_reduction"
 # Without a `scratch_size`, a reduction keeps one element for each warp.

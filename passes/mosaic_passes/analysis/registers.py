@@ -5,9 +5,9 @@ import dataclasses
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes.analysis.buffers import ASYNC_STORE_SMEM, VECTOR_LOAD, VECTOR_STORE
-from mosaic_passes.analysis.layouts import WGMMA_LAYOUT
-from mosaic_passes.analysis.ops import producer, uses
+from mosaic_passes.ir.buffers import ASYNC_STORE_SMEM, VECTOR_LOAD, VECTOR_STORE
+from mosaic_passes.ir.layouts import WGMMA_LAYOUT
+from mosaic_passes.ir.ops import producer, uses
 
 LAYOUT_CAST = "mosaic_gpu.layout_cast"
 IOTA = "mosaic_gpu.broadcasted_iota"

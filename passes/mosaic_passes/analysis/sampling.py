@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import ancestors, constant_value, producer
-from mosaic_passes.targets import WARPGROUP_THREADS
+from mosaic_passes.hardware.targets import WARPGROUP_THREADS
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.ops import ancestors, constant_value, producer
 
 # None stands for a value that depends on the kernel's data.
 Sample = tuple[int | None, ...]

@@ -2,8 +2,8 @@
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.ops import attribute_value
-from mosaic_passes.capture_record import KEEP_SIGN, SIGNED, UNSIGNED_OPERANDS
+from mosaic_passes.core.capture_record import KEEP_SIGN, SIGNED, UNSIGNED_OPERANDS
+from mosaic_passes.ir.ops import attribute_value
 
 # Lane semantics has no dialect ops. There, the instructions themselves carry the marks.
 INLINE_PTX = "llvm.inline_asm"

@@ -9,12 +9,12 @@ from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis.addresses import Offset
-from mosaic_passes.analysis.buffers import ASYNC_LOAD, ASYNC_STORE, Buffer
-from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.indices import constant_index
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.ops import (
+from mosaic_passes.ir.buffers import ASYNC_LOAD, ASYNC_STORE, Buffer
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.indices import constant_index
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import Transforms
+from mosaic_passes.ir.ops import (
     attribute_value,
     element_bits,
     format_shape,

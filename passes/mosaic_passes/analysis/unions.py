@@ -4,11 +4,11 @@ import math
 
 from mosaic_passes.analysis import aliasing, inferred
 from mosaic_passes.analysis.aliasing import Passage
-from mosaic_passes.analysis.buffers import Buffer
-from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.targets import SWIZZLE_ROWS
+from mosaic_passes.hardware.targets import SWIZZLE_ROWS
+from mosaic_passes.ir.buffers import Buffer
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import Transforms
 
 
 @derived

@@ -3,13 +3,13 @@
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith
 
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import position, producer
-from mosaic_passes.capture_record import CAST_TO_BOOL
-from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.rewrite import Outcome, Rewrite
-from mosaic_passes.rules.cast_to_bool import CLAMPS, RULE, faulty_casts
-from mosaic_passes.state import PassState
+from mosaic_passes.core.capture_record import CAST_TO_BOOL
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.ops import position, producer
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.rewrite import Outcome, Rewrite
+from mosaic_passes.rules.values.cast_to_bool import CLAMPS, RULE, faulty_casts
 
 
 def _compare(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:

@@ -7,16 +7,17 @@ instructions that JAX lowers it to. Those of a Lane kernel are there already, an
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes import instruction_signs
 from mosaic_passes.analysis import signs
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import position
-from mosaic_passes.capture_record import KEEP_SIGN, UNSIGNED_OPERANDS
-from mosaic_passes.rewrites.rewrite import Outcome, Rewrite
-from mosaic_passes.rules import atomic_signed, mma_unsigned, tmem_load_unsigned
-from mosaic_passes.rules.memory import async_store_signed
-from mosaic_passes.rules.memory.async_store_atomic import atomic_of
-from mosaic_passes.state import PassState
+from mosaic_passes.core.capture_record import KEEP_SIGN, UNSIGNED_OPERANDS
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.ops import position
+from mosaic_passes.rewrites import instruction_signs
+from mosaic_passes.rewrites.common.rewrite import Outcome, Rewrite
+from mosaic_passes.rules.async_store import async_store_signed
+from mosaic_passes.rules.async_store.async_store_atomic import atomic_of
+from mosaic_passes.rules.mma import mma_unsigned
+from mosaic_passes.rules.values import atomic_signed, tmem_load_unsigned
 
 
 def _multiply_as_unsigned(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:

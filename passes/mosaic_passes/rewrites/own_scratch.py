@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, scf
 
-from mosaic_passes.analysis.kernel import Kernel
 from mosaic_passes.analysis.reductions import scratch_bytes
-from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.allocator import Allocator, Block
-from mosaic_passes.rewrites.rewrite import Outcome, Rewrite
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.allocator import Allocator, Block
+from mosaic_passes.rewrites.common.rewrite import Outcome, Rewrite
 from mosaic_passes.rules.memory.reduction_scratch import RULE, users_of_scratch
-from mosaic_passes.state import PassState
 
 
 def give_each_warpgroup_scratch(reduction: ir.Operation, blocks: Mapping[int, Block]) -> None:

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import aliasing, inferred, unions
-from mosaic_passes.analysis.buffers import Buffer
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.ops import uses
-from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.rewrite import Declined, Outcome, Rewrite
-from mosaic_passes.rules import union_transforms
-from mosaic_passes.state import PassState
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.ir.buffers import Buffer
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import Transforms
+from mosaic_passes.ir.ops import uses
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.rewrite import Declined, Outcome, Rewrite
+from mosaic_passes.rules.memory import union_transforms
 
 _Choice = dict[Buffer, Transforms]
 

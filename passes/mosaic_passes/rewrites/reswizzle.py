@@ -8,24 +8,24 @@ import dataclasses
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis import swizzles
-from mosaic_passes.analysis.buffers import Buffer
-from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.mma import Mma
-from mosaic_passes.analysis.ops import format_shape
-from mosaic_passes.rewrites import copies
-from mosaic_passes.rewrites.rewrite import (
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.hardware import swizzles
+from mosaic_passes.hardware.targets import SWIZZLE_ROWS, SWIZZLES
+from mosaic_passes.ir.buffers import Buffer
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import Transforms
+from mosaic_passes.ir.mma import Mma
+from mosaic_passes.ir.ops import format_shape
+from mosaic_passes.rewrites.common import copies
+from mosaic_passes.rewrites.common.rewrite import (
     Declined,
     Outcome,
     Rewrite,
     require_allocated_here,
     require_sole_owner,
 )
-from mosaic_passes.rules import mma_operand_swizzle
-from mosaic_passes.state import PassState
-from mosaic_passes.targets import SWIZZLE_ROWS, SWIZZLES
+from mosaic_passes.rules.mma import mma_operand_swizzle
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,14 +7,12 @@ from collections.abc import Iterable, Sequence
 from jaxlib.mlir import ir
 from jaxlib.mlir.passmanager import PassManager
 
-from mosaic_passes.analysis.kernel import Kernel, kernels_of
-from mosaic_passes.analysis.ops import native_errors
-from mosaic_passes.rules import (
-    async_store_size,
-    atomic_signed,
-    cast_to_bool,
-    layout,
-    memory,
+from mosaic_passes.ir.kernel import Kernel, kernels_of
+from mosaic_passes.ir.ops import native_errors
+from mosaic_passes.rules import layout, memory
+from mosaic_passes.rules.async_store import async_store_size
+from mosaic_passes.rules.memory import union_transforms
+from mosaic_passes.rules.mma import (
     mma_collective,
     mma_k,
     mma_m,
@@ -30,10 +28,9 @@ from mosaic_passes.rules import (
     mma_unsigned,
     op_not_on_target,
     sparse_mma_m,
-    tmem_load_unsigned,
-    union_transforms,
 )
 from mosaic_passes.rules.rule import Finding, Rule
+from mosaic_passes.rules.values import atomic_signed, cast_to_bool, tmem_load_unsigned
 
 RULES = (
     op_not_on_target.RULE,

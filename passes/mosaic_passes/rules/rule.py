@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from jaxlib.mlir import ir
 
-from mosaic_passes import releases
-from mosaic_passes.analysis.buffers import Buffer
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.diagnostics import Diagnostic, Note, Position, Severity, position_of
+from mosaic_passes.core import releases
+from mosaic_passes.core.diagnostics import Diagnostic, Note, Position, Severity, position_of
+from mosaic_passes.ir.buffers import Buffer
+from mosaic_passes.ir.kernel import Kernel
 
 HARDWARE_LIMIT = "this is a limit of the hardware"
 JAX = f"JAX {releases.INSTALLED}"

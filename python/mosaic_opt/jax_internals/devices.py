@@ -12,7 +12,7 @@ from mosaic_opt.jax_internals.releases import support
 from mosaic_opt.jax_internals.releases.launches import ARCH_MODULE
 from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
 from mosaic_opt.jax_internals.session import current_session
-from mosaic_opt.toolchain import ptx_isa_version
+from mosaic_opt.toolchain.packages import ptx_isa_version
 from mosaic_passes import Target
 
 _ARCH = PatchSet()

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
-from mosaic_opt.errors import KernelError, ToolchainError
-from mosaic_opt.jax_internals import caches, devices, failures, hooks
+from mosaic_opt.jax_internals import devices, failures
+from mosaic_opt.jax_internals.hook import caches, hooks
 from mosaic_opt.jax_internals.session import (
     DEFAULT_TIME_LIMIT,
     Findings,
@@ -15,10 +15,11 @@ from mosaic_opt.jax_internals.session import (
     thread_session,
 )
 from mosaic_opt.jax_internals.user_lines import keeping_frames
-from mosaic_opt.simulated_kernel import Simulation
+from mosaic_opt.launch.simulated_kernel import Simulation
+from mosaic_opt.results.errors import KernelError, ToolchainError
 from mosaic_passes import Target
-from mosaic_passes.diagnostics import has_errors
-from mosaic_passes.rule_settings import RuleLevels, RuleSettings
+from mosaic_passes.core.diagnostics import has_errors
+from mosaic_passes.driver.rule_settings import RuleLevels, RuleSettings
 
 
 def lower_kernels(

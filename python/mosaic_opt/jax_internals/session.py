@@ -11,13 +11,13 @@ from typing import Any
 import jax
 from jaxlib.mlir import ir
 
-from mosaic_opt.journal import Journal
-from mosaic_opt.resources import MemoryBuffer
-from mosaic_opt.results import LoweredKernel
-from mosaic_opt.simulated_kernel import Simulation
+from mosaic_opt.launch.simulated_kernel import Simulation
+from mosaic_opt.results.journal import Journal
+from mosaic_opt.results.kernels import LoweredKernel
+from mosaic_opt.results.resources import MemoryBuffer
 from mosaic_passes import Diagnostic, Target
 from mosaic_passes.analysis.footprints import StatementBuffers
-from mosaic_passes.rule_settings import RuleSettings
+from mosaic_passes.driver.rule_settings import RuleSettings
 
 DEFAULT_TIME_LIMIT = 30.0
 _TRIAL_TIME_LIMIT = 5.0

@@ -18,7 +18,7 @@ import mosaic_passes
 from mosaic_opt.jax_internals.releases import support
 from mosaic_opt.jax_internals.releases.clues import Function
 from mosaic_opt.jax_internals.releases.names import MOSAIC
-from mosaic_passes.diagnostics import Position, position_of
+from mosaic_passes.core.diagnostics import Position, position_of
 
 # Each has the op that it is working on as `op`.
 LOWERS_OP = Function(f"{MOSAIC}.dialect_lowering:LoweringContext.lower_op")

@@ -8,8 +8,9 @@ import inspect
 import json
 import pathlib
 
-from support import case, transfers
+from support import case
 from support.differential import truth
+from support.kernels import transfers
 
 
 class TruthCache:

@@ -8,7 +8,7 @@ import pathlib
 from jax.experimental.mosaic.gpu import core
 
 from mosaic_opt.jax_internals.patching import PatchSet
-from mosaic_opt.workers import NativeResult
+from mosaic_opt.toolchain.workers import NativeResult
 from support import generated
 from support.differential import truth as toolchain
 from support.differential.truth import FAILING, VALID
@@ -76,7 +76,7 @@ def compare(config, truth=None, time_limit=toolchain.TIME_LIMIT):
         lowered.append(True)
         return original(*args, **kwargs)
 
-    @shortcut.wrap("mosaic_opt.workers:Worker.compile")
+    @shortcut.wrap("mosaic_opt.toolchain.workers:Worker.compile")
     def assemble_once(original, worker, bytecode):
         """The same module for the same target would only assemble again."""
         if truth.assembled and toolchain.fingerprint(bytecode) == truth.assembled:

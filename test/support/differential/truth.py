@@ -19,8 +19,8 @@ from jaxlib.mlir import ir
 from mosaic_opt.jax_internals import devices
 from mosaic_opt.jax_internals.patching import PatchSet, installed
 from mosaic_opt.jax_internals.session import Session, thread_session
-from mosaic_opt.workers import worker_for
-from mosaic_passes.targets import target_named
+from mosaic_opt.toolchain.workers import worker_for
+from mosaic_passes.hardware.targets import target_named
 
 VALID, FAILING, UNDECIDED = "valid", "failing", "undecided"
 # In seconds of CPU time, so that a busy machine decides as many kernels as an idle one.

@@ -13,7 +13,7 @@ from support.generated.base import (
     fitting_swizzle,
     size_in_bytes,
 )
-from support.transfers import REPLICATED
+from support.kernels.transfers import REPLICATED
 
 _ATOMICS = ("add", "min", "max", "and", "or", "xor")
 

@@ -17,21 +17,22 @@ import operator
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis import swizzles
-from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.mma import Mma
-from mosaic_passes.analysis.ops import position
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.hardware import swizzles
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import Mma
+from mosaic_passes.ir.ops import position
 from mosaic_passes.rewrites import reswizzle
-from mosaic_passes.rewrites.allocator import DoesNotFit
+from mosaic_passes.rewrites.common.allocator import DoesNotFit
+from mosaic_passes.rewrites.common.rewrite import Declined, Outcome, Rewrite
 from mosaic_passes.rewrites.fit_mma import search
 from mosaic_passes.rewrites.fit_mma.axes import Partition
 from mosaic_passes.rewrites.fit_mma.choice import Choice
 from mosaic_passes.rewrites.fit_mma.options import axes_of
 from mosaic_passes.rewrites.fit_mma.plan import Plan
 from mosaic_passes.rewrites.fit_mma.ties import Ties
-from mosaic_passes.rewrites.rewrite import Declined, Outcome, Rewrite
-from mosaic_passes.rules import (
+from mosaic_passes.rules.mma import (
     mma_k,
     mma_m,
     mma_memory_space,
@@ -44,7 +45,6 @@ from mosaic_passes.rules import (
     sparse_mma_m,
 )
 from mosaic_passes.rules.rule import Finding, Rule
-from mosaic_passes.state import PassState
 
 NAME = "mosaic-fit-mma"
 _MAX_PLANS = 48

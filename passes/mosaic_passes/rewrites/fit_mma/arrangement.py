@@ -16,11 +16,11 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-from mosaic_passes.analysis.buffers import Access, Buffer
-from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.ops import round_up
-from mosaic_passes.rewrites import copies
-from mosaic_passes.targets import SWIZZLE_ROWS, SWIZZLES
+from mosaic_passes.hardware.targets import SWIZZLE_ROWS, SWIZZLES
+from mosaic_passes.ir.buffers import Access, Buffer
+from mosaic_passes.ir.layouts import Transforms
+from mosaic_passes.ir.ops import round_up
+from mosaic_passes.rewrites.common import copies
 
 
 class Panel(NamedTuple):

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Hashable
 from typing import Generic, NamedTuple, TypeVar
 
-from mosaic_passes.rewrites.emit import Index
+from mosaic_passes.rewrites.common.emit import Index
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Position = TypeVar("_Position", int, Index)

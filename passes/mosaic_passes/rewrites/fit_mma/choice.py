@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Hashable
 
-from mosaic_passes.analysis.buffers import Buffer
+from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.rewrites.fit_mma.arrangement import Arrangement
 from mosaic_passes.rewrites.fit_mma.axes import Axis, Padding
 

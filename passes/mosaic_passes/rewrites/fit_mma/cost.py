@@ -1,9 +1,9 @@
 """Ranks the ways to fit one MMA."""
 
-from mosaic_passes.analysis.buffers import Buffer
-from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.product import Product
-from mosaic_passes.rewrites import copies
+from mosaic_passes.hardware.product import Product
+from mosaic_passes.ir.buffers import Buffer
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.rewrites.common import copies
 from mosaic_passes.rewrites.fit_mma.arrangement import Arrangement
 from mosaic_passes.rewrites.fit_mma.choice import Fit
 

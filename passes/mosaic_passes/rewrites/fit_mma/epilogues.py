@@ -11,12 +11,13 @@ from collections.abc import Iterator
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis import views
-from mosaic_passes.analysis.buffers import LOAD_TMEM, VECTOR_LOAD, VECTOR_STORE, Buffer
-from mosaic_passes.analysis.layouts import TiledLayout
-from mosaic_passes.analysis.ops import attribute_value, is_transposed, producer, uses
 from mosaic_passes.analysis.registers import IOTA, LAYOUT_CAST
-from mosaic_passes.rewrites import emit
+from mosaic_passes.hardware.targets import TMEM_LANES
+from mosaic_passes.ir import views
+from mosaic_passes.ir.buffers import LOAD_TMEM, VECTOR_LOAD, VECTOR_STORE, Buffer
+from mosaic_passes.ir.layouts import TiledLayout
+from mosaic_passes.ir.ops import attribute_value, is_transposed, producer, uses
+from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.fit_mma.storage import vector_part
 from mosaic_passes.rewrites.fit_mma.vector_ops import (
     BROADCAST_IN_DIM,
@@ -25,7 +26,6 @@ from mosaic_passes.rewrites.fit_mma.vector_ops import (
     is_splat,
     is_vector,
 )
-from mosaic_passes.targets import TMEM_LANES
 
 _WAIT = "tcgen05.wait::ld.sync.aligned;"
 # None of these writes to TMEM, or tells another thread that it may.

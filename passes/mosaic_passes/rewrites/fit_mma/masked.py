@@ -7,17 +7,17 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import builtin, llvm, scf, vector
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes.analysis.buffers import Buffer
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import TiledLayout, Transforms
-from mosaic_passes.analysis.ops import element_bits, is_smem, strides_of
-from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.addressing import Addressing, starts_in_phase
-from mosaic_passes.rewrites.emit import Index, i32
+from mosaic_passes.ir.buffers import Buffer
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import TiledLayout, Transforms
+from mosaic_passes.ir.ops import element_bits, is_smem, strides_of
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.addressing import Addressing, starts_in_phase
+from mosaic_passes.rewrites.common.emit import Index, i32
+from mosaic_passes.rewrites.common.rewrite import Declined
 from mosaic_passes.rewrites.fit_mma.axes import Padding
 from mosaic_passes.rewrites.fit_mma.matrix_loads import MATRIX_ROWS, load_matrices
 from mosaic_passes.rewrites.fit_mma.placement import Placement, Run
-from mosaic_passes.rewrites.rewrite import Declined
 
 _WIDEST_ACCESS_BITS = 128
 # In `ldmatrix`, four lanes share the 128 bits of a row.

@@ -7,10 +7,10 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.emit import Index
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.emit import Index
+from mosaic_passes.rewrites.common.rewrite import Declined
 from mosaic_passes.rewrites.fit_mma.axes import Padding
-from mosaic_passes.rewrites.rewrite import Declined
 
 # LLVM may assume that these never divide by zero.
 DIVISIONS = {

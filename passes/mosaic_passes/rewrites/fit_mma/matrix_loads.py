@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith
 
-from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.addressing import Addressing
-from mosaic_passes.rewrites.emit import Index
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.addressing import Addressing
+from mosaic_passes.rewrites.common.emit import Index
 from mosaic_passes.rewrites.fit_mma.placement import Placement, Run
 
 # `ldmatrix` loads up to four matrices of eight rows.

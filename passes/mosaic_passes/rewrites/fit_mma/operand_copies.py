@@ -10,25 +10,24 @@ from collections.abc import Mapping
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, gpu
 
-from mosaic_passes import dialect
 from mosaic_passes.analysis.addresses import Offset
-from mosaic_passes.analysis.buffers import ASYNC_LOAD, Access
 from mosaic_passes.analysis.integers import facts_of
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import (
-    operand_group,
-    size_in_bytes,
-    uses,
-    walk,
-)
 from mosaic_passes.analysis.tma import BARRIER_GROUP, collective_dims, multicast_blocks
-from mosaic_passes.capture_record import SWIZZLE
-from mosaic_passes.rewrites import copies, emit
+from mosaic_passes.core.capture_record import SWIZZLE
+from mosaic_passes.hardware.memory_limits import (
+    TMA_ALIGNMENT_BYTES,
+    TMA_MAX_BOX,
+    TMA_SMEM_ALIGNMENT,
+)
+from mosaic_passes.hardware.targets import SWIZZLE_FOLLOWS_TILING
+from mosaic_passes.ir import dialect
+from mosaic_passes.ir.buffers import ASYNC_LOAD, Access
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.ops import operand_group, size_in_bytes, uses, walk
+from mosaic_passes.rewrites.common import copies, emit
+from mosaic_passes.rewrites.common.rewrite import Declined
 from mosaic_passes.rewrites.fit_mma.smem import PaddedSmem
 from mosaic_passes.rewrites.fit_mma.windows import Window, pass_into_warp_map
-from mosaic_passes.rewrites.rewrite import Declined
-from mosaic_passes.rules.memory.limits import TMA_ALIGNMENT_BYTES, TMA_MAX_BOX, TMA_SMEM_ALIGNMENT
-from mosaic_passes.targets import SWIZZLE_FOLLOWS_TILING
 
 _FILL_WITH_ZEROS = 2
 

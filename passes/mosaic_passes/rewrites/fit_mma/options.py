@@ -5,23 +5,22 @@ import itertools
 import math
 from collections.abc import Hashable, Iterator
 
-from mosaic_passes import mma_limits
-from mosaic_passes.analysis import swizzles
-from mosaic_passes.analysis.buffers import Access, Buffer
-from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.mma import MMA, Mma
-from mosaic_passes.analysis.ops import round_up
-from mosaic_passes.analysis.product import ACCUMULATOR, LHS, RHS, Product
-from mosaic_passes.analysis.views import View
-from mosaic_passes.rewrites import copies
+from mosaic_passes.hardware import mma_limits, swizzles
+from mosaic_passes.hardware.product import ACCUMULATOR, LHS, RHS, Product
+from mosaic_passes.hardware.targets import SWIZZLE_ROWS, SWIZZLES, TMEM_LANES
+from mosaic_passes.ir.buffers import Access, Buffer
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import MMA, Mma
+from mosaic_passes.ir.ops import round_up
+from mosaic_passes.ir.views import View
+from mosaic_passes.rewrites.common import copies
 from mosaic_passes.rewrites.fit_mma.arrangement import Arrangement
 from mosaic_passes.rewrites.fit_mma.axes import Axis, Padding
 from mosaic_passes.rewrites.fit_mma.choice import Choice, Fit
 from mosaic_passes.rewrites.fit_mma.cost import cost_of, least_work
 from mosaic_passes.rewrites.fit_mma.storage import starts_of
 from mosaic_passes.rewrites.fit_mma.ties import Ties
-from mosaic_passes.targets import SWIZZLE_ROWS, SWIZZLES, TMEM_LANES
 
 _GRANULES = (1, 4, 8, 16, 32, 64, 128, 256)
 # Every width that a panel can have, alone or in a pair of blocks.

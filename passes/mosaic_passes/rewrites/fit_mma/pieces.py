@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith
 
-from mosaic_passes.analysis.mma import Mma
-from mosaic_passes.analysis.product import ACCUMULATOR, LHS, RHS, Product
-from mosaic_passes.rewrites import emit
+from mosaic_passes.hardware.product import ACCUMULATOR, LHS, RHS, Product
+from mosaic_passes.ir.mma import Mma
+from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.fit_mma.choice import Fit
 from mosaic_passes.rewrites.fit_mma.storage import joined, starts_of
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith
 
-from mosaic_passes.analysis.layouts import Replicated, TiledLayout
-from mosaic_passes.rewrites.emit import Index, i32
+from mosaic_passes.ir.layouts import Replicated, TiledLayout
+from mosaic_passes.rewrites.common.emit import Index, i32
 from mosaic_passes.rewrites.fit_mma.axes import Padding
 
 # The dimensions and positions at which only some threads have an element.

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.buffers import (
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.hardware.product import LHS, RHS
+from mosaic_passes.hardware.targets import TMEM_LANES
+from mosaic_passes.ir.buffers import (
     SLICE_TMEM,
     STORE_TMEM,
     TMEM_ALLOC,
@@ -13,12 +16,12 @@ from mosaic_passes.analysis.buffers import (
     WARP_MAP,
     Buffer,
 )
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.mma import Mma
-from mosaic_passes.analysis.ops import attribute_value, enclosing, is_tmem
-from mosaic_passes.analysis.product import LHS, RHS
-from mosaic_passes.rewrites import copies, emit
-from mosaic_passes.rewrites.allocator import Allocator
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import Mma
+from mosaic_passes.ir.ops import attribute_value, enclosing, is_tmem
+from mosaic_passes.rewrites.common import copies, emit
+from mosaic_passes.rewrites.common.allocator import Allocator
+from mosaic_passes.rewrites.common.rewrite import Cost, Declined
 from mosaic_passes.rewrites.fit_mma import pieces, tmem, zeros
 from mosaic_passes.rewrites.fit_mma.axes import Padding
 from mosaic_passes.rewrites.fit_mma.choice import Choice
@@ -32,9 +35,6 @@ from mosaic_passes.rewrites.fit_mma.tmem import PaddedTmem
 from mosaic_passes.rewrites.fit_mma.values import PaddedValues
 from mosaic_passes.rewrites.fit_mma.vector_ops import LOADS, STORES, is_vector, transferred
 from mosaic_passes.rewrites.pad_transfers.small_values import drop_optimized
-from mosaic_passes.rewrites.rewrite import Cost, Declined
-from mosaic_passes.state import PassState
-from mosaic_passes.targets import TMEM_LANES
 
 _K_DIMS = {LHS: 1, RHS: 0}
 

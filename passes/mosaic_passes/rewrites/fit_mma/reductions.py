@@ -3,7 +3,7 @@
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import vector
 
-from mosaic_passes.rewrites import emit
+from mosaic_passes.rewrites.common import emit
 
 
 def reduce_rows_first(flatten: ir.Operation, neutral: float) -> None:

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis import layouts
-from mosaic_passes.analysis.buffers import LOAD_TMEM, STORE_TMEM
-from mosaic_passes.analysis.layouts import TiledLayout
-from mosaic_passes.analysis.mma import MMA, WGMMA, Mma
-from mosaic_passes.analysis.ops import element_bits, format_shape, producer
 from mosaic_passes.analysis.registers import LAYOUT_CAST
+from mosaic_passes.ir import layouts
+from mosaic_passes.ir.buffers import LOAD_TMEM, STORE_TMEM
+from mosaic_passes.ir.layouts import TiledLayout
+from mosaic_passes.ir.mma import MMA, WGMMA, Mma
+from mosaic_passes.ir.ops import element_bits, format_shape, producer
+from mosaic_passes.rewrites.common.rewrite import Declined
 from mosaic_passes.rewrites.fit_mma.choice import Fit
 from mosaic_passes.rewrites.fit_mma.ties import Ties
 from mosaic_passes.rewrites.fit_mma.vector_ops import (
@@ -21,7 +22,6 @@ from mosaic_passes.rewrites.fit_mma.vector_ops import (
     is_splat,
     is_vector,
 )
-from mosaic_passes.rewrites.rewrite import Declined
 
 _ShapeOf = Callable[[ir.Value], list[int]]
 _Edge = tuple[ir.Value, ir.Value]

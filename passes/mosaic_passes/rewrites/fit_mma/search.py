@@ -3,13 +3,13 @@
 import collections
 from collections.abc import Hashable, Iterator
 
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.mma import Mma
-from mosaic_passes.analysis.product import Matrix
+from mosaic_passes.hardware.product import Matrix
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import Mma
+from mosaic_passes.rewrites.common.rewrite import Declined
 from mosaic_passes.rewrites.fit_mma.choice import Choice
 from mosaic_passes.rewrites.fit_mma.options import Options, accumulator_of
 from mosaic_passes.rewrites.fit_mma.ties import Ties
-from mosaic_passes.rewrites.rewrite import Declined
 
 _MAX_TRIES = 2000
 

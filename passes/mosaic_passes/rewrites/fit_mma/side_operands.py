@@ -1,15 +1,19 @@
 """The scales and the sparse metadata of a padded MMA, which come in tiles of 128 rows."""
 
-from mosaic_passes.analysis.buffers import COPY_SCALES, Buffer
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.mma import TCGEN05_MMA, Mma
-from mosaic_passes.analysis.ops import is_tmem, round_up
-from mosaic_passes.rewrites.allocator import Allocator
+from mosaic_passes.hardware.targets import TMEM_LANES
+from mosaic_passes.ir.buffers import COPY_SCALES, Buffer
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import TCGEN05_MMA, Mma
+from mosaic_passes.ir.ops import is_tmem, round_up
+from mosaic_passes.rewrites.common.allocator import Allocator
+from mosaic_passes.rewrites.common.rewrite import (
+    Declined,
+    require_allocated_here,
+    require_sole_owner,
+)
 from mosaic_passes.rewrites.pad_m.group import MetadataFamily
 from mosaic_passes.rewrites.pad_m.metadata import MetadataPadding
 from mosaic_passes.rewrites.pad_m.tmem import make_full_height
-from mosaic_passes.rewrites.rewrite import Declined, require_allocated_here, require_sole_owner
-from mosaic_passes.targets import TMEM_LANES
 
 
 class SideOperands:

@@ -7,24 +7,22 @@ from collections.abc import Mapping, Sequence
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes.analysis.buffers import (
-    ASYNC_LOAD,
-    ASYNC_STORE,
-    VECTOR_LOAD,
-    VECTOR_STORE,
-    Buffer,
+from mosaic_passes.hardware.targets import SWIZZLE_FOLLOWS_TILING, SWIZZLE_ROWS
+from mosaic_passes.ir.buffers import ASYNC_LOAD, ASYNC_STORE, VECTOR_LOAD, VECTOR_STORE, Buffer
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import Transforms
+from mosaic_passes.ir.mma import TCGEN05_MMA, WGMMA
+from mosaic_passes.ir.ops import round_up
+from mosaic_passes.ir.views import Extent, View
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.allocator import ALIAS, Allocator
+from mosaic_passes.rewrites.common.rewrite import (
+    Declined,
+    require_allocated_here,
+    require_sole_owner,
 )
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.mma import TCGEN05_MMA, WGMMA
-from mosaic_passes.analysis.ops import round_up
-from mosaic_passes.analysis.views import Extent, View
-from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.allocator import ALIAS, Allocator
 from mosaic_passes.rewrites.fit_mma.arrangement import Arrangement, Panel
 from mosaic_passes.rewrites.fit_mma.storage import Start, Storage, start_of
-from mosaic_passes.rewrites.rewrite import Declined, require_allocated_here, require_sole_owner
-from mosaic_passes.targets import SWIZZLE_FOLLOWS_TILING, SWIZZLE_ROWS
 
 _PADDABLE = (ASYNC_LOAD, ASYNC_STORE, VECTOR_LOAD, VECTOR_STORE, TCGEN05_MMA, WGMMA)
 # An offset from the start of an extent.

@@ -8,12 +8,12 @@ from typing import TypeAlias
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, vector
 
-from mosaic_passes import dialect
-from mosaic_passes.analysis.buffers import WARP_MAP, Access, Buffer, root_of
-from mosaic_passes.analysis.ops import ancestors, enclosing, producer, uses
-from mosaic_passes.analysis.views import Extent, View
+from mosaic_passes.ir import dialect
+from mosaic_passes.ir.buffers import WARP_MAP, Access, Buffer, root_of
+from mosaic_passes.ir.ops import ancestors, enclosing, producer, uses
+from mosaic_passes.ir.views import Extent, View
+from mosaic_passes.rewrites.common.rewrite import Declined
 from mosaic_passes.rewrites.fit_mma.vector_ops import LOADS, transferred
-from mosaic_passes.rewrites.rewrite import Declined
 
 Start: TypeAlias = int | ir.Value
 

@@ -4,15 +4,16 @@ from collections.abc import Iterable
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis import buffers
-from mosaic_passes.analysis.buffers import Buffer
-from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.mma import Mma
-from mosaic_passes.analysis.ops import is_smem, is_tmem, walk
-from mosaic_passes.analysis.product import ACCUMULATOR, LHS, RHS
 from mosaic_passes.analysis.registers import IOTA, LAYOUT_CAST
-from mosaic_passes.analysis.views import View
+from mosaic_passes.hardware.product import ACCUMULATOR, LHS, RHS
+from mosaic_passes.ir import buffers
+from mosaic_passes.ir.buffers import Buffer
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import Mma
+from mosaic_passes.ir.ops import is_smem, is_tmem, walk
+from mosaic_passes.ir.views import View
+from mosaic_passes.rewrites.common.junk import may_borrow
 from mosaic_passes.rewrites.fit_mma.axes import Axis, Partition
 from mosaic_passes.rewrites.fit_mma.data_flow import CONTROL_FLOW, RESHAPES
 from mosaic_passes.rewrites.fit_mma.vector_ops import (
@@ -32,7 +33,6 @@ from mosaic_passes.rewrites.fit_mma.vector_ops import (
     is_vector,
     transferred,
 )
-from mosaic_passes.rewrites.junk import may_borrow
 
 _NEUTRAL = {"scf.yield", "scf.condition", IOTA, REDUCTION, "mosaic_gpu.print_layout"}
 _Dimension = tuple[ir.Value | Buffer, int]

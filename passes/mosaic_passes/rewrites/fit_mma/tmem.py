@@ -5,21 +5,24 @@ from collections.abc import Sequence
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes import dialect
-from mosaic_passes.analysis import layouts
-from mosaic_passes.analysis.buffers import LOAD_TMEM, STORE_TMEM, Buffer
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import TiledLayout
-from mosaic_passes.analysis.mma import TCGEN05_MMA
-from mosaic_passes.analysis.views import View
-from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.allocator import Allocator
+from mosaic_passes.hardware.targets import TMEM_LANES
+from mosaic_passes.ir import dialect, layouts
+from mosaic_passes.ir.buffers import LOAD_TMEM, STORE_TMEM, Buffer
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import TiledLayout
+from mosaic_passes.ir.mma import TCGEN05_MMA
+from mosaic_passes.ir.views import View
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.allocator import Allocator
+from mosaic_passes.rewrites.common.rewrite import (
+    Declined,
+    require_allocated_here,
+    require_sole_owner,
+)
 from mosaic_passes.rewrites.fit_mma.storage import Storage, start_of
 from mosaic_passes.rewrites.fit_mma.ties import used_size
 from mosaic_passes.rewrites.pad_m.tmem import packing_of
-from mosaic_passes.rewrites.rewrite import Declined, require_allocated_here, require_sole_owner
 from mosaic_passes.rules.memory import tmem_shape
-from mosaic_passes.targets import TMEM_LANES
 
 
 def register_layout(buffer: Buffer, shape: Sequence[int], collective: bool) -> TiledLayout:

@@ -6,13 +6,17 @@ from collections.abc import Callable
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes.analysis.buffers import VECTOR_LOAD, Buffer
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import TiledLayout, Transforms
-from mosaic_passes.analysis.ops import attribute_value, element_bits, format_shape, is_smem
-from mosaic_passes.analysis.views import Extent
-from mosaic_passes.rewrites import copies, emit
-from mosaic_passes.rewrites.allocator import Allocator
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.hardware.targets import SWIZZLE_ROWS, SWIZZLES
+from mosaic_passes.ir.buffers import VECTOR_LOAD, Buffer
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import TiledLayout, Transforms
+from mosaic_passes.ir.ops import attribute_value, element_bits, format_shape, is_smem
+from mosaic_passes.ir.views import Extent
+from mosaic_passes.rewrites.common import copies, emit
+from mosaic_passes.rewrites.common.allocator import Allocator
+from mosaic_passes.rewrites.common.rewrite import Declined, require_unentangled
+from mosaic_passes.rewrites.common.staging import Staging
 from mosaic_passes.rewrites.fit_mma.arrangement import Arrangement
 from mosaic_passes.rewrites.fit_mma.axes import Padding
 from mosaic_passes.rewrites.fit_mma.epilogues import Epilogue
@@ -20,10 +24,6 @@ from mosaic_passes.rewrites.fit_mma.masked import MaskedTransfer, atomic_instruc
 from mosaic_passes.rewrites.fit_mma.register_layouts import RegisterLayouts, default_layout
 from mosaic_passes.rewrites.fit_mma.vector_ops import transferred
 from mosaic_passes.rewrites.pad_transfers.small_values import drop_optimized
-from mosaic_passes.rewrites.rewrite import Declined, require_unentangled
-from mosaic_passes.rewrites.staging import Staging
-from mosaic_passes.state import PassState
-from mosaic_passes.targets import SWIZZLE_ROWS, SWIZZLES
 
 
 class ValueTransfers:

@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterable
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.buffers import VECTOR_LOAD, VECTOR_STORE
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import TiledLayout
-from mosaic_passes.analysis.ops import ancestors, attribute_value, element_bits, producer, uses
 from mosaic_passes.analysis.reductions import crosses_warps
 from mosaic_passes.analysis.registers import IOTA, LAYOUT_CAST
-from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.allocator import Allocator
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.ir.buffers import VECTOR_LOAD, VECTOR_STORE
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import TiledLayout
+from mosaic_passes.ir.ops import ancestors, attribute_value, element_bits, producer, uses
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.allocator import Allocator
+from mosaic_passes.rewrites.common.rewrite import Declined
+from mosaic_passes.rewrites.common.staging import Staging
 from mosaic_passes.rewrites.fit_mma import masks, reductions, vector_ops
 from mosaic_passes.rewrites.fit_mma.axes import Padding
 from mosaic_passes.rewrites.fit_mma.epilogues import can_be_cut, store_in_parts
@@ -22,9 +25,6 @@ from mosaic_passes.rewrites.fit_mma.value_transfers import ValueTransfers
 from mosaic_passes.rewrites.fit_mma.vector_ops import transferred
 from mosaic_passes.rewrites.own_scratch import give_each_warpgroup_scratch
 from mosaic_passes.rewrites.pad_transfers.small_values import drop_optimized
-from mosaic_passes.rewrites.rewrite import Declined
-from mosaic_passes.rewrites.staging import Staging
-from mosaic_passes.state import PassState
 
 # They turn zero into zero.
 _KEEP_ZERO = {

@@ -2,9 +2,10 @@
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis import buffers, reductions
-from mosaic_passes.analysis.ops import producer, uses
+from mosaic_passes.analysis import reductions
 from mosaic_passes.analysis.registers import LAYOUT_CAST
+from mosaic_passes.ir import buffers
+from mosaic_passes.ir.ops import producer, uses
 
 MULTI_REDUCTION, REDUCTION = reductions.ALONG_AXIS, reductions.TO_SCALAR
 SHAPE_CAST, SLICE = "vector.shape_cast", "vector.extract_strided_slice"

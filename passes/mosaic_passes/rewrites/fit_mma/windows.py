@@ -12,10 +12,11 @@ import functools
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, memref
 
-from mosaic_passes.analysis.buffers import WARP_MAP, Access
 from mosaic_passes.analysis.integers import facts_of
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import (
+from mosaic_passes.analysis.tma import INDEX_GROUPS
+from mosaic_passes.ir.buffers import WARP_MAP, Access
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.ops import (
     element_bits,
     enclosing,
     operand_group,
@@ -23,9 +24,8 @@ from mosaic_passes.analysis.ops import (
     producer,
     strides_of,
 )
-from mosaic_passes.analysis.tma import INDEX_GROUPS
-from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.copies import CopyAxis
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.copies import CopyAxis
 
 # JAX builds a TMA descriptor on the host, and only from a memref that bears this mark.
 _KERNEL_ARGUMENT = "mosaic_gpu.original_kernel_arg"

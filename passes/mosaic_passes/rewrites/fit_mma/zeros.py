@@ -7,17 +7,17 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, gpu, llvm, scf
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes.analysis.buffers import WARP_MAP
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.ops import element_bits, enclosing, is_transposed
-from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.addressing import Addressing
-from mosaic_passes.rewrites.allocator import ALIAS
-from mosaic_passes.rewrites.emit import Index, i32
+from mosaic_passes.hardware.targets import WARPGROUP_THREADS
+from mosaic_passes.ir.buffers import WARP_MAP
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import Transforms
+from mosaic_passes.ir.ops import element_bits, enclosing, is_transposed
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.addressing import Addressing
+from mosaic_passes.rewrites.common.allocator import ALIAS
+from mosaic_passes.rewrites.common.emit import Index, i32
 from mosaic_passes.rewrites.fit_mma.arrangement import Panel
 from mosaic_passes.rewrites.fit_mma.smem import PaddedSmem
-from mosaic_passes.targets import WARPGROUP_THREADS
 
 _CHUNK_BYTES, _WARP_THREADS = 16, 32
 _PROXY_FENCE = "fence.proxy.async.shared::cta;"

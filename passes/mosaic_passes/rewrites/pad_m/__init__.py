@@ -13,16 +13,16 @@ included. Only the metadata of those rows must be legal.
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.mma import Mma
-from mosaic_passes.rewrites.allocator import Allocator
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import Mma
+from mosaic_passes.rewrites.common.allocator import Allocator
+from mosaic_passes.rewrites.common.rewrite import Declined, Outcome, Rewrite
 from mosaic_passes.rewrites.pad_m.group import FULL, HALF, PaddingGroup
 from mosaic_passes.rewrites.pad_m.metadata import MetadataPadding
 from mosaic_passes.rewrites.pad_m.smem_lhs import SmemLhsPadding
 from mosaic_passes.rewrites.pad_m.tmem import CHUNK_COLUMNS, TmemPadding
-from mosaic_passes.rewrites.rewrite import Declined, Outcome, Rewrite
-from mosaic_passes.rules import sparse_mma_m
-from mosaic_passes.state import PassState
+from mosaic_passes.rules.mma import sparse_mma_m
 
 
 def _plan_memory(

@@ -2,14 +2,14 @@
 
 import dataclasses
 
-from mosaic_passes.analysis.buffers import COPY_METADATA, Buffer
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.mma import Mma
-from mosaic_passes.analysis.ops import is_tmem
-from mosaic_passes.analysis.product import ACCUMULATOR, LHS
-from mosaic_passes.rewrites.rewrite import Declined
-from mosaic_passes.rules import mma_shape_mismatch
-from mosaic_passes.targets import SPARSE_MMA_M
+from mosaic_passes.hardware.product import ACCUMULATOR, LHS
+from mosaic_passes.hardware.targets import SPARSE_MMA_M
+from mosaic_passes.ir.buffers import COPY_METADATA, Buffer
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import Mma
+from mosaic_passes.ir.ops import is_tmem
+from mosaic_passes.rewrites.common.rewrite import Declined
+from mosaic_passes.rules.mma import mma_shape_mismatch
 
 FULL = SPARSE_MMA_M
 HALF = FULL // 2

@@ -10,14 +10,14 @@ fill the tile in SMEM are changed to fetch the rows in use repeatedly:
 
 import math
 
-from mosaic_passes.analysis.buffers import ASYNC_LOAD, COPY_METADATA, Access, Buffer
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.mma import TCGEN05_MMA, Mma
-from mosaic_passes.analysis.ops import is_tmem
-from mosaic_passes.rewrites.copies import CopySplit
+from mosaic_passes.ir.buffers import ASYNC_LOAD, COPY_METADATA, Access, Buffer
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import TCGEN05_MMA, Mma
+from mosaic_passes.ir.ops import is_tmem
+from mosaic_passes.rewrites.common.copies import CopySplit
+from mosaic_passes.rewrites.common.rewrite import Declined, require_sole_owner
 from mosaic_passes.rewrites.pad_m.group import FULL, MetadataFamily
 from mosaic_passes.rewrites.pad_m.tmem import make_full_height
-from mosaic_passes.rewrites.rewrite import Declined, require_sole_owner
 
 # For 16-bit operands, a tile mixes the metadata of this many rows.
 _ROW_GROUP = 16

@@ -10,23 +10,23 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, memref
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes import dialect
-from mosaic_passes.analysis.buffers import WARP_MAP, Buffer
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.mma import Mma
-from mosaic_passes.analysis.ops import ancestors, enclosing, size_in_bytes, strides_of
-from mosaic_passes.analysis.product import LHS
-from mosaic_passes.analysis.views import Extent, View
-from mosaic_passes.rewrites import copies, emit
-from mosaic_passes.rewrites.allocator import Allocator
-from mosaic_passes.rewrites.junk import may_borrow
-from mosaic_passes.rewrites.pad_m.group import FULL, HALF, PaddingGroup
-from mosaic_passes.rewrites.rewrite import (
+from mosaic_passes.hardware.product import LHS
+from mosaic_passes.hardware.targets import SWIZZLE_ROWS
+from mosaic_passes.ir import dialect
+from mosaic_passes.ir.buffers import WARP_MAP, Buffer
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import Mma
+from mosaic_passes.ir.ops import ancestors, enclosing, size_in_bytes, strides_of
+from mosaic_passes.ir.views import Extent, View
+from mosaic_passes.rewrites.common import copies, emit
+from mosaic_passes.rewrites.common.allocator import Allocator
+from mosaic_passes.rewrites.common.junk import may_borrow
+from mosaic_passes.rewrites.common.rewrite import (
     Declined,
     require_allocated_here,
     require_sole_owner,
 )
-from mosaic_passes.targets import SWIZZLE_ROWS
+from mosaic_passes.rewrites.pad_m.group import FULL, HALF, PaddingGroup
 
 
 class SmemLhsPadding:

@@ -11,23 +11,26 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import vector
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes import dialect
-from mosaic_passes.analysis import layouts
-from mosaic_passes.analysis.buffers import LOAD_TMEM, STORE_TMEM, TMEM_ALLOC, Access, Buffer
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import TiledLayout, Transforms
-from mosaic_passes.analysis.mma import TCGEN05_MMA
-from mosaic_passes.analysis.ops import producer, strides_of
-from mosaic_passes.analysis.product import LHS
 from mosaic_passes.analysis.registers import register_group
-from mosaic_passes.analysis.views import SUBVIEW
-from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.allocator import Allocator
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.hardware.product import LHS
+from mosaic_passes.hardware.targets import SWIZZLES
+from mosaic_passes.ir import dialect, layouts
+from mosaic_passes.ir.buffers import LOAD_TMEM, STORE_TMEM, TMEM_ALLOC, Access, Buffer
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import TiledLayout, Transforms
+from mosaic_passes.ir.mma import TCGEN05_MMA
+from mosaic_passes.ir.ops import producer, strides_of
+from mosaic_passes.ir.views import SUBVIEW
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.allocator import Allocator
+from mosaic_passes.rewrites.common.rewrite import (
+    Declined,
+    require_allocated_here,
+    require_sole_owner,
+)
+from mosaic_passes.rewrites.common.staging import Staging
 from mosaic_passes.rewrites.pad_m.group import FULL, HALF
-from mosaic_passes.rewrites.rewrite import Declined, require_allocated_here, require_sole_owner
-from mosaic_passes.rewrites.staging import Staging
-from mosaic_passes.state import PassState
-from mosaic_passes.targets import SWIZZLES
 
 CHUNK_COLUMNS = (32, 16, 8)
 

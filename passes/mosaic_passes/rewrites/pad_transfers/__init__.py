@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import position
-from mosaic_passes.rewrites.allocator import Allocator, DoesNotFit
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.ops import position
+from mosaic_passes.rewrites.common.allocator import Allocator, DoesNotFit
+from mosaic_passes.rewrites.common.rewrite import Cost, Declined, Outcome, Rewrite
 from mosaic_passes.rewrites.pad_transfers.exact import ExactTransfer
 from mosaic_passes.rewrites.pad_transfers.padded import PaddedTransfer, can_pad
 from mosaic_passes.rewrites.pad_transfers.small_values import help_small_values
 from mosaic_passes.rewrites.pad_transfers.transfer import Transfer
-from mosaic_passes.rewrites.rewrite import Cost, Declined, Outcome, Rewrite
-from mosaic_passes.rules.async_store_size import RULE
-from mosaic_passes.state import PassState
+from mosaic_passes.rules.async_store.async_store_size import RULE
 
 
 class _Planned(NamedTuple):

@@ -10,23 +10,23 @@ import math
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, builtin, gpu, llvm, scf
 
-from mosaic_passes.analysis.buffers import Buffer
-from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.mma import TCGEN05_MMA, WGMMA
-from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.addressing import Addressing, smem_pointer, starts_in_phase
-from mosaic_passes.rewrites.allocator import Allocator
-from mosaic_passes.rewrites.emit import i32
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.hardware.targets import WARPGROUP_THREADS
+from mosaic_passes.ir.buffers import Buffer
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import Transforms
+from mosaic_passes.ir.mma import TCGEN05_MMA, WGMMA
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.addressing import Addressing, smem_pointer, starts_in_phase
+from mosaic_passes.rewrites.common.allocator import Allocator
+from mosaic_passes.rewrites.common.emit import i32
+from mosaic_passes.rewrites.common.rewrite import Declined
+from mosaic_passes.rewrites.common.staging import Staging
 from mosaic_passes.rewrites.pad_transfers.small_values import drop_optimized
 from mosaic_passes.rewrites.pad_transfers.transfer import Transfer
 from mosaic_passes.rewrites.pad_transfers.waits import widen_waits
 from mosaic_passes.rewrites.reswizzle import plan_swizzle
-from mosaic_passes.rewrites.rewrite import Declined
-from mosaic_passes.rewrites.staging import Staging
-from mosaic_passes.state import PassState
-from mosaic_passes.targets import WARPGROUP_THREADS
 
 _COMPLETE_TX = "shared::cluster.mbarrier::complete_tx::bytes"
 

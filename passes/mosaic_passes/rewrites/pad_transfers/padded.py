@@ -10,18 +10,18 @@ value is loaded through the same swizzle, and the two permutations cancel.
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes.analysis.layouts import Transforms, element_per_thread_layout
-from mosaic_passes.analysis.ops import round_up
-from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.allocator import PADDED_VIEW, Allocator
-from mosaic_passes.rewrites.pad_transfers.transfer import Transfer
-from mosaic_passes.rewrites.staging import Staging
-from mosaic_passes.state import PassState
-from mosaic_passes.targets import (
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.hardware.targets import (
     ASYNC_STORE_GRANULE_BYTES,
     EXPECTS_ON_TENSOR_CORE_BARRIERS,
     WARPGROUP_THREADS,
 )
+from mosaic_passes.ir.layouts import Transforms, element_per_thread_layout
+from mosaic_passes.ir.ops import round_up
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.allocator import PADDED_VIEW, Allocator
+from mosaic_passes.rewrites.common.staging import Staging
+from mosaic_passes.rewrites.pad_transfers.transfer import Transfer
 
 _SWIZZLED = Transforms((32,), 128)
 

@@ -9,15 +9,15 @@ import math
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import registers
-from mosaic_passes.analysis.buffers import CUSTOM_PRIMITIVE, VECTOR_LOAD, VECTOR_STORE
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import TiledLayout, Transforms, element_per_thread_layout
-from mosaic_passes.analysis.ops import attribute_value, element_bits, enclosing, is_smem, uses
-from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.staging import fence_store
-from mosaic_passes.rules.async_store_size import tiled_layout_fault
-from mosaic_passes.state import PassState
-from mosaic_passes.targets import WARPGROUP_THREADS
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.hardware.targets import WARPGROUP_THREADS
+from mosaic_passes.ir.buffers import CUSTOM_PRIMITIVE, VECTOR_LOAD, VECTOR_STORE
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import TiledLayout, Transforms, element_per_thread_layout
+from mosaic_passes.ir.ops import attribute_value, element_bits, enclosing, is_smem, uses
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.staging import fence_store
+from mosaic_passes.rules.async_store.async_store_size import tiled_layout_fault
 
 
 def help_small_values(kernel: Kernel, state: PassState) -> int:

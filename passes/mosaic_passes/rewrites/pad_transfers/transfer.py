@@ -5,10 +5,10 @@ import math
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import attribute_value, element_bits, size_in_bytes
-from mosaic_passes.capture_record import SIGNED
-from mosaic_passes.rewrites.rewrite import Declined
+from mosaic_passes.core.capture_record import SIGNED
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.ops import attribute_value, element_bits, size_in_bytes
+from mosaic_passes.rewrites.common.rewrite import Declined
 
 
 class Transfer:

@@ -9,12 +9,12 @@ import re
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, builtin, llvm
 
-from mosaic_passes.analysis.buffers import SLICE_SMEM
-from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import outside_warp_map, producer
-from mosaic_passes.rewrites import emit
-from mosaic_passes.rewrites.addressing import smem_pointer
+from mosaic_passes.ir.buffers import SLICE_SMEM
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.ops import outside_warp_map, producer
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.addressing import smem_pointer
 
 _WAITS = ("nvvm.mbarrier.try_wait.parity", "mosaic_gpu.wait")
 _TEST = "nvvm.mbarrier.test.wait"

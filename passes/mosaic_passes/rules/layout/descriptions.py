@@ -2,8 +2,8 @@
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.buffers import VECTOR_LOAD, VECTOR_STORE
-from mosaic_passes.analysis.ops import format_shape, is_smem, is_tmem
+from mosaic_passes.ir.buffers import VECTOR_LOAD, VECTOR_STORE
+from mosaic_passes.ir.ops import format_shape, is_smem, is_tmem
 
 REDUCTION = "vector.multi_reduction"
 BROADCAST = "mosaic_gpu.broadcast_in_dim"

@@ -22,8 +22,9 @@ import math
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.ops import format_shape, round_up
 from mosaic_passes.analysis.registers import LAYOUT_CAST
+from mosaic_passes.hardware.targets import WARPGROUP_THREADS
+from mosaic_passes.ir.ops import format_shape, round_up
 from mosaic_passes.rules.layout.descriptions import (
     BROADCAST,
     REDUCTION,
@@ -33,7 +34,6 @@ from mosaic_passes.rules.layout.descriptions import (
     describe,
 )
 from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule
-from mosaic_passes.targets import WARPGROUP_THREADS
 
 _WGMMA_TILE = (64, 8)
 _AS_WGMMA = "plgpu.load({}, layout=plgpu.Layout.WGMMA, optimized=False)"

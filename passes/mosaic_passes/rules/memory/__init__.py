@@ -1,24 +1,28 @@
 """The rules for what feeds the tensor cores: buffers, copies and barriers."""
 
-from mosaic_passes.rules.memory import (
+from mosaic_passes.rules.async_store import (
     async_store_atomic,
     async_store_cluster,
     async_store_signed,
-    barrier_arrivals,
-    barrier_count,
+)
+from mosaic_passes.rules.copies import (
     copy_mismatch,
-    reduction_scratch,
-    smem_budget,
-    swizzle_phase,
-    tiling_shape,
     tma_address,
     tma_alignment,
     tma_box,
     tma_contiguity,
     tma_ignored_start,
     tma_types,
-    tmem_budget,
     tmem_copy,
+)
+from mosaic_passes.rules.memory import (
+    barrier_arrivals,
+    barrier_count,
+    reduction_scratch,
+    smem_budget,
+    swizzle_phase,
+    tiling_shape,
+    tmem_budget,
     tmem_shape,
     vector_alignment,
 )

@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 
-from mosaic_passes.analysis.buffers import Buffer
-from mosaic_passes.analysis.ops import format_shape
-from mosaic_passes.diagnostics import Note, Position, position_of
+from mosaic_passes.core.diagnostics import Note, Position, position_of
+from mosaic_passes.ir.buffers import Buffer
+from mosaic_passes.ir.ops import format_shape
 
 _MAX_ROWS = 12
 

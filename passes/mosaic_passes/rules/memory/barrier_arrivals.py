@@ -6,11 +6,11 @@ Each of a warpgroup's 128 threads arrives on its own, unless the barrier has
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import attribute_value, precedes, uses
-from mosaic_passes.rules.memory.limits import MAX_ARRIVALS
+from mosaic_passes.hardware.memory_limits import MAX_ARRIVALS
+from mosaic_passes.hardware.targets import WARPGROUP_THREADS
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.ops import attribute_value, precedes, uses
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
-from mosaic_passes.targets import WARPGROUP_THREADS
 
 _INITIALIZE = "mosaic_gpu.initialize_barrier"
 

@@ -3,7 +3,7 @@
 `emit_pipeline` makes a group of `max_concurrent_steps` barriers.
 """
 
-from mosaic_passes.rules.memory.limits import MAX_BARRIERS_PER_GROUP
+from mosaic_passes.hardware.memory_limits import MAX_BARRIERS_PER_GROUP
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
 
 

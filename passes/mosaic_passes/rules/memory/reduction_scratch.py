@@ -12,7 +12,10 @@ JAX compiles two races on that memory without complaint:
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import reductions
-from mosaic_passes.analysis.buffers import (
+from mosaic_passes.analysis.ordering import follows_directly
+from mosaic_passes.analysis.sampling import warpgroups_running
+from mosaic_passes.hardware.memory_limits import MMA_RULES
+from mosaic_passes.ir.buffers import (
     ASYNC_LOAD,
     ASYNC_STORE,
     SLICE_SMEM,
@@ -20,12 +23,9 @@ from mosaic_passes.analysis.buffers import (
     VECTOR_STORE,
     Buffer,
 )
-from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.mma import WGMMA
-from mosaic_passes.analysis.ordering import follows_directly
-from mosaic_passes.analysis.sampling import warpgroups_running
-from mosaic_passes.rules.memory.limits import MMA_RULES
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import WGMMA
 from mosaic_passes.rules.rule import JAX, Finding, Rule
 
 

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.buffers import SLICE_SMEM, Buffer
-from mosaic_passes.analysis.kernel import LAUNCH, Kernel
-from mosaic_passes.analysis.ops import round_up
+from mosaic_passes.hardware.memory_limits import SMEM_ALIGNMENT
+from mosaic_passes.ir.buffers import SLICE_SMEM, Buffer
+from mosaic_passes.ir.kernel import LAUNCH, Kernel
+from mosaic_passes.ir.ops import round_up
 from mosaic_passes.rules.memory.allocations import Allocation, table
-from mosaic_passes.rules.memory.limits import SMEM_ALIGNMENT
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
 
 

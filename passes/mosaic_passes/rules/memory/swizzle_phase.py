@@ -9,7 +9,10 @@ access that starts elsewhere. JAX compiles such a kernel without complaint.
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.addresses import view_offset
-from mosaic_passes.analysis.buffers import (
+from mosaic_passes.core.diagnostics import Note
+from mosaic_passes.hardware.memory_limits import MMA_RULES
+from mosaic_passes.hardware.targets import SWIZZLE_ROWS
+from mosaic_passes.ir.buffers import (
     ASYNC_STORE_SMEM,
     BY_ADDRESS,
     CUSTOM_PRIMITIVE,
@@ -19,13 +22,10 @@ from mosaic_passes.analysis.buffers import (
     Access,
     Buffer,
 )
-from mosaic_passes.analysis.caching import derived
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import format_shape, position
-from mosaic_passes.diagnostics import Note
-from mosaic_passes.rules.memory.limits import MMA_RULES
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.ops import format_shape, position
 from mosaic_passes.rules.rule import JAX, Finding, Rule
-from mosaic_passes.targets import SWIZZLE_ROWS
 
 _BY_OFFSET = {VECTOR_LOAD, VECTOR_STORE, ASYNC_STORE_SMEM}
 

@@ -11,15 +11,15 @@ from collections.abc import Sequence
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes.analysis.buffers import ASYNC_STORE_SMEM
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.ops import element_bits, format_shape, is_smem, is_transposed, round_up
 from mosaic_passes.analysis.tma import known_transforms
-from mosaic_passes.analysis.views import SUBVIEW, WITH_TRANSFORMS
-from mosaic_passes.rules.memory.limits import MMA_RULES
+from mosaic_passes.hardware.memory_limits import MMA_RULES
+from mosaic_passes.hardware.targets import SWIZZLE_ROWS, SWIZZLES
+from mosaic_passes.ir.buffers import ASYNC_STORE_SMEM
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import Transforms
+from mosaic_passes.ir.ops import element_bits, format_shape, is_smem, is_transposed, round_up
+from mosaic_passes.ir.views import SUBVIEW, WITH_TRANSFORMS
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
-from mosaic_passes.targets import SWIZZLE_ROWS, SWIZZLES
 
 
 def check_tiling(

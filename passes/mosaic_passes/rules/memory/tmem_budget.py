@@ -10,12 +10,12 @@ from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.buffers import SLICE_TMEM, TMEM_ALLOC
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.ops import attribute_value, format_shape, position, precedes
+from mosaic_passes.hardware.targets import TMEM_LANES, tmem_allocated_columns
+from mosaic_passes.ir.buffers import SLICE_TMEM, TMEM_ALLOC
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.ops import attribute_value, format_shape, position, precedes
 from mosaic_passes.rules.memory.allocations import Allocation, table
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
-from mosaic_passes.targets import TMEM_LANES, tmem_allocated_columns
 
 
 def check_budget(needed: int, available: int, allocations: Sequence[Allocation]) -> Finding | None:

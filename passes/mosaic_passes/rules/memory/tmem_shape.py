@@ -11,16 +11,16 @@ from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.buffers import SLICE_TMEM
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import row_per_lane_layout
-from mosaic_passes.analysis.ops import format_shape, round_up
-from mosaic_passes.rules.memory.limits import (
+from mosaic_passes.hardware.memory_limits import (
     TMEM_CELL_BITS,
     TMEM_HALF_COLUMN_STEP,
     TMEM_MAX_PACKING,
     TMEM_ROW_COUNTS,
 )
+from mosaic_passes.ir.buffers import SLICE_TMEM
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import row_per_lane_layout
+from mosaic_passes.ir.ops import format_shape, round_up
 from mosaic_passes.rules.rule import JAX, JAX_LIMIT, Finding, Rule
 
 

@@ -11,14 +11,14 @@ alone. A start that depends on the kernel's data is left to the simulator.
 
 from jaxlib.mlir import ir
 
-from mosaic_passes import releases
 from mosaic_passes.analysis import inferred
 from mosaic_passes.analysis.addresses import view_offset
-from mosaic_passes.analysis.buffers import VECTOR_LOAD, VECTOR_STORE
-from mosaic_passes.analysis.kernel import Kernel
-from mosaic_passes.analysis.layouts import Replicated, TiledLayout
-from mosaic_passes.analysis.ops import element_bits, format_shape, is_smem, strides_of, uses
-from mosaic_passes.rules.memory.limits import MMA_RULES
+from mosaic_passes.core import releases
+from mosaic_passes.hardware.memory_limits import MMA_RULES
+from mosaic_passes.ir.buffers import VECTOR_LOAD, VECTOR_STORE
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import Replicated, TiledLayout
+from mosaic_passes.ir.ops import element_bits, format_shape, is_smem, strides_of, uses
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
 
 _WIDEST_ACCESS_BYTES, _MATRIX_LANES_PER_ROW = 16, 4

@@ -10,13 +10,13 @@ import traceback
 from types import ModuleType
 from typing import Any
 
-from mosaic_opt.errors import LOWERING_FAILED
 from mosaic_opt.jax_internals import user_lines
 from mosaic_opt.jax_internals.failures import by_message
 from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_opt.jax_internals.releases import support
+from mosaic_opt.results.errors import LOWERING_FAILED
 from mosaic_passes import Diagnostic, Note
-from mosaic_passes.diagnostics import Position, describe_exception
+from mosaic_passes.core.diagnostics import Position, describe_exception
 from mosaic_passes.rules.rule import is_limit_of_jax
 
 __all__ = ["buffers", "copies", "explain"]

@@ -11,13 +11,13 @@ from jax._src import dtypes
 from jax._src.pallas import primitives
 from jax._src.pallas.mosaic_gpu import core as pallas_core
 
-from mosaic_opt.jax_internals.locations import is_barrier, origins_of
+from mosaic_opt.jax_internals.hook.locations import is_barrier, origins_of
 from mosaic_opt.jax_internals.releases import names, pallas
 from mosaic_opt.jax_internals.user_lines import equations_of
-from mosaic_passes.analysis.ops import format_shape, round_up
-from mosaic_passes.diagnostics import Position
+from mosaic_passes.core.diagnostics import Position
+from mosaic_passes.hardware.memory_limits import SMEM_ALIGNMENT
+from mosaic_passes.ir.ops import format_shape, round_up
 from mosaic_passes.rules.memory.allocations import Allocation
-from mosaic_passes.rules.memory.limits import SMEM_ALIGNMENT
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_opt.jax_internals.releases.clues import Words, words
 from mosaic_passes import Diagnostic
-from mosaic_passes.rules import (
-    async_store_size,
+from mosaic_passes.rules.async_store import async_store_size
+from mosaic_passes.rules.mma import (
     mma_collective,
     mma_operand_swizzle,
     mma_scales,

@@ -13,22 +13,22 @@ from mosaic_opt.jax_internals.releases.clues import Function, Words, functions, 
 from mosaic_opt.jax_internals.releases.launches import newest_copy_locals
 from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
 from mosaic_passes import Diagnostic
-from mosaic_passes.analysis.layouts import Transforms
-from mosaic_passes.analysis.ops import element_bits, strides_of
 from mosaic_passes.analysis.tma import SQUEEZED, TmaCopy
-from mosaic_passes.diagnostics import Note
-from mosaic_passes.rules.memory import (
-    async_store_atomic,
+from mosaic_passes.core.diagnostics import Note
+from mosaic_passes.hardware.targets import SWIZZLES
+from mosaic_passes.ir.layouts import Transforms
+from mosaic_passes.ir.ops import element_bits, strides_of
+from mosaic_passes.rules.async_store import async_store_atomic
+from mosaic_passes.rules.copies import (
     copy_mismatch,
-    tiling_shape,
     tma_alignment,
     tma_box,
     tma_contiguity,
     tma_types,
     tmem_copy,
 )
+from mosaic_passes.rules.memory import tiling_shape
 from mosaic_passes.rules.rule import Finding, Rule
-from mosaic_passes.targets import SWIZZLES
 
 _RAISERS = Raisers()
 explain, _explains = _RAISERS.explain, _RAISERS.explains

@@ -7,7 +7,7 @@ from typing import Any
 
 from mosaic_opt.jax_internals.releases.clues import Function, Words, any_found
 from mosaic_opt.jax_internals.user_lines import is_users_code
-from mosaic_passes.diagnostics import Position
+from mosaic_passes.core.diagnostics import Position
 
 Locals = Mapping[str, Any]
 

@@ -9,8 +9,9 @@ from jax.experimental.mosaic.gpu import layouts
 from jaxlib.mlir import ir
 
 from mosaic_opt.jax_internals.failures.layout_trials import Cast, Trials, refused_steps
-from mosaic_passes.analysis import views
-from mosaic_passes.analysis.buffers import (
+from mosaic_passes.analysis.registers import LAYOUT_CAST
+from mosaic_passes.ir import views
+from mosaic_passes.ir.buffers import (
     ASYNC_STORE_SMEM,
     CUSTOM_PRIMITIVE,
     LOAD_TMEM,
@@ -18,9 +19,8 @@ from mosaic_passes.analysis.buffers import (
     VECTOR_LOAD,
     VECTOR_STORE,
 )
-from mosaic_passes.analysis.mma import MMA, TCGEN05_MMA, WGMMA
-from mosaic_passes.analysis.ops import attribute_value, format_shape, producer
-from mosaic_passes.analysis.registers import LAYOUT_CAST
+from mosaic_passes.ir.mma import MMA, TCGEN05_MMA, WGMMA
+from mosaic_passes.ir.ops import attribute_value, format_shape, producer
 from mosaic_passes.rules.layout.descriptions import array_of
 
 # The ops that propose layouts to the search, also for the ops before them.

@@ -13,8 +13,8 @@ from jaxlib.mlir.dialects import builtin, vector
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_opt.jax_internals import inference
-from mosaic_passes.analysis.buffers import VECTOR_LOAD, VECTOR_STORE
-from mosaic_passes.analysis.ops import is_smem, uses
+from mosaic_passes.ir.buffers import VECTOR_LOAD, VECTOR_STORE
+from mosaic_passes.ir.ops import is_smem, uses
 from mosaic_passes.rules.layout.descriptions import BROADCAST, REDUCTION
 
 # A search without a solution may never end, so no trial gets all the time.

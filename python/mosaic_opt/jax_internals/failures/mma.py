@@ -12,10 +12,10 @@ from mosaic_opt.jax_internals.releases.clues import Function, Words, any_found, 
 from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_passes import Diagnostic, Target
-from mosaic_passes.analysis.mma import Mma
-from mosaic_passes.analysis.product import LHS, RHS, Product
-from mosaic_passes.diagnostics import Position, describe_exception
-from mosaic_passes.rules import (
+from mosaic_passes.core.diagnostics import Position, describe_exception
+from mosaic_passes.hardware.product import LHS, RHS, Product
+from mosaic_passes.ir.mma import Mma
+from mosaic_passes.rules.mma import (
     mma_k,
     mma_m,
     mma_memory_space,

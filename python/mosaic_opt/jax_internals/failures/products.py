@@ -9,8 +9,8 @@ from jax._src.state import types as state_types
 from jax.experimental.mosaic.gpu import utils
 from jaxlib.mlir import ir
 
-from mosaic_passes import releases
-from mosaic_passes.analysis.product import Matrix, Product, Space
+from mosaic_passes.core import releases
+from mosaic_passes.hardware.product import Matrix, Product, Space
 
 INSTRUCTIONS = {
     primitives.tcgen05_mma_p: "tcgen05_mma",

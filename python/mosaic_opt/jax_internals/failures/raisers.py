@@ -8,7 +8,7 @@ from collections.abc import Callable
 from mosaic_opt.jax_internals.failures.failure import Failure, Locals
 from mosaic_opt.jax_internals.releases.clues import Function
 from mosaic_passes import Diagnostic
-from mosaic_passes.diagnostics import Position
+from mosaic_passes.core.diagnostics import Position
 from mosaic_passes.rules.rule import Finding, Rule
 
 Explainer = Callable[[Failure, Locals], Diagnostic | None]

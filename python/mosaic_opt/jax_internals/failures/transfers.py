@@ -12,8 +12,8 @@ from mosaic_opt.jax_internals.releases import launches
 from mosaic_opt.jax_internals.releases.clues import Function
 from mosaic_opt.jax_internals.releases.names import MOSAIC
 from mosaic_passes import Diagnostic
-from mosaic_passes.analysis.buffers import ASYNC_STORE_SMEM, VECTOR_LOAD, VECTOR_STORE
-from mosaic_passes.analysis.ops import strides_of
+from mosaic_passes.ir.buffers import ASYNC_STORE_SMEM, VECTOR_LOAD, VECTOR_STORE
+from mosaic_passes.ir.ops import strides_of
 from mosaic_passes.rules.layout import register_transfer
 from mosaic_passes.rules.layout.descriptions import describe_type
 

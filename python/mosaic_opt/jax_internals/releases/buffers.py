@@ -7,8 +7,8 @@ from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_opt.jax_internals.releases import pallas
-from mosaic_passes.analysis.buffers import SLICE_SMEM, SLICE_TMEM, WARP_MAP
-from mosaic_passes.analysis.ops import attribute_value, uses, walk
+from mosaic_passes.ir.buffers import SLICE_SMEM, SLICE_TMEM, WARP_MAP
+from mosaic_passes.ir.ops import attribute_value, uses, walk
 
 _CAST = "mosaic_gpu.reinterpret_cast"
 

@@ -8,7 +8,7 @@ import dataclasses
 import re
 from types import FrameType
 
-from mosaic_passes import releases
+from mosaic_passes.core import releases
 
 
 @dataclasses.dataclass(frozen=True)

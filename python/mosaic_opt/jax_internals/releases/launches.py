@@ -14,7 +14,7 @@ from jaxlib.mlir.passmanager import PassManager
 
 from mosaic_opt.jax_internals.releases.clues import Function, Words
 from mosaic_opt.jax_internals.releases.names import MOSAIC
-from mosaic_passes.capture_record import CaptureRecord
+from mosaic_passes.core.capture_record import CaptureRecord
 
 # The module with `_infer_arch`, which moved in 0.11.2.
 ARCH_MODULE = core if hasattr(core, "_infer_arch") else utils

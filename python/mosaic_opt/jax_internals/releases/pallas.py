@@ -17,7 +17,7 @@ from jax.experimental.mosaic.gpu import core
 
 from mosaic_opt.jax_internals.patching import PatchSet, Wrapper
 from mosaic_opt.jax_internals.releases.names import PALLAS, resolve
-from mosaic_passes import releases
+from mosaic_passes.core import releases
 
 _HAS_PALLAS_CALL = hasattr(registration, "pallas_call_lowering")
 _ONLY_PALLAS_CALL = _HAS_PALLAS_CALL and not hasattr(mpmd, "_mpmd_map_mgpu_lowering")

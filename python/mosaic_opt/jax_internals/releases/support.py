@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 import jax
 
-from mosaic_opt.errors import UnsupportedJaxError, UntestedJaxWarning
 from mosaic_opt.jax_internals.releases.names import MissingName
-from mosaic_passes import releases
+from mosaic_opt.results.errors import UnsupportedJaxError, UntestedJaxWarning
+from mosaic_passes.core import releases
 
 _JAX_PACKAGES = ("jax", "jaxlib")
 

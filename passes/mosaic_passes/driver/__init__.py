@@ -1,0 +1,1 @@
+"""The passes by name, and what runs them and reports their results."""

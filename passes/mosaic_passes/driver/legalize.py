@@ -1,0 +1,90 @@
+"""Runs rewrites over the violations that they fix, and accepts the result only if it verifies."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.core.diagnostics import Diagnostic, has_errors
+from mosaic_passes.driver.aftermath import Account, as_written
+from mosaic_passes.driver.state import Declines, PassState
+from mosaic_passes.driver.verify import diagnose, verify
+from mosaic_passes.ir.ops import position
+from mosaic_passes.rewrites.common.rewrite import Declined, Rewrite
+from mosaic_passes.rewrites.order import IN_ORDER
+from mosaic_passes.rules import Violation, find_violations
+
+
+def legalize(module: ir.Operation, state: PassState) -> None:
+    """The `mosaic-legalize` pass."""
+    account = _rewrite_until_done(module, state, IN_ORDER)
+    after = _verified(module, state, account.declines)
+    state.report(
+        as_written(account, after, state) if has_errors(after) else account.remarks + after
+    )
+
+
+def run_rewrite(name: str, module: ir.Operation, state: PassState) -> None:
+    """The pass that runs one rewrite alone. Faults that it has no part in are left to others."""
+    account = _rewrite_until_done(module, state, [r for r in IN_ORDER if r.name == name])
+    declined = [d for v, reason in account.declined for d in diagnose(v, reason, state)]
+    caused = account.errors_caused(_verified(module, state, {}), state) if account.remarks else []
+    state.report(state.rules.apply([*(caused or account.remarks), *declined]))
+
+
+def _verified(module: ir.Operation, state: PassState, declines: Declines) -> list[Diagnostic]:
+    verify(module, apart := dataclasses.replace(state, diagnostics=[]), declines)
+    return apart.diagnostics
+
+
+def _rewrite_until_done(
+    module: ir.Operation, state: PassState, rewrites: Sequence[Rewrite]
+) -> Account:
+    rewrites = [rewrite for rewrite in rewrites if rewrite.rule.name not in state.rules.off]
+    rules = list(dict.fromkeys(rewrite.rule for rewrite in rewrites))
+    account = Account()
+    while True:
+        account.declined, changed = [], False
+        # Their other violations may be of ops that are gone, and wait for the next round.
+        outdated = set()
+        for violation in find_violations(module, rules):
+            if violation.kernel in outdated:
+                continue
+            account.original = account.original or module.clone(ip=False).operation
+            suited = [r for r in rewrites if r.rule is violation.rule]
+            try:
+                used = _rewrite(suited, violation, state, account)
+            except Declined as reason:
+                account.declined.append((violation, str(reason)))
+                continue
+            changed |= used is not None
+            if used and used.erases_others:
+                outdated.add(violation.kernel)
+        if not changed:
+            return account
+
+
+def _rewrite(
+    rewrites: Sequence[Rewrite], violation: Violation, state: PassState, account: Account
+) -> Rewrite | None:
+    """Applies the first of `rewrites` that does not decline, and returns it."""
+    op, kernel, reasons = violation.op, violation.kernel, []
+    if not (finding := violation.rule.check(op, kernel)):
+        return None  # Fixed along with an earlier op.
+    where = position(op)
+    # Now, while its buffers are as they were.
+    fault = violation.rule.diagnose(finding, where)
+    for rewrite in rewrites:
+        try:
+            with op.location:
+                outcome = rewrite.apply(op, kernel, state)
+        except Declined as reason:
+            reasons.append(reason)
+            continue
+        if not rewrite.is_in_place:
+            kernel.refresh()
+        account.mended.append((rewrite.rule, fault))
+        for place, each in ((where, outcome), *outcome.others):
+            account.remarks.append(Diagnostic(rewrite.rule.name, "remark", str(each), *place))
+        return rewrite
+    raise reasons[-1]

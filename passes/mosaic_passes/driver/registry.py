@@ -1,0 +1,58 @@
+"""The passes, by name."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.driver.verify import verify
+
+
+@dataclasses.dataclass(frozen=True)
+class Pass:
+    name: str
+    description: str
+    run: Callable[[ir.Operation, PassState], None]
+    # Whether it ends by verifying the module.
+    verifies: bool = False
+
+
+# The rewrites import several dialects' builders, which verifying alone should not pay for.
+def _legalize(module: ir.Operation, state: PassState) -> None:
+    from mosaic_passes.driver.legalize import legalize
+
+    legalize(module, state)
+
+
+def _run_rewrite(name: str, module: ir.Operation, state: PassState) -> None:
+    from mosaic_passes.driver.legalize import run_rewrite
+
+    run_rewrite(name, module, state)
+
+
+def _rewrite(name: str, description: str) -> Pass:
+    return Pass(name, description, functools.partial(_run_rewrite, name))
+
+
+PASSES = {
+    pass_.name: pass_
+    for pass_ in (
+        Pass("mosaic-verify", "Report every violation, and change nothing", verify, verifies=True),
+        _rewrite("mosaic-keep-signs", "Keep the signs of integers, where JAX would lose them"),
+        _rewrite("mosaic-compare-with-zero", "Make a cast to bool a comparison with zero"),
+        _rewrite("mosaic-pin-unions", "Lay out alike the members of a union that pass data"),
+        _rewrite("mosaic-pad-m", "Pad sparse tcgen05 MMAs from M=64 to M=128"),
+        _rewrite("mosaic-reswizzle", "Give MMA operands the narrowest usable swizzle"),
+        _rewrite("mosaic-fit-mma", "Pad and split MMAs of any shape into legal ones"),
+        _rewrite("mosaic-pad-transfers", "Pad an async_store_smem, or store its exact bytes"),
+        _rewrite("mosaic-own-scratch", "Give each warpgroup its own scratch for reductions"),
+        Pass(
+            "mosaic-legalize",
+            "Run the rewrites until nothing is left, then verify",
+            _legalize,
+            verifies=True,
+        ),
+    )
+}

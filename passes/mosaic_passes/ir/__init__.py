@@ -1,0 +1,1 @@
+"""Typed views of a kernel's ops, buffers and layouts."""

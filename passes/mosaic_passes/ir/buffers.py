@@ -1,0 +1,195 @@
+"""A buffer in SMEM or TMEM, with all its views and all the ops that touch it."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.hardware.targets import TMEM_LANES
+from mosaic_passes.ir import views
+from mosaic_passes.ir.layouts import TiledLayout, Transforms
+from mosaic_passes.ir.mma import TCGEN05_MMA, WGMMA
+from mosaic_passes.ir.ops import (
+    attribute_value,
+    element_bits,
+    format_shape,
+    is_smem,
+    is_tmem,
+    outside_warp_map,
+    producer,
+    size_in_bytes,
+    uses,
+)
+from mosaic_passes.ir.views import View
+
+SLICE_SMEM = "mosaic_gpu.slice_smem"
+SLICE_TMEM = "mosaic_gpu.slice_tmem"
+TMEM_ALLOC = "mosaic_gpu.tmem_alloc"
+VECTOR_LOAD = "mosaic_gpu.vector_load"
+VECTOR_STORE = "mosaic_gpu.vector_store"
+ASYNC_LOAD = "mosaic_gpu.async_load"
+ASYNC_STORE = "mosaic_gpu.async_store"
+ASYNC_STORE_SMEM = "mosaic_gpu.async_store_smem"
+LOAD_TMEM = "mosaic_gpu.async_load_tmem"
+STORE_TMEM = "mosaic_gpu.async_store_tmem"
+COPY_METADATA = "mosaic_gpu.async_store_sparse_metadata_smem_to_tmem"
+COPY_SCALES = "mosaic_gpu.async_store_scales_smem_to_tmem"
+COPY_DATA = "mosaic_gpu.async_store_smem_to_tmem"
+CUSTOM_PRIMITIVE = "mosaic_gpu.custom_primitive"
+WARP_MAP = "mosaic_gpu.warp_map"
+# On a `custom_primitive` of a rewrite, which applies a swizzle by the address, as TMA does.
+BY_ADDRESS = "mosaic_opt.by_address"
+
+# The ops that reach memory only through a memref's type and transforms, with the operand
+# that they write. Any other op may do anything with its operands.
+_WRITTEN_OPERAND = {
+    VECTOR_LOAD: None,
+    VECTOR_STORE: 1,
+    ASYNC_LOAD: 1,
+    ASYNC_STORE: None,
+    ASYNC_STORE_SMEM: 1,
+    LOAD_TMEM: None,
+    STORE_TMEM: 1,
+    COPY_METADATA: 1,
+    COPY_SCALES: 1,
+    COPY_DATA: 1,
+    TCGEN05_MMA: 0,
+    WGMMA: None,
+}
+_NO_ACCESS = {"mosaic_gpu.print_layout", "mosaic_gpu.tmem_dealloc"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Access:
+    op: ir.Operation
+    operand: int
+    view: View
+
+    @property
+    def is_opaque(self) -> bool:
+        return self.op.name not in _WRITTEN_OPERAND
+
+    @property
+    def may_write(self) -> bool:
+        return self.is_opaque or _WRITTEN_OPERAND[self.op.name] == self.operand
+
+
+@dataclasses.dataclass(frozen=True)
+class Pin:
+    """An op that fixes the buffer's transforms."""
+
+    op: ir.Operation
+    transforms: Transforms
+
+
+class Buffer:
+    """One allocation. `roots` are the values that name all of it."""
+
+    def __init__(self, roots: Sequence[ir.Value]) -> None:
+        self.roots = list(roots)
+        self.type = roots[0].type
+        self.views: dict[ir.Value, View] = {}
+        self.accesses: list[Access] = []
+        self.pins: list[Pin] = []
+        self.layout_casts: list[ir.Operation] = []
+        pending = [View.whole(root) for root in roots]
+        while pending:
+            view = pending.pop()
+            self.views[view.value] = view
+            for op, operand in uses(view.value):
+                pending += self._follow(view, op, operand)
+        self.is_traced = all(view.is_traced for view in self.views.values())
+        # Each once, in order.
+        self.pinned = list(dict.fromkeys(pin.transforms for pin in self.pins))
+        self.accessed_by = {access.op.name for access in self.accesses}
+        self.derived: dict[Hashable, Any] = {}
+
+    def repin(self, transforms: Transforms) -> None:
+        """Changes the IR's `with_transforms` ops, which must be all of the pins."""
+        for pin in self.pins:
+            pin.op.attributes["transforms"] = transforms.to_attribute(pin.op.result.type)
+        self.pins = [Pin(pin.op, transforms) for pin in self.pins]
+        self.pinned = [transforms] if self.pins else []
+        self.derived.clear()
+
+    def _follow(self, view: View, op: ir.Operation, operand: int) -> list[View]:
+        """Records one use of `view`, and returns the views that it makes."""
+        name = op.name
+        if name == views.WITH_TRANSFORMS:
+            self._pin(op, op.attributes["transforms"], view)
+        elif name == views.TMEM_LAYOUT_CAST:
+            self.layout_casts.append(op)
+        elif name == CUSTOM_PRIMITIVE and is_smem(view.value.type):
+            index = sum(is_smem(value.type) for value in list(op.operands)[:operand])
+            self._pin(op, op.attributes["in_transforms"][index], view)
+
+        if name in views.VIEW_OPS:
+            return [view.through(op)]
+        if name == WARP_MAP:
+            return [dataclasses.replace(view, value=op.regions[0].blocks[0].arguments[operand])]
+        # Pallas lowers every store to a swap, and leaves the dead load to the canonicalizer.
+        is_dead_load = name == VECTOR_LOAD and not uses(op.result)
+        if not is_dead_load and name not in _NO_ACCESS:
+            self.accesses.append(Access(op, operand, view))
+        return []
+
+    def _pin(self, op: ir.Operation, attribute: ir.ArrayAttr, view: View) -> None:
+        self.pins.append(Pin(op, Transforms.from_attribute(attribute, view.value.type)))
+
+    @functools.cached_property
+    def slices(self) -> list[ir.Operation]:
+        """The ops that cut the buffer out of SMEM or TMEM; none if it comes from elsewhere."""
+        return [
+            op for op in map(producer, self.roots) if op and op.name in (SLICE_SMEM, SLICE_TMEM)
+        ]
+
+    @property
+    def offset(self) -> int:
+        return self.slices[0].attributes["offset"].value
+
+    @property
+    def alias_id(self) -> int | None:
+        return attribute_value(self.slices[0], "alias_id")
+
+    @property
+    def bits(self) -> int:
+        return element_bits(self.type)
+
+    @property
+    def transforms(self) -> Transforms | None:
+        """What the kernel has pinned; None if it leaves them to layout inference."""
+        return self.pins[0].transforms if self.pins else None
+
+    @property
+    def tmem_layout(self) -> TiledLayout | None:
+        casts = self.layout_casts
+        return TiledLayout.from_attribute(casts[0].attributes["new_layout"]) if casts else None
+
+    @property
+    def footprint(self) -> int:
+        """Bytes of SMEM, or columns of TMEM."""
+        if not is_tmem(self.type):
+            return size_in_bytes(self.type)
+        cells = math.prod(self.type.shape)
+        if layout := self.tmem_layout:
+            cells = cells * layout.replication // layout.vector_length
+        elif self.bits == 2:  # Sparse metadata is always packed.
+            cells //= 16
+        return -(-cells // TMEM_LANES)
+
+    def __str__(self) -> str:
+        space = "TMEM" if is_tmem(self.type) else "SMEM"
+        return f"the {format_shape(self.type.shape)} {self.type.element_type} {space} buffer"
+
+
+def root_of(value: ir.Value) -> ir.Value:
+    """The memref that `value` is a view of."""
+    while True:
+        value = outside_warp_map(value)
+        op = producer(value)
+        if op is None or op.name not in views.VIEW_OPS:
+            return value
+        value = op.operands[0]

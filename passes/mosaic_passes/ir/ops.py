@@ -1,0 +1,138 @@
+"""Small questions about ops, values and types."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.core.diagnostics import Diagnostic, Position, from_mlir_error, position_of
+
+
+def walk(root: ir.Operation) -> list[ir.Operation]:
+    """`root` and every op inside it, in program order."""
+    ops, advance = [], ir.WalkResult.ADVANCE
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        ops.append(op)
+        return advance
+
+    root.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return ops
+
+
+def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
+    """`op`, then the ops around it, outwards."""
+    while op is not None:
+        yield op
+        op = op.parent
+
+
+def enclosing(op: ir.Operation, *names: str) -> ir.Operation | None:
+    return next((outer for outer in ancestors(op.parent) if outer.name in names), None)
+
+
+def precedes(first: ir.Operation, second: ir.Operation) -> bool:
+    """Whether `first` stands before `second` in the program's text."""
+    paths = (reversed(list(ancestors(op))) for op in (first, second))
+    for left, right in zip(*paths, strict=False):
+        if left == right:
+            continue
+        if left.block == right.block:
+            return left.is_before_in_block(right)
+        blocks = [block for region in left.parent.regions for block in region]
+        return blocks.index(left.block) < blocks.index(right.block)
+    return False
+
+
+def producer(value: ir.Value) -> ir.Operation | None:
+    """The op whose result `value` is; None for a block argument."""
+    owner = value.owner
+    return None if isinstance(owner, ir.Block) else owner.operation
+
+
+def uses(value: ir.Value) -> list[tuple[ir.Operation, int]]:
+    """Each op that takes `value`, with the operand's number."""
+    return [(use.owner.operation, use.operand_number) for use in value.uses]
+
+
+def outside_warp_map(value: ir.Value) -> ir.Value:
+    """The value that an argument of a `warp_map` body stands for; otherwise `value`."""
+    while producer(value) is None and value.owner.owner.operation.name == "mosaic_gpu.warp_map":
+        value = value.owner.owner.operands[ir.BlockArgument(value).arg_number]
+    return value
+
+
+def constant_value(value: ir.Value) -> int | None:
+    op = producer(value)
+    if op is None or op.name != "arith.constant":
+        return None
+    constant = op.attributes["value"]
+    return int(constant.value) if isinstance(constant, ir.IntegerAttr | ir.BoolAttr) else None
+
+
+def attribute_value(op: ir.Operation, name: str) -> int | None:
+    """The value of an optional integer, boolean or enum attribute."""
+    return op.attributes[name].value if name in op.attributes else None
+
+
+def operand_group(op: ir.Operation, group: int) -> range:
+    """The operand numbers in one group of an op that has optional or variadic operands."""
+    sizes = list(op.attributes["operandSegmentSizes"])
+    return range(sum(sizes[:group]), sum(sizes[: group + 1]))
+
+
+def position(op: ir.Operation) -> Position:
+    """Where `op` came from, or else the nearest op around it that knows."""
+    positions = (position_of(outer.location) for outer in ancestors(op))
+    return next((found for found in positions if found.file), Position())
+
+
+def native_errors(op: ir.Operation, rule: str) -> list[Diagnostic]:
+    """What MLIR's and the dialect's C++ verifiers say about `op`."""
+    try:
+        op.verify()
+    except ir.MLIRError as error:
+        return from_mlir_error(error, rule)
+    return []
+
+
+def element_bits(shaped: ir.ShapedType) -> int:
+    element = shaped.element_type
+    if isinstance(element, ir.FloatTF32Type):
+        return 32
+    if isinstance(element, ir.IntegerType | ir.FloatType):
+        return element.width
+    if isinstance(element, ir.IndexType) or "barrier" in str(element):
+        return 64
+    # The dialect's padded 6-bit types: a group of 16, or one value.
+    return 128 if "b6x16" in str(element).lower() else 8
+
+
+def size_in_bytes(shaped: ir.ShapedType) -> int:
+    return -(-math.prod(shaped.shape) * element_bits(shaped) // 8)
+
+
+def is_smem(type_: ir.Type) -> bool:
+    return isinstance(type_, ir.MemRefType) and "workgroup" in str(type_.memory_space)
+
+
+def is_tmem(type_: ir.Type) -> bool:
+    return isinstance(type_, ir.MemRefType) and "tmem" in str(type_.memory_space)
+
+
+def strides_of(memref: ir.MemRefType) -> list[int]:
+    return memref.get_strides_and_offset()[0]
+
+
+def is_transposed(memref: ir.MemRefType) -> bool:
+    """Whether the last dimension is not the one that is contiguous in memory."""
+    strides = strides_of(memref)
+    return len(strides) >= 2 and strides[-2] < strides[-1]
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def format_shape(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape))

@@ -1,0 +1,237 @@
+"""Makes room in SMEM and TMEM. It plans on a copy, so that a rewrite can still decline."""
+
+import dataclasses
+import functools
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith
+
+from mosaic_passes.analysis.aliasing import MAX_SCOPED_ALIAS_ID
+from mosaic_passes.analysis.reductions import scratch_bytes
+from mosaic_passes.hardware import targets
+from mosaic_passes.ir.buffers import SLICE_SMEM, SLICE_TMEM, TMEM_ALLOC, Buffer, root_of
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.ops import attribute_value, producer, round_up, uses
+from mosaic_passes.rewrites.common.rewrite import Cost, Declined
+
+# On a slice of staging memory: the bytes that each warpgroup has there.
+SCRATCH = "mosaic_opt.scratch"
+# On a slice that reaches past its buffer's end, into bytes that nothing else uses.
+PADDED_VIEW = "mosaic_opt.padded_view"
+# On a slice that is only another way to see a buffer's bytes.
+ALIAS = "mosaic_opt.alias"
+
+_SMEM_ALIGNMENT = targets.SWIZZLE_ROWS * max(targets.SWIZZLES)
+_TMEM_ALIGNMENT = 8
+
+
+class DoesNotFit(Declined):
+    def __init__(self, needed: int, unit: str, limit: int, target: str) -> None:
+        super().__init__(
+            f"the kernel would need {needed} {unit}, {needed - limit} more than the {limit} "
+            f"of {target}"
+        )
+        self.share = needed / limit
+
+
+@dataclasses.dataclass(eq=False)
+class Block:
+    offset: int
+    size: int
+    # The ops whose `offset` attribute points here.
+    ops: list[ir.Operation] = dataclasses.field(default_factory=list)
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size
+
+    def overlaps(self, start: int, end: int) -> bool:
+        return self.offset < end and start < self.end
+
+
+@dataclasses.dataclass(frozen=True)
+class Scratch:
+    """Staging memory, which holds no data between one use and the next."""
+
+    block: Block
+    bytes_per_warpgroup: int
+    warpgroups: int
+
+
+class _Arena:
+    def __init__(self, blocks: list[Block], size: int, alignment: int, movable: bool) -> None:
+        self.blocks, self.alignment, self.movable = blocks, alignment, movable
+        self.initial_size = size
+        self.size = max([size, *(block.end for block in blocks)])
+
+    def block_of(self, buffer: Buffer) -> Block:
+        return next(block for block in self.blocks if buffer.slices[0] in block.ops)
+
+    def append(self, block: Block) -> Block:
+        block.offset = round_up(self.size, self.alignment)
+        self.size = block.end
+        self.blocks.append(block)
+        return block
+
+    def grow(self, buffer: Buffer, size: int) -> None:
+        """Pushes the later buffers up if it can, and otherwise moves `buffer` to the end."""
+        block = self.block_of(buffer)
+        others = [other for other in self.blocks if other is not block]
+        if not self.movable or any(other.overlaps(block.offset, block.end) for other in others):
+            self.blocks, block.size = others, size
+            self.append(block)
+            return
+        later = [other for other in others if other.offset >= block.end]
+        block.size = size
+        overrun = max([0, *(block.end - other.offset for other in later)])
+        shift = round_up(overrun, self.alignment)
+        for other in later:
+            other.offset += shift
+        self.size = max(self.size + shift, block.end)
+
+    def commit(self) -> int:
+        for block in self.blocks:
+            for op in block.ops:
+                op.attributes["offset"] = ir.IntegerAttr.get(
+                    op.attributes["offset"].type, block.offset
+                )
+        return self.size - self.initial_size
+
+
+class Allocator:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._tmem: dict[ir.Value, _Arena] = {}
+        self._new_scratch: list[Scratch] = []
+        ids = (attribute_value(op, "alias_id") or 0 for op in kernel.ops(SLICE_SMEM, SLICE_TMEM))
+        self._last_alias_id = max([0, *(i for i in ids if i < MAX_SCOPED_ALIAS_ID)])
+
+    @property
+    def added_smem(self) -> int:
+        return self._smem.size - self._smem.initial_size
+
+    def new_alias_id(self) -> int:
+        self._last_alias_id += 1
+        return self._last_alias_id
+
+    def grow_smem(self, buffer: Buffer, size: int) -> None:
+        self._smem.grow(buffer, size)
+
+    def grow_tmem(self, buffer: Buffer, columns: int) -> None:
+        self._tmem_arena(buffer).grow(buffer, columns)
+
+    def owns_padding(self, buffer: Buffer, size: int) -> bool:
+        """Whether nothing else uses the bytes from the buffer's end up to `size`."""
+        start, end = buffer.offset + buffer.footprint, buffer.offset + size
+        return (
+            self._smem.movable
+            and end <= self._smem.initial_size
+            and not any(
+                block.overlaps(start, end) and not _is_padded_view(block, buffer)
+                for block in self._smem.blocks
+            )
+        )
+
+    def scratch(self, size: int) -> Scratch:
+        """`size` bytes for each warpgroup, shared with earlier rewrites where they fit."""
+        warpgroups = self._kernel.warpgroups
+        if not warpgroups:
+            raise Declined("the launch's block is not a known number of warpgroups")
+        existing = [
+            Scratch(block, block.ops[0].attributes[SCRATCH].value, warpgroups)
+            for block in self._smem.blocks
+            if block.ops and SCRATCH in block.ops[0].attributes
+        ]
+        for scratch in (*existing, *self._new_scratch):
+            # A memref can step from one warpgroup's part to the next only in whole tiles.
+            available = scratch.bytes_per_warpgroup
+            if available % size == 0 or (warpgroups == 1 and available >= size):
+                return scratch
+        scratch = Scratch(self._smem.append(Block(0, size * warpgroups)), size, warpgroups)
+        self._new_scratch.append(scratch)
+        return scratch
+
+    def reserve(self, size: int) -> Block:
+        """SMEM that nothing else uses. Its offset is final once the plan is committed."""
+        return self._smem.append(Block(0, size))
+
+    def require_fit(self) -> None:
+        """Declines if the plan exceeds the target's memory."""
+        target, smem = self._target(), self._smem
+        if smem.size > max(target.smem_bytes, smem.initial_size):
+            raise DoesNotFit(smem.size, "bytes of SMEM", target.smem_bytes, target.name)
+        if not self._tmem:
+            return
+        needed = [self._tmem_columns(op) for op in self._kernel.ops(TMEM_ALLOC)]
+        # Each allocation is a power of two.
+        allocated = sum(map(targets.tmem_allocated_columns, needed))
+        if allocated > target.tmem_columns:
+            columns = sum(needed) if sum(needed) > target.tmem_columns else allocated
+            raise DoesNotFit(columns, "TMEM columns", target.tmem_columns, target.name)
+
+    def commit(self) -> Cost:
+        """Writes the planned offsets and sizes into the IR."""
+        launch, number = self._kernel.root, self._kernel.smem_size_operand
+        if smem_bytes := self._smem.commit():
+            with ir.InsertionPoint(launch):
+                launch.operands[number] = arith.constant(
+                    launch.operands[number].type, self._smem.size
+                )
+        for allocation, arena in self._tmem.items():
+            old = allocation.type
+            shape = (old.shape[0], arena.size)
+            grown = ir.MemRefType.get(shape, old.element_type, memory_space=old.memory_space)
+            for value in self._kernel.buffer(allocation).views:
+                value.set_type(grown)
+        return Cost(smem_bytes, sum(arena.commit() for arena in self._tmem.values()))
+
+    def _target(self) -> targets.Target:
+        kernel = self._kernel
+        if capability := None if kernel.target else targets.module_capability(kernel.module):
+            raise Declined(f"the memory limits of sm_{capability[0]}{capability[1]} are not known")
+        return kernel.target or targets.TARGETS[targets.DEFAULT_ARCH]
+
+    @functools.cached_property
+    def _smem(self) -> _Arena:
+        kernel = self._kernel
+        if kernel.smem_bytes is None:
+            raise Declined("there is no gpu.launch with a constant SMEM size to allocate from")
+        blocks = [
+            Block(buffer.offset, buffer.footprint, buffer.slices)
+            for buffer in kernel.buffers(SLICE_SMEM)
+            # Pallas first takes one unused slice that spans all its buffers.
+            if buffer.alias_id is not None or any(map(uses, buffer.roots))
+        ]
+        for op in kernel.ops(*(name for name in kernel.op_names if name.endswith("reduction"))):
+            if (offset := attribute_value(op, "offset")) is not None:
+                blocks.append(Block(offset, scratch_bytes(op), [op]))
+        # Code that computes its own addresses from the base would not follow a move.
+        movable = not any(uses(op.result) for op in kernel.ops("gpu.dynamic_shared_memory"))
+        return _Arena(blocks, kernel.smem_bytes, _SMEM_ALIGNMENT, movable)
+
+    def _tmem_arena(self, buffer: Buffer) -> _Arena:
+        allocation = root_of(buffer.slices[0].operands[0])
+        if allocation not in self._tmem:
+            op, whole = producer(allocation), self._kernel.buffer(allocation)
+            if not (
+                op
+                and op.name == TMEM_ALLOC
+                and (attribute_value(op, "packing") or 1) == 1
+                and all(view.value.type == allocation.type for view in whole.views.values())
+                and all(access.op.name == SLICE_TMEM for access in whole.accesses)
+            ):
+                raise Declined(f"{buffer} is not a slice of a tmem_alloc that only holds slices")
+            parts = dict.fromkeys(self._kernel.buffer(a.op.result) for a in whole.accesses)
+            blocks = [Block(part.offset, part.footprint, part.slices) for part in parts]
+            size = allocation.type.shape[1]
+            self._tmem[allocation] = _Arena(blocks, size, _TMEM_ALIGNMENT, movable=True)
+        return self._tmem[allocation]
+
+    def _tmem_columns(self, op: ir.Operation) -> int:
+        if op.result in self._tmem:
+            return self._tmem[op.result].size
+        return op.result.type.shape[1] // (attribute_value(op, "packing") or 1)
+
+
+def _is_padded_view(block: Block, buffer: Buffer) -> bool:
+    return block.offset == buffer.offset and any(PADDED_VIEW in op.attributes for op in block.ops)

@@ -1,0 +1,72 @@
+"""What every rewrite consists of."""
+
+import dataclasses
+from collections.abc import Callable
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis.aliasing import entangled_with
+from mosaic_passes.core.diagnostics import Position
+from mosaic_passes.driver.state import PassState
+from mosaic_passes.ir.buffers import Buffer
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.rules.rule import Rule
+
+
+class Declined(Exception):
+    """Why a rewrite would be unsound, or would not fit. Raised only before the IR changes."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Cost:
+    smem_bytes: int = 0
+    tmem_columns: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    description: str
+    cost: Cost = dataclasses.field(default_factory=Cost)
+    # What became of other ops, if each gets a remark of its own.
+    others: tuple[tuple[Position, "Outcome"], ...] = ()
+
+    def __str__(self) -> str:
+        return (
+            f"{self.description}; cost: {self.cost.smem_bytes} SMEM bytes, "
+            f"{self.cost.tmem_columns} TMEM columns"
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Rewrite:
+    name: str
+    rule: Rule
+    apply: Callable[[ir.Operation, Kernel, PassState], Outcome]
+    # It only changes attributes, and keeps the kernel's analysis true.
+    is_in_place: bool = False
+    # It erases other faulty ops too, along with the one that it is given.
+    erases_others: bool = False
+
+
+def require_sole_owner(kernel: Kernel, buffer: Buffer) -> None:
+    """Declines unless the kernel can tell nothing about where the buffer's elements lie."""
+    for access in buffer.accesses:
+        if access.is_opaque:
+            raise Declined(
+                f"{buffer} is an operand of {access.op.name}, which may rely on its layout"
+            )
+    if not buffer.is_traced:
+        raise Declined(f"{buffer} is used through a reshaped or strided view")
+    require_unentangled(kernel, buffer)
+
+
+def require_unentangled(kernel: Kernel, buffer: Buffer) -> None:
+    if other := entangled_with(kernel, buffer):
+        raise Declined(
+            f"{buffer} shares its memory with {other}, and data may pass from one to the other"
+        )
+
+
+def require_allocated_here(buffer: Buffer) -> None:
+    if not buffer.slices:
+        raise Declined(f"the kernel does not allocate {buffer} itself")

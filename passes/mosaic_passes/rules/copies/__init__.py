@@ -1,0 +1,1 @@
+"""The rules for asynchronous copies between memories."""

@@ -1,0 +1,31 @@
+"""A TMA copy fills or reads one contiguous stretch of SMEM.
+
+Any window of the GMEM array will do, but in SMEM only the leading dimensions may be sliced: a
+range of columns is not contiguous, even in a tiled buffer, unless it lies in one row of tiles.
+"""
+
+from collections.abc import Sequence
+
+from mosaic_passes.ir.ops import format_shape
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
+
+
+def check_smem(shape: Sequence[int], strides: Sequence[int]) -> Finding | None:
+    """`shape` and `strides` are those in memory, after any tiling."""
+    dense = 1
+    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if size != 1 and stride != dense:
+            return Finding(
+                f"a TMA copy needs a contiguous SMEM view, but this one, {format_shape(shape)} in "
+                f"memory, has a stride of {stride} elements where {dense} is needed"
+            )
+        dense *= size
+    return None
+
+
+RULE = Rule(
+    "tma-contiguity",
+    help="give the buffer a leading dimension with one entry for each part, and index that",
+    note=HARDWARE_LIMIT,
+    doc=__doc__,
+)

@@ -1,0 +1,1 @@
+"""The rules for the tensor cores' matrix multiplications."""

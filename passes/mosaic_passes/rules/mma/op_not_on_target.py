@@ -1,0 +1,70 @@
+"""A kernel may use only the tensor-core family of its target.
+
+The ISA has wgmma on sm_90a alone, and tcgen05 on the sm_100 and sm_110 families. LLVM aborts
+the whole process on some of these instructions, so they must not reach it.
+"""
+
+import re
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.core.diagnostics import position_of
+from mosaic_passes.hardware.targets import TARGETS
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import TCGEN05_MMA, WGMMA
+from mosaic_passes.rules.rule import Finding, Rule
+
+_INLINE_ASM = "llvm.inline_asm"
+_FAMILY_IN_NAME = re.compile(r"^(?:nvvm|mosaic_gpu)\.(?:(wgmma)|.*(?:tcgen05|tmem))")
+_FAMILY_IN_PTX = re.compile(r"(?:^|[\s;{])(?:(wgmma)|tcgen05)\.\w", re.MULTILINE)
+_PTX_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+
+
+def _text(op: ir.Operation) -> str:
+    if op.name == _INLINE_ASM:
+        return _PTX_COMMENT.sub("", op.attributes["asm_string"].value)
+    return op.name
+
+
+def _family(match: re.Match[str]) -> str:
+    return match[1] or "tcgen05"
+
+
+def _candidates(kernel: Kernel) -> list[ir.Operation]:
+    if not kernel.target:
+        return []
+    matches = filter(None, map(_FAMILY_IN_NAME.match, kernel.op_names))
+    names = [match.string for match in matches if _family(match) != kernel.target.mma_family]
+    ops = kernel.ops(*names, _INLINE_ASM)
+    return sorted(ops, key=_obscurity)
+
+
+def _obscurity(op: ir.Operation) -> tuple[bool, bool]:
+    """The author will recognise the multiplication, or else an op with a line of its own."""
+    multiplies = op.name in (TCGEN05_MMA, WGMMA) or ".mma" in _text(op)
+    return not multiplies, not position_of(op.location).file
+
+
+def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
+    match = (_FAMILY_IN_PTX if op.name == _INLINE_ASM else _FAMILY_IN_NAME).search(_text(op))
+    if not match or not kernel.target:
+        return None
+    family, available = _family(match), kernel.target.mma_family
+    if family == available:
+        return None
+    capable = " or ".join(name for name, t in TARGETS.items() if t.mma_family == family)
+    return Finding(
+        f"the kernel uses {family} instructions, which {kernel.target.name} does not have",
+        help=f"compile for {capable}, or use {available}",
+    )
+
+
+RULE = Rule(
+    "op-not-on-target",
+    candidates=_candidates,
+    check=_check,
+    help="compile for a target that has the instruction",
+    note="this is a limit of the hardware",
+    once_per_kernel=True,
+    doc=__doc__,
+)

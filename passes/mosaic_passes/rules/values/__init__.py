@@ -1,0 +1,1 @@
+"""The rules for arithmetic that JAX compiles to wrong values."""

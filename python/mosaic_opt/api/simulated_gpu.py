@@ -1,0 +1,98 @@
+"""`SimulatedGpu`: a whole program on the CPU, as if the machine had the target."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable
+
+from mosaic_opt.api.enable import print_diagnostic, underlying
+from mosaic_opt.jax_internals.cpu import as_gpu, dispatching, journaling, on_cpu
+from mosaic_opt.jax_internals.hook import hooks
+from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Session
+from mosaic_opt.launch.simulated_kernel import Simulation
+from mosaic_opt.results.dump import Dump
+from mosaic_opt.results.errors import KernelError
+from mosaic_opt.results.journal import Journal
+from mosaic_opt.toolchain.packages import find_toolchain
+from mosaic_passes import Diagnostic
+from mosaic_passes.driver.rule_settings import RuleLevels, RuleSettings
+from mosaic_passes.hardware.targets import DEFAULT_ARCH, target_named
+from mosaic_sim import DEFAULT_STEP_LIMIT
+
+_in_use = threading.Lock()
+
+
+class SimulatedGpu:
+    """Under `with`, JAX's devices answer as the target, and kernels run in the simulator.
+
+    That holds for all threads. A fault goes to `on_fault`, and is then raised as a `KernelError`
+    by the call that compiled or ran the kernel. With `check_only`, kernels are compiled and give
+    zeros; with `keep_going`, so do those that fail to compile. `dump` is a folder for each
+    kernel's MLIR and PTX. The other settings are as in `simulate`.
+    """
+
+    def __init__(
+        self,
+        arch: str = DEFAULT_ARCH,
+        *,
+        legalize: bool = False,
+        check_only: bool = False,
+        keep_going: bool = False,
+        dump: str | os.PathLike[str] | None = None,
+        rules: RuleLevels | None = None,
+        time_limit: float | None = DEFAULT_TIME_LIMIT,
+        step_limit: int | None = DEFAULT_STEP_LIMIT,
+        lockstep: bool = True,
+        checks: bool = True,
+        on_diagnostic: Callable[[Diagnostic], object] = print_diagnostic,
+        on_fault: Callable[[KernelError], object] = lambda fault: None,
+    ) -> None:
+        self._target, settings = target_named(arch), RuleSettings.of(rules)
+        find_toolchain()
+        folder = None if dump is None else Dump(dump)
+        self._journal = Journal(on_diagnostic, on_fault, check_only, keep_going, folder)
+        self._simulation = Simulation(step_limit, lockstep, checks, settings, self._journal.report)
+        self._session = Session(
+            legalize=legalize,
+            time_limit=time_limit,
+            rules=settings,
+            target=self._target,
+            simulation=self._simulation,
+            journal=self._journal,
+            report=self._journal.report,
+        )
+
+    @property
+    def has_seen_kernels(self) -> bool:
+        return self._journal.kernels > 0
+
+    @property
+    def skipped_calls(self) -> int:
+        """How often a kernel has given zeros in place of its results."""
+        return self._journal.skipped_calls
+
+    def cancel(self) -> None:
+        """Stops the kernels that run in any thread, and those that are yet to start."""
+        self._simulation.cancelled.set()
+
+    @staticmethod
+    def fault_behind(error: BaseException) -> KernelError | None:
+        """The fault in a kernel or in one of its buffers that `error` stands for, if any."""
+        return journaling.as_fault(error)
+
+    def __enter__(self) -> "SimulatedGpu":
+        if not _in_use.acquire(blocking=False):
+            raise RuntimeError("this process already has a simulated GPU")
+        with contextlib.ExitStack() as stack:
+            stack.callback(_in_use.release)
+            stack.enter_context(hooks.installed())
+            for patches in (on_cpu.PATCHES, journaling.PATCHES, dispatching.PATCHES):
+                stack.enter_context(patches.installed())
+            stack.enter_context(as_gpu.posing_as(self._target))
+            stack.enter_context(underlying(self._session))
+            self._simulation.cancelled.clear()
+            self._undo = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._undo.close()

@@ -1,0 +1,1 @@
+"""Takes a kernel out of JAX, and hands one back to its lowering."""

@@ -1,0 +1,1 @@
+"""Runs kernels in the simulator, under JAX's CPU backend."""

@@ -1,0 +1,48 @@
+"""Lets TMEM buffers of any shape through Pallas, for the passes to pad or split.
+
+Every wrapper is inert in a thread that neither legalizes, captures nor dumps.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
+from mosaic_opt.jax_internals.session import current_session
+from mosaic_passes.hardware.targets import TMEM_LANES
+from mosaic_passes.ir.ops import round_up
+
+PATCHES = PatchSet("a TMEM buffer whose shape Pallas refuses cannot be captured or legalized")
+
+_UNION_COLUMNS = 4
+
+
+def _is_lenient() -> bool:
+    session = current_session()
+    dumps = session and session.journal and session.journal.dump
+    return bool(session and (session.legalize or session.capture or dumps))
+
+
+@PATCHES.wrap(f"{PALLAS}.core:infer_tmem_layout")
+def _layout(original: Callable[..., Any], shape: Sequence[int], *args: Any, **kwargs: Any) -> Any:
+    """The layout of 128 rows stands in, and tells the passes how the elements are packed."""
+    try:
+        return original(shape, *args, **kwargs)
+    except ValueError:
+        if not _is_lenient() or len(shape) != 2:
+            raise
+    return original((TMEM_LANES, TMEM_LANES), *args, **kwargs)
+
+
+@PATCHES.wrap(f"{MOSAIC}.tcgen05:TMEMLayout.cols_in_shape")
+def _columns(original: Callable[..., int], layout: Any, shape: Sequence[int], bitwidth: int) -> int:
+    """As many as `Buffer.footprint` counts, rounded up as a union expects."""
+    try:
+        return original(layout, shape, bitwidth)
+    except ValueError:
+        if not _is_lenient() or len(shape) != 2:
+            raise
+    original(layout, layout.base_tile_shape, bitwidth)  # Raises if the type is at fault.
+    cells = math.prod(shape) * layout.replication_factor // layout.vector_length
+    return round_up(max(cells, 1), TMEM_LANES * _UNION_COLUMNS) // TMEM_LANES

@@ -1,0 +1,258 @@
+"""Runs the passes inside JAX's lowering.
+
+The hook is the exit of `core._launch`: the kernel's IR is complete there, and neither the C++
+verifier nor layout inference has seen it. Every wrapper is inert in a thread without a session.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from jax._src.interpreters import mlir
+from jax._src.pallas.mosaic_gpu import core as pallas_core
+from jax.experimental.mosaic.gpu import core
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import func
+
+from mosaic_opt.jax_internals import devices, failures, inference, patching
+from mosaic_opt.jax_internals.capture import recording
+from mosaic_opt.jax_internals.capture.recording import CallOptions
+from mosaic_opt.jax_internals.hook import (
+    any_shape,
+    bool_casts,
+    jax_first,
+    lane_checks,
+    lane_fallback,
+    locations,
+    signedness,
+)
+from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.releases import backports, pallas, support
+from mosaic_opt.jax_internals.releases.buffers import modernize
+from mosaic_opt.jax_internals.releases.names import MOSAIC
+from mosaic_opt.jax_internals.session import Findings, Session, current_session, thread_session
+from mosaic_opt.jax_internals.user_lines import keeping_frames
+from mosaic_opt.results.errors import KernelError, ToolchainError
+from mosaic_opt.results.memory_map import memory_map
+from mosaic_passes import Diagnostic, run_pipeline
+from mosaic_passes.analysis.footprints import statement_buffers
+from mosaic_passes.core.diagnostics import has_errors
+from mosaic_passes.driver.offers import with_offers
+from mosaic_passes.rules.mma import op_not_on_target
+
+_PATCHES = PatchSet()
+_TRACING = PatchSet("under enable, an error while a kernel is traced stays JAX's own")
+_PLAIN_KERNELS = PatchSet("under enable, an error in an as_gpu_kernel stays JAX's own")
+PATCHES = (
+    *(_PATCHES, _TRACING, _PLAIN_KERNELS),
+    *(any_shape.PATCHES, backports.PATCHES, inference.PATCHES),
+    *devices.PATCHES,
+    *locations.PATCHES,
+    *signedness.PATCHES,
+    bool_casts.PATCHES,
+)
+_HOOK = f"{core.__name__}._launch"
+_LAUNCH_SIGNATURE = inspect.signature(core._launch)
+
+# Where `check`, `compile` and `capture` collect their results.
+findings: contextvars.ContextVar[Findings | None] = contextvars.ContextVar("findings", default=None)
+# Set while Pallas lowers a kernel.
+_call: contextvars.ContextVar[CallOptions | None] = contextvars.ContextVar("call", default=None)
+# Set while a kernel is built: the modules that have come to the hook.
+_hooked: contextvars.ContextVar[list[ir.Module]] = contextvars.ContextVar("hooked")
+
+
+class _Captured(Exception):
+    """Skips the lowering of a kernel whose text is all that was wanted."""
+
+
+@contextlib.contextmanager
+def installed() -> Iterator[None]:
+    support.warn_if_untested()
+    if "lowering_semantics" not in _LAUNCH_SIGNATURE.parameters:
+        raise support.unsupported(f"lacks the argument lowering_semantics of {_HOOK}")
+    with patching.installed(*PATCHES):
+        yield
+
+
+@contextlib.contextmanager
+def _explaining(jaxpr: Any = None, lane_semantics: bool = False) -> Iterator[None]:
+    """Turns JAX's exceptions into diagnostics."""
+    try:
+        with keeping_frames():
+            yield
+    except (KernelError, ToolchainError, _Captured):
+        raise
+    except Exception as error:
+        explained = failures.explain(error, jaxpr, lane_semantics)
+        rules = (current_session() or Session()).rules
+        raise KernelError(rules.apply_to_failure(explained, error)) from error
+
+
+def offering_rewrites(
+    errors: Iterable[Diagnostic], lower: Callable[[], object]
+) -> list[Diagnostic]:
+    """Offers to legalize if that lets `lower` succeed, unless the user has asked for it."""
+    session = current_session()
+    if not session or session.legalize or session.capture:
+        return list(errors)
+
+    def try_legalizing() -> bool:
+        token = findings.set(None)
+        try:
+            with thread_session(session.as_trial()):
+                lower()
+        finally:
+            findings.reset(token)
+        return True
+
+    return with_offers(errors, try_legalizing)
+
+
+@contextlib.contextmanager
+def _expecting_hook() -> Iterator[None]:
+    """A release that builds its kernels in another way would leave them unchecked."""
+    token = _hooked.set(modules := list[ir.Module]())
+    try:
+        yield
+    finally:
+        _hooked.reset(token)
+    if not modules:
+        raise support.unsupported(f"builds kernels without calling {_HOOK}")
+
+
+@_TRACING.wrap("jax._src.pallas.mpmd:mpmd_map_tracing_context")
+@contextlib.contextmanager
+def _trace_kernel(original: Callable[..., Any], mesh: Any, *args: Any) -> Iterator[None]:
+    is_ours = current_session() and isinstance(mesh, pallas_core.Mesh) and not _call.get()
+    with _explaining() if is_ours else contextlib.nullcontext(), original(mesh, *args):
+        yield
+
+
+@pallas.wrap_lowering_rules(_PATCHES)
+def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
+    if not (session := current_session()):
+        return original(ctx, *args, **params)
+    options = params["compiler_params"] or pallas_core.CompilerParams()
+
+    def build(options: Any, **details: Any) -> Any:
+        call = CallOptions(
+            auto_barriers=not options.unsafe_no_auto_barriers,
+            num_inputs=len(ctx.avals_in),
+            num_outputs=len(ctx.avals_out),
+            aliases=dict(params["input_output_aliases"]),
+            **details,
+        )
+        settings = {"compiler_params": options, "debug": params["debug"] and not call.is_stand_in}
+        token = _call.set(call)
+        try:
+            return original(ctx, *args, **params | settings)
+        finally:
+            _call.reset(token)
+
+    def lower(options: Any, remarks: tuple[Diagnostic, ...] = ()) -> Any:
+        is_lane = lane_fallback.is_lane(options)
+        if is_lane and not session.capture:
+            lane_checks.check(functools.partial(build, is_stand_in=True), options)
+        with _explaining(pallas.body_of(params), is_lane), _expecting_hook():
+            return jax_first.build_with_retry(lambda: build(options, remarks=remarks))
+
+    def lower_somehow() -> Any:
+        return lane_fallback.lower_with_retry(lower, options, pallas.body_of(params))
+
+    def lower_aside() -> None:
+        aside = ir.Module.create()
+        with ir.InsertionPoint(aside.body):
+            lower_somehow()
+
+    try:
+        return lower_somehow()
+    except _Captured:
+        pass
+    except KernelError as error:
+        diagnostics = offering_rewrites(error.diagnostics, lower_aside)
+        if not (found := findings.get()):
+            raise KernelError(diagnostics) from error.__cause__
+        found.diagnostics += diagnostics
+        found.cause = found.cause or error.__cause__
+    # Nothing will run, and the function's other kernels still have to be seen.
+    return [mlir.full_like_aval(ctx, 0, aval) for aval in ctx.avals_out]
+
+
+@_PLAIN_KERNELS.wrap(f"{MOSAIC}.core:_kernel_to_module")
+def _lower_plain_kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A kernel written with `as_gpu_kernel`, without Pallas."""
+    if not current_session():
+        return original(*args, **kwargs)
+    with _explaining(), _expecting_hook():
+        return jax_first.build_with_retry(lambda: original(*args, **kwargs))
+
+
+@_PATCHES.wrap(f"{MOSAIC}.core:_launch")
+@contextlib.contextmanager
+def _launch(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
+    with original(*args, **kwargs) as (launch_context, references):
+        yield launch_context, references
+    if session := current_session():
+        semantics = _LAUNCH_SIGNATURE.bind(*args, **kwargs).arguments["lowering_semantics"]
+        # JAX ends the host function only later, and a module without that is invalid.
+        terminator = func.ReturnOp([])
+        _on_kernel(session, launch_context, semantics == core.LoweringSemantics.Warpgroup)
+        terminator.erase()
+
+
+def _on_kernel(session: Session, launch_context: Any, warpgroup_semantics: bool) -> None:
+    module, call, found = launch_context.module, _call.get(), findings.get()
+    _hooked.get([]).append(module)
+    if warpgroup_semantics:
+        modernize(module.operation)
+    if found and session.capture:
+        found.texts.append(recording.capture_text(launch_context, warpgroup_semantics, call))
+        found.seen.append((module, ()))
+        if call:
+            raise _Captured
+        return
+    run = functools.partial(
+        run_pipeline,
+        module,
+        auto_barriers=call.auto_barriers if call else True,
+        rules=session.rules,
+        offer_rewrites=False,  # The trial has to go through JAX's lowering too.
+        disabled_rules=[op_not_on_target.RULE.name] if devices.arch_is_a_guess() else [],
+    )
+    if call and call.is_stand_in:
+        raise KernelError(run(["mosaic-verify"]))
+    diagnostics = jax_first.run_passes(run, session.legalize)
+    if has_errors(diagnostics):
+        raise KernelError(diagnostics)
+    diagnostics = [*(call.remarks if call else ()), *diagnostics]
+    for diagnostic in diagnostics:
+        session.report(diagnostic)
+    if found:
+        found.diagnostics += diagnostics
+        found.seen.append((module, tuple(diagnostics)))
+        if not session.simulation:
+            found.memory[id(module)] = memory_map(recording.launched_kernel(module))
+        if session.simulation and session.simulation.checks and warpgroup_semantics:
+            found.buffers.append((module, statement_buffers(recording.launched_kernel(module))))
+
+
+@_PATCHES.wrap(f"{MOSAIC}.core:_run_serde_pass")
+def _serialize(original: Callable[..., Any], module: ir.Module, **options: Any) -> ir.Module:
+    """Every kernel passes here last, also one that was built before the session began."""
+    serialized = original(module, **options)
+    found, session = findings.get(), current_session()
+    if found and session:
+        remarks = next((remarks for seen, remarks in found.seen if seen is module), None)
+        if not session.capture:
+            kernel = recording.lowered_kernel(module, serialized, remarks or ())
+            buffers = next((buffers for seen, buffers in found.buffers if seen is module), None)
+            memory = found.memory.get(id(module))
+            found.kernels.append(dataclasses.replace(kernel, buffers=buffers, memory=memory))
+        elif remarks is None:
+            found.texts.append(recording.lowered_text(module))
+    return serialized

@@ -1,0 +1,105 @@
+"""Lowers a Lane kernel again under Warpgroup semantics, which makes the IR that rewrites need.
+
+That is done only if each of its statements is known to mean the same there.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from jax.experimental.mosaic.gpu import core
+
+from mosaic_opt.jax_internals import user_lines
+from mosaic_opt.jax_internals.hook import lane_agreement, signedness, trial_inference
+from mosaic_opt.jax_internals.releases import pallas, support
+from mosaic_opt.jax_internals.session import Session, current_session
+from mosaic_opt.results.errors import KernelError
+from mosaic_passes import Diagnostic, Note
+from mosaic_passes.analysis import inferred
+from mosaic_passes.driver.catalog import CATALOG
+from mosaic_passes.rules.async_store import async_store_signed
+from mosaic_passes.rules.memory import union_transforms
+from mosaic_passes.rules.mma import mma_unsigned
+from mosaic_passes.rules.values import atomic_signed, tmem_load_unsigned
+
+_REMARK = (
+    "lowered the kernel under Warpgroup semantics instead of Lane, so that it can be rewritten"
+)
+_DECLINED = "cannot rewrite this Lane kernel, which would need Warpgroup semantics"
+_SIGN_RULES = (
+    mma_unsigned.RULE,
+    atomic_signed.RULE,
+    async_store_signed.RULE,
+    tmem_load_unsigned.RULE,
+)
+
+
+def is_lane(options: Any) -> bool:
+    return options.lowering_semantics == core.LoweringSemantics.Lane
+
+
+def lower_with_retry(
+    lower: Callable[[Any, tuple[Diagnostic, ...]], Any], options: Any, body: Any
+) -> Any:
+    """`lower` takes the compiler's options, and remarks to report with the kernel."""
+    session = current_session()
+    try:
+        with inferred.lending(inferred.Inference(trial_inference.infer_on_copy)):
+            return lower(options, ())
+    except KernelError as error:
+        fixable = [d for d in error.diagnostics if _has_rewrite(d)]
+        if not (fixable and session and _may_retry(session) and is_lane(options)):
+            raise
+        first = error
+    cause = fixable[0]
+    if not (notes := _differences(body, _setting(session, options))):
+        try:
+            return _lower_as_warpgroup(lower, options, cause)
+        except KernelError as second:
+            notes = tuple(
+                Note(f"under Warpgroup semantics: {d.message}", d.file, d.line, d.column)
+                for d in second.diagnostics
+                if d.severity == "error"
+            )
+    noted = dataclasses.replace(cause, notes=cause.notes + notes)
+    raise KernelError(noted if d is cause else d for d in first.diagnostics) from first.__cause__
+
+
+def _lower_as_warpgroup(lower: Callable[..., Any], options: Any, cause: Diagnostic) -> Any:
+    remark = Diagnostic(cause.rule, "remark", _REMARK, cause.file, cause.line, cause.column)
+    warpgroup = dataclasses.replace(options, lowering_semantics=core.LoweringSemantics.Warpgroup)
+    with inferred.lending(inferred.Inference(trial_inference.infer_on_copy, written_for_lane=True)):
+        return lower(warpgroup, (remark,))
+
+
+def _setting(session: Session, options: Any) -> lane_agreement.Setting:
+    checks_signs = session.rules.off.isdisjoint(rule.name for rule in _SIGN_RULES)
+    checks_unions = union_transforms.RULE.name not in session.rules.off
+    return lane_agreement.Setting(
+        auto_barriers=not options.unsafe_no_auto_barriers,
+        keeps_signs=checks_signs and signedness.can_mark() and signedness.can_mend(),
+        # A captured file does not say that its kernel was written for Lane semantics.
+        keeps_unions=checks_unions and not session.capture and trial_inference.is_available(),
+    )
+
+
+def _differences(body: Any, setting: lane_agreement.Setting) -> tuple[Note, ...]:
+    """A note for each statement that may mean something else under Warpgroup semantics."""
+    with support.optional("a Lane kernel is not rewritten"):
+        notes = (
+            Note(f"{_DECLINED}: {difference}", *(user_lines.equation_position(equation) or ()))
+            for equation in user_lines.equations_of(body)
+            if (difference := lane_agreement.difference(equation, setting))
+        )
+        return tuple(dict.fromkeys(notes))
+    return (Note(f"{_DECLINED}: the kernel's statements cannot be read"),)
+
+
+def _has_rewrite(found: Diagnostic) -> bool:
+    entry = CATALOG.get(found.rule)
+    return found.severity == "error" and bool(entry and entry.fix)
+
+
+def _may_retry(session: Session) -> bool:
+    """Where Lane is the default, few kernels with a fault could be captured otherwise."""
+    return session.legalize or (session.capture and pallas.LANE_IS_DEFAULT)

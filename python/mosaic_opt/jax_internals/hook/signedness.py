@@ -1,0 +1,172 @@
+"""Carries the signs of integers past JAX's lowering. Pallas knows them, and MLIR's types do not.
+
+Where JAX would lose a sign, Pallas's rule for the primitive leaves a mark on its op, for the
+verifier. Once a rewrite has asked for it, the dialect's rule for the op follows that mark.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jaxlib.mlir import ir
+
+from mosaic_opt.jax_internals.hook import emitted
+from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.releases import pallas, support
+from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS, MissingName, resolve
+from mosaic_opt.jax_internals.session import current_session
+from mosaic_passes.analysis import signs
+from mosaic_passes.core import releases
+from mosaic_passes.core.capture_record import SIGNED, UNSIGNED_OPERANDS
+from mosaic_passes.ir import buffers
+from mosaic_passes.ir.mma import MMA, TCGEN05_MMA, WGMMA
+from mosaic_passes.rewrites import instruction_signs
+from mosaic_passes.rules.mma import mma_unsigned
+
+_DIALECT_RULES = f"{MOSAIC}.dialect_lowering:_lowerings"
+_PRIMITIVES = f"{PALLAS}.primitives"
+
+_REMOTE_STORES = PatchSet()
+_MARKS = PatchSet("MMAs, atomics and TMEM loads are not checked for signs that JAX loses")
+MENDS = PatchSet("a sign that JAX loses cannot be mended", reads=[_DIALECT_RULES])
+PATCHES = (_REMOTE_STORES, _MARKS, MENDS)
+MENDED_OPS = (TCGEN05_MMA, WGMMA, MMA, buffers.VECTOR_STORE, buffers.ASYNC_STORE_SMEM)
+
+
+def can_mend() -> bool:
+    """Whether `MENDS` is in place. Without it, a mended op would be lowered as wrongly as ever."""
+    try:
+        return _is_wrapped(resolve(_DIALECT_RULES).get(WGMMA))
+    except MissingName:
+        return False
+
+
+def can_mark() -> bool:
+    try:
+        return _is_wrapped(pallas.warpgroup_rules().get(resolve(f"{_PRIMITIVES}:wgmma_p")))
+    except MissingName:
+        return False
+
+
+def require_mends() -> None:
+    if not can_mend():
+        raise support.unsupported(f"lacks {MissingName(_DIALECT_RULES)} in its former shape")
+
+
+def _is_wrapped(rule: Any) -> bool:
+    return rule is not None and inspect.unwrap(rule) is not rule
+
+
+def _is_unsigned(aval: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(aval.dtype, jax.numpy.unsignedinteger))
+
+
+def _is_signed(aval: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(aval.dtype, jax.numpy.signedinteger))
+
+
+def _marking(name: str, mark: str, value: ir.Attribute, lower: Callable[[], Any]) -> Any:
+    """Lowers a primitive, and marks its ops of that name."""
+    with emitted.collecting(name) as ops:
+        results = lower()
+    for op in ops:
+        if name != signs.INLINE_PTX or instruction_signs.is_integer_mma(op):
+            op.attributes[mark] = value
+    return results
+
+
+def _expect_mend() -> None:
+    if (session := current_session()) and session.legalize:
+        require_mends()
+
+
+@_REMOTE_STORES.wrap_entry(pallas.warpgroup_rules, f"{_PRIMITIVES}:async_store_smem_p")
+def _mark_remote_store(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
+    lower = functools.partial(original, ctx, *args, **params)
+    if not (current_session() and params["atomic"]):
+        return lower()
+    is_signed = _is_signed(ctx.avals_in[0])
+    if is_signed and params["atomic"] in ("min", "max"):
+        _expect_mend()
+    return _marking(buffers.ASYNC_STORE_SMEM, SIGNED, ir.BoolAttr.get(is_signed), lower)
+
+
+@_MARKS.wrap_entry(pallas.warpgroup_rules, f"{_PRIMITIVES}:atomic_store_p")
+def _mark_atomic(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
+    lower = functools.partial(original, ctx, *args, **params)
+    compares = params["atomic_type"].value in ("min", "max")
+    if not (current_session() and compares and _is_signed(ctx.avals_in[-1])):
+        return lower()
+    _expect_mend()
+    return _marking(buffers.VECTOR_STORE, SIGNED, ir.BoolAttr.get(True), lower)
+
+
+@_MARKS.wrap_entry(pallas.warpgroup_rules, f"{_PRIMITIVES}:async_load_tmem_p")
+def _mark_tmem_load(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
+    lower = functools.partial(original, ctx, *args, **params)
+    if not (current_session() and params.get("reduce") and _is_unsigned(ctx.avals_out[0])):
+        return lower()
+    return _marking(buffers.LOAD_TMEM, SIGNED, ir.BoolAttr.get(False), lower)
+
+
+def _operand(aval: Any, transforms: Any) -> Any:
+    """A member of a union comes as the whole union, whose first transform picks the member."""
+    if not (transforms and hasattr(aval, "refs")):
+        return aval
+    return transforms.children()[0].unflatten([]).transform_type(aval)
+
+
+def _mark_mma(name: str, original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
+    if not (session := current_session()):
+        return original(ctx, *args, **params)
+    unsigned = [
+        _is_unsigned(_operand(aval, params.get(f"{operand}_transforms_tree")))
+        for operand, aval in zip("ab", ctx.avals_in[1:], strict=False)
+    ]
+    if not any(unsigned):
+        return original(ctx, *args, **params)
+    accumulator, lhs, *rest = args
+    is_checked = mma_unsigned.RULE.name not in session.rules.off
+    if name != signs.INLINE_PTX:
+        _expect_mend()
+    elif is_checked and getattr(lhs, "is_signed", None) is False:
+        # JAX refuses an unsigned LHS in registers, which is mended like one in SMEM.
+        lhs = lhs.astype(lhs.mlir_dtype, is_signed=True)
+    marks = ir.ArrayAttr.get([ir.BoolAttr.get(is_unsigned) for is_unsigned in unsigned])
+    lower = functools.partial(original, ctx, accumulator, lhs, *rest, **params)
+    return _marking(name, UNSIGNED_OPERANDS, marks, lower)
+
+
+def _follow_mark(original: Callable[..., Any], context: Any, op: Any) -> Any:
+    if not signs.is_mended(op.operation):
+        return original(context, op)
+    with emitted.collecting(signs.INLINE_PTX) as instructions:
+        results = original(context, op)
+    corrected = [instruction_signs.correct(each, op.operation) for each in instructions]
+    if not any(corrected):
+        raise NotImplementedError(f"{op.operation.name} gave no instruction whose sign can be set")
+    return results
+
+
+# Under Lane semantics, `mma` gets its signs from its operands' registers, and is right.
+for _primitive, _name, _semantics in (
+    ("wgmma_p", WGMMA, "WGxWG"),
+    ("wgmma_p", signs.INLINE_PTX, "LANExWG"),
+    *(("tcgen05_mma_p", TCGEN05_MMA, each) for each in ("WGxWG", "WGxWARP")),
+    *(("tcgen05_mma_p", signs.INLINE_PTX, each) for each in ("LANExWG", "LANExWARP")),
+    *([("mma_p", MMA, "WGxWG")] if releases.NUMBERS >= (0, 11) else []),
+):
+    _MARKS.wrap_entry(emitted.pallas_rules(_semantics), f"{_PRIMITIVES}:{_primitive}")(
+        functools.partial(_mark_mma, _name)
+    )
+
+for _op in (
+    *("WGMMAOp", "TcGen05MMAOp", "VectorStoreOp", "AsyncStoreSmemOp"),
+    *(["MMAOp"] if releases.NUMBERS >= (0, 11) else []),
+):
+    MENDS.wrap_entry(
+        functools.partial(resolve, _DIALECT_RULES),
+        f"jaxlib.mosaic.python.mosaic_gpu:{_op}.OPERATION_NAME",
+    )(_follow_mark)

@@ -1,0 +1,1 @@
+"""From a compiled kernel's host code to a launch in the simulator."""

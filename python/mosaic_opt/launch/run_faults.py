@@ -1,0 +1,73 @@
+"""Between the simulator's checks and diagnostics at Python lines."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import mosaic_sim
+from mosaic_opt.jax_internals.user_lines import is_part_of_jax
+from mosaic_opt.results.kernels import LoweredKernel
+from mosaic_passes import Diagnostic, Note
+from mosaic_passes.analysis.footprints import Footprints
+from mosaic_passes.core.diagnostics import Position
+from mosaic_passes.driver.catalog import CATALOG
+from mosaic_passes.rules.at_run_time import UNFINISHED_COPY
+from mosaic_sim.checks.findings import Regions, UninitializedMemory
+
+
+def checks_for(kernel: LoweredKernel) -> mosaic_sim.Checks:
+    if kernel.buffers is None:
+        return mosaic_sim.Checks()
+    smem, tmem, barriers, futile_loads = kernel.buffers
+    checks = mosaic_sim.Checks(_regions(smem), _regions(tmem), _regions(barriers))
+    for (file, line, column), buffer in futile_loads:
+        finding = UninitializedMemory(f"this reads {buffer}, but nothing in the kernel writes it")
+        checks.report(finding, mosaic_sim.Site("", 0, file, line, (column or 1) - 1))
+    return checks
+
+
+def diagnose(
+    findings: Sequence[mosaic_sim.SimulationError],
+    fault: mosaic_sim.SimulationError | None,
+    kernel: Position,
+) -> list[Diagnostic]:
+    """`fault` is what stopped the run. The findings come first, since they may be its cause."""
+    found = []
+    for finding in (_diagnostic(finding, kernel) for finding in findings):
+        if not _is_shipped(finding):
+            found.append(finding)
+        elif finding.rule != UNFINISHED_COPY.name:
+            found.append(dataclasses.replace(finding, severity="warning"))
+    return [*found, _diagnostic(fault, kernel)] if fault else found
+
+
+def _is_shipped(finding: Diagnostic) -> bool:
+    """Users cannot mend the kernels that come with JAX, and those are known to work."""
+    files = {finding.file, *(note.file for note in finding.notes)} - {None}
+    return bool(files) and all(file and is_part_of_jax(file) for file in files)
+
+
+def _diagnostic(error: mosaic_sim.SimulationError, kernel: Position) -> Diagnostic:
+    notes = [Note(message, *_position(site)) for message, site in error.notes]
+    if error.site and error.site.text and not notes:
+        who = f"in {error.threads}, at" if error.threads else "at"
+        notes.append(Note(f"{who} line {error.site.ptx_line} of the PTX: {error.site.text}"))
+    if error.because:
+        notes.append(Note(f"by the PTX ISA, {error.because}"))
+    where = _position(error.site) if error.site and error.site.file else kernel
+    rule = CATALOG[error.rule]
+    remedy = error.help or rule.help
+    return Diagnostic(
+        rule.name, rule.severity, error.message, *where, help=remedy, notes=tuple(notes)
+    )
+
+
+def _position(site: mosaic_sim.Site) -> Position:
+    """JAX counts columns from 0."""
+    return Position(site.file, site.line, (site.column or 0) + 1) if site.file else Position()
+
+
+def _regions(footprints: Footprints) -> Regions:
+    return {
+        (file, line, (column or 1) - 1): [mosaic_sim.Region(*footprint) for footprint in buffers]
+        for (file, line, column), buffers in footprints.items()
+    }

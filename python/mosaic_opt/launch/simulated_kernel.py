@@ -1,0 +1,185 @@
+"""One compiled kernel, run by the simulator on NumPy arrays."""
+
+import contextlib
+import dataclasses
+import math
+import numbers
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import ml_dtypes
+import numpy as np
+
+import mosaic_sim
+from mosaic_opt.launch import run_faults
+from mosaic_opt.launch.host_runtime import launch_of
+from mosaic_opt.results.errors import KernelError
+from mosaic_opt.results.kernels import LoweredKernel
+from mosaic_passes import Diagnostic, Target
+from mosaic_passes.core.diagnostics import has_errors
+from mosaic_passes.driver.rule_settings import RuleSettings
+from mosaic_sim.elements import unpack
+from mosaic_sim.scheduler import Progress
+from mosaic_sim.types import Array
+
+_SECONDS_BEFORE_PROGRESS = 2
+
+
+class ArrayType(Protocol):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+@dataclasses.dataclass(eq=False)
+class Simulation:
+    """What the kernels of one call share. They run on XLA's threads, not on the caller's."""
+
+    step_limit: int | None = mosaic_sim.DEFAULT_STEP_LIMIT
+    lockstep: bool = True
+    checks: bool = True
+    rules: RuleSettings = dataclasses.field(default_factory=RuleSettings)
+    # Gets the warnings of a run.
+    report: Callable[[Diagnostic], object] = print
+    # The first exception in a kernel. XLA passes on only its text.
+    failure: BaseException | None = None
+    cancelled: threading.Event = dataclasses.field(default_factory=threading.Event)
+
+    def __post_init__(self) -> None:
+        limit = self.step_limit
+        if limit is not None and not (isinstance(limit, numbers.Real) and limit >= 1):
+            raise ValueError(f"step_limit is a positive number or None, not {limit!r}")
+
+
+class SimulatedKernel:
+    def __init__(
+        self,
+        kernel: LoweredKernel,
+        target: Target,
+        results: Sequence[ArrayType],
+        aliases: Mapping[int, int],
+        simulation: Simulation,
+        ptx: str,
+        host_code: str,
+    ) -> None:
+        """`aliases` gives, by the index of a result, the operand whose buffer it is."""
+        self._kernel, self._target, self._simulation = kernel, target, simulation
+        self._results, self._aliases = results, aliases
+        self._host_code = host_code
+        with self._diagnosing(None):
+            self._program = mosaic_sim.Program(ptx)
+
+    def __call__(self, *operands: Array) -> list[Array]:
+        checks = run_faults.checks_for(self._kernel) if self._simulation.checks else None
+        try:
+            with self._diagnosing(checks):
+                return self._run(operands, checks)
+        except BaseException as error:
+            self._simulation.failure = self._simulation.failure or error
+            raise
+
+    def _run(self, operands: Sequence[Array], checks: mosaic_sim.Checks | None) -> list[Array]:
+        self._stop_if_cancelled()
+        memory = mosaic_sim.GlobalMemory()
+        inputs = [
+            memory.allocate(_name("input", i, operand), _size(operand), _to_bytes(operand))
+            for i, operand in enumerate(operands)
+        ]
+        outputs = [
+            inputs[self._aliases[i]]
+            if i in self._aliases
+            else memory.allocate(_name("output", i, result), _size(result))
+            for i, result in enumerate(self._results)
+        ]
+        sizes = self._program.parameter_sizes
+        launch = launch_of(self._host_code, inputs + outputs, sizes, self._target.sm_count)
+        with self._progress(math.prod(launch.grid)) as progress:
+            limit, lockstep = self._simulation.step_limit, self._simulation.lockstep
+            self._program.run(
+                launch,
+                memory,
+                step_limit=limit,
+                lockstep=lockstep,
+                progress=progress,
+                checks=checks,
+            )
+        return [
+            _from_bytes(memory.contents(address), result)
+            for address, result in zip(outputs, self._results, strict=True)
+        ]
+
+    def _stop_if_cancelled(self) -> None:
+        if self._simulation.cancelled.is_set():
+            raise InterruptedError("the simulation was cancelled")
+
+    @contextlib.contextmanager
+    def _progress(self, blocks: int) -> Iterator[Progress]:
+        with contextlib.ExitStack() as stack:
+            bar = None
+            if sys.stderr and sys.stderr.isatty():
+                from tqdm import tqdm
+
+                bar = tqdm(
+                    desc=f"simulating {self._kernel.name}",
+                    total=blocks,
+                    unit="block",
+                    delay=_SECONDS_BEFORE_PROGRESS,
+                    miniters=0,
+                    leave=False,
+                )
+                stack.enter_context(bar)
+
+            def report(finished: int, total: int) -> None:
+                self._stop_if_cancelled()
+                if bar is not None:
+                    bar.update(finished - bar.n)
+
+            yield report
+
+    @contextlib.contextmanager
+    def _diagnosing(self, checks: mosaic_sim.Checks | None) -> Iterator[None]:
+        fault = None
+        try:
+            yield
+        except mosaic_sim.SimulationError as error:
+            fault = error
+        found = run_faults.diagnose(checks.findings if checks else [], fault, self._kernel.position)
+        found = self._simulation.rules.apply(found)
+        if has_errors(found):
+            raise KernelError([*self._kernel.diagnostics, *found]) from fault
+        for warning in found:
+            self._simulation.report(warning)
+
+
+def _name(role: str, index: int, array: ArrayType | Array) -> str:
+    return f"{role} {index} ({array.dtype}{list(array.shape)})"
+
+
+def _bits(dtype: np.dtype[Any]) -> int:
+    for info in (ml_dtypes.iinfo, ml_dtypes.finfo):
+        with contextlib.suppress(ValueError):
+            if info(dtype).bits in (1, 2, 4):
+                return info(dtype).bits
+    return 8 * dtype.itemsize
+
+
+def _size(array: ArrayType | Array) -> int:
+    return -(-math.prod(array.shape) * _bits(array.dtype) // 8)
+
+
+def _to_bytes(array: Array) -> Array:
+    """On the GPU, XLA packs elements of less than a byte, the first into the low bits."""
+    data, bits = np.ascontiguousarray(array).reshape(-1).view(np.uint8), _bits(array.dtype)
+    if bits >= 8:
+        return data
+    codes = np.unpackbits(data[:, None], axis=1, count=bits, bitorder="little")
+    return np.packbits(codes, bitorder="little")
+
+
+def _from_bytes(data: Array, result: ArrayType) -> Array:
+    if (bits := _bits(result.dtype)) < 8:
+        data = unpack(data, bits)[: math.prod(result.shape)]
+    if result.dtype == bool:
+        data = data != 0
+    return data.view(result.dtype).reshape(result.shape)

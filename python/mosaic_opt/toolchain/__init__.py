@@ -1,0 +1,1 @@
+"""From a lowered kernel to PTX and a cubin, with JAX's CUDA plugin and ptxas."""

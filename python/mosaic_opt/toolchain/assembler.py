@@ -1,0 +1,91 @@
+"""From a lowered kernel to PTX and a cubin."""
+
+import pathlib
+import re
+import subprocess
+import tempfile
+
+from mosaic_opt.results.errors import LOWERING_FAILED, KernelError
+from mosaic_opt.results.kernels import CompiledKernel, LoweredKernel
+from mosaic_opt.results.resources import Limits, Resources
+from mosaic_opt.toolchain.packages import find_ptxas
+from mosaic_opt.toolchain.ptxas_report import PtxasReport
+from mosaic_opt.toolchain.ptxas_tap import Assembly
+from mosaic_opt.toolchain.workers import NativeResult, worker_for
+from mosaic_passes import TARGETS, Diagnostic, Note
+from mosaic_passes.driver.catalog import SPILL_BUDGET
+
+_CAUSE = re.compile(r"LLVM ERROR: .*|\b(?:error|fatal) +: .*|(?<=error: ).*|Check failed.*")
+_MAX_CAUSES = 3
+_TARGET = re.compile(r"^\.target (\w+)", re.MULTILINE)
+
+
+def to_ptx(kernel: LoweredKernel, arch: str) -> str:
+    """The kernel's PTX. JAX's pipeline ends with ptxas, so the PTX is known to assemble."""
+    return to_ptx_and_host_code(kernel, arch)[0]
+
+
+def to_ptx_and_host_code(kernel: LoweredKernel, arch: str) -> tuple[str, str]:
+    result = _compile(kernel, arch)
+    return result.stdout, result.host_code
+
+
+def to_binary(
+    kernel: LoweredKernel, arch: str, max_spill_bytes: int | None = None
+) -> CompiledKernel:
+    result = _compile(kernel, arch)
+    cubin, log = result.assembly or _assemble(kernel, result.stdout)
+    resources = Resources(
+        **PtxasReport.parse(log)._asdict(),
+        smem_bytes=kernel.smem_bytes,
+        tmem_columns=kernel.tmem_columns,
+        threads=kernel.threads,
+        arch=arch,
+        limits=Limits.of(TARGETS[arch], kernel.threads),
+        buffers=kernel.memory,
+    )
+    if max_spill_bytes is not None and resources.spill_bytes > max_spill_bytes:
+        raise _too_many_spills(kernel, resources, max_spill_bytes)
+    return CompiledKernel(kernel.name, result.stdout, cubin, resources, kernel.diagnostics)
+
+
+def _compile(kernel: LoweredKernel, arch: str) -> NativeResult:
+    result = worker_for(arch).compile(kernel.bytecode)
+    if result.failure:
+        raise _failure(kernel, result.failure, result.stderr)
+    return result
+
+
+def _assemble(kernel: LoweredKernel, ptx: str) -> Assembly:
+    """Runs ptxas again, for a worker that could not keep what the first run made."""
+    with tempfile.TemporaryDirectory(prefix="mosaic-opt-") as folder:
+        source, cubin = pathlib.Path(folder, "kernel.ptx"), pathlib.Path(folder, "kernel.cubin")
+        source.write_text(ptx, encoding="utf-8")
+        # For sm_120, JAX asks for the variant with all features, sm_120a.
+        [variant] = _TARGET.findall(ptx)
+        flags = [f"-arch={variant}", "--warn-on-spills", "--generate-line-info", "--verbose"]
+        command = [str(find_ptxas()), source.name, "-o", cubin.name, *flags]
+        run = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        if run.returncode:
+            raise _failure(kernel, "ptxas failed", run.stderr)
+        return Assembly(cubin.read_bytes(), run.stderr)
+
+
+def _too_many_spills(kernel: LoweredKernel, used: Resources, allowed: int) -> KernelError:
+    message = (
+        f"each thread spills {used.spill_store_bytes:,} bytes and loads {used.spill_load_bytes:,} "
+        f"back, but at most {allowed:,} are allowed"
+    )
+    notes = (Note(f"ptxas has used {used.registers} registers for each thread"),)
+    error = Diagnostic(
+        SPILL_BUDGET.name, "error", message, *kernel.position, help=SPILL_BUDGET.help, notes=notes
+    )
+    return KernelError([*kernel.diagnostics, error])
+
+
+def _failure(kernel: LoweredKernel, summary: str, log: str) -> KernelError:
+    found = _CAUSE.findall(f"{summary}\n{log}".replace("\\n", "\n"))
+    causes = list(dict.fromkeys(cause for cause in found if "ptxas exited" not in cause))
+    message = ": ".join([summary.partition("\n")[0], *causes[:_MAX_CAUSES]])
+    error = Diagnostic(LOWERING_FAILED, "error", message, *kernel.position)
+    return KernelError([*kernel.diagnostics, error])
