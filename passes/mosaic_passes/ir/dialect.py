@@ -10,9 +10,14 @@ from mosaic_passes.ir.ops import attribute_value, constant_value
 
 EXPECT = "mosaic_gpu.arrive_expect_tx"
 # In 0.10, that op's byte count is an attribute, with a setter, and an alias id has 32 bits.
-EXPECTS_BY_ATTRIBUTE = mosaic_gpu.ArriveExpectTxOp.expect_tx.fset is not None
+EXPECTS_BY_ATTRIBUTE = vars(mosaic_gpu.ArriveExpectTxOp)["expect_tx"].fset is not None
 _ALIAS_ID_BITS = 64 if hasattr(mosaic_gpu.SliceTmemOp, "alias_id") else 32
 HAS_CONVERGENT_ASM = hasattr(llvm.InlineAsmOp, "convergent")
+
+
+def constant(type_: ir.Type, value: int | float | ir.Attribute) -> ir.Value:
+    # jaxlib replaces the generated builder, but mypy sees only that one.
+    return arith.constant(type_, value)  # type: ignore[call-arg, arg-type]
 
 
 def make_convergent(assembly: ir.Operation) -> None:
@@ -22,7 +27,7 @@ def make_convergent(assembly: ir.Operation) -> None:
         return
     # LLVM copies no block that holds a convergent intrinsic.
     with ir.InsertionPoint(assembly), assembly.location:
-        nvvm.bar_warp_sync(arith.constant(ir.IntegerType.get_signless(32), -1))
+        nvvm.bar_warp_sync(constant(ir.IntegerType.get_signless(32), -1))
 
 
 def set_alias_id(slice_: ir.Operation, alias_id: int) -> None:
@@ -44,7 +49,7 @@ def concatenate(parts: Sequence[ir.Value], dim: int) -> ir.Value:
     shape, element = list(parts[0].type.shape), parts[0].type.element_type
     shape[dim] = sum(part.type.shape[dim] for part in parts)
     zero = (ir.FloatAttr if isinstance(element, ir.FloatType) else ir.IntegerAttr).get(element, 0)
-    whole = vector.broadcast(ir.VectorType.get(shape, element), arith.constant(element, zero))
+    whole = vector.broadcast(ir.VectorType.get(shape, element), constant(element, zero))
     offsets = [0] * len(shape)
     for part in parts:
         whole = vector.insert_strided_slice(part, whole, offsets, [1] * len(shape))
@@ -63,4 +68,5 @@ def set_expected_bytes(expectation: ir.Operation, count: int) -> None:
     if EXPECTS_BY_ATTRIBUTE:
         expectation.attributes["expect_tx"] = ir.IntegerAttr.get(i32, count)
     else:
-        expectation.operands[1] = arith.constant(i32, count, ip=ir.InsertionPoint(expectation))
+        with ir.InsertionPoint(expectation):
+            expectation.operands[1] = constant(i32, count)

@@ -1,7 +1,8 @@
 """Small questions about ops, values and types."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
 
 from jaxlib.mlir import ir
 
@@ -22,13 +23,15 @@ def walk(root: ir.Operation) -> list[ir.Operation]:
 
 def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
     """`op`, then the ops around it, outwards."""
-    while op is not None:
-        yield op
-        op = op.parent
+    outer: ir.Operation | None = op
+    while outer is not None:
+        yield outer
+        outer = outer.parent
 
 
 def enclosing(op: ir.Operation, *names: str) -> ir.Operation | None:
-    return next((outer for outer in ancestors(op.parent) if outer.name in names), None)
+    _, *around = ancestors(op)
+    return next((outer for outer in around if outer.name in names), None)
 
 
 def precedes(first: ir.Operation, second: ir.Operation) -> bool:
@@ -50,6 +53,12 @@ def producer(value: ir.Value) -> ir.Operation | None:
     return None if isinstance(owner, ir.Block) else owner.operation
 
 
+def owner(value: ir.Value) -> ir.Operation:
+    """The op whose result `value` is, or in whose body it is an argument."""
+    holder = value.owner
+    return (holder.owner if isinstance(holder, ir.Block) else holder).operation
+
+
 def uses(value: ir.Value) -> list[tuple[ir.Operation, int]]:
     """Each op that takes `value`, with the operand's number."""
     return [(use.owner.operation, use.operand_number) for use in value.uses]
@@ -57,8 +66,8 @@ def uses(value: ir.Value) -> list[tuple[ir.Operation, int]]:
 
 def outside_warp_map(value: ir.Value) -> ir.Value:
     """The value that an argument of a `warp_map` body stands for; otherwise `value`."""
-    while producer(value) is None and value.owner.owner.operation.name == "mosaic_gpu.warp_map":
-        value = value.owner.owner.operands[ir.BlockArgument(value).arg_number]
+    while producer(value) is None and owner(value).name == "mosaic_gpu.warp_map":
+        value = owner(value).operands[ir.BlockArgument(value).arg_number]
     return value
 
 
@@ -72,12 +81,32 @@ def constant_value(value: ir.Value) -> int | None:
 
 def attribute_value(op: ir.Operation, name: str) -> int | None:
     """The value of an optional integer, boolean or enum attribute."""
-    return op.attributes[name].value if name in op.attributes else None
+    return integer_attribute(op, name) if name in op.attributes else None
+
+
+def integer_attribute(op: ir.Operation, name: str) -> int:
+    """The value of an integer, boolean or enum attribute that the op must have."""
+    return cast(ir.IntegerAttr, op.attributes[name]).value
+
+
+def string_attribute(op: ir.Operation, name: str) -> str:
+    return ir.StringAttr(op.attributes[name]).value
+
+
+def array_attribute(op: ir.Operation, name: str) -> list[ir.Attribute]:
+    """Empty if the op lacks it."""
+    return list(ir.ArrayAttr(op.attributes[name])) if name in op.attributes else []
+
+
+def integers_attribute(op: ir.Operation, name: str) -> list[int]:
+    """The elements of a dense array, or of an array of integers. Empty if the op lacks it."""
+    items = cast(Iterable[int | ir.IntegerAttr], op.attributes.get(name) or ())
+    return [item if isinstance(item, int) else item.value for item in items]
 
 
 def operand_group(op: ir.Operation, group: int) -> range:
     """The operand numbers in one group of an op that has optional or variadic operands."""
-    sizes = list(op.attributes["operandSegmentSizes"])
+    sizes = integers_attribute(op, "operandSegmentSizes")
     return range(sum(sizes[:group]), sum(sizes[: group + 1]))
 
 
