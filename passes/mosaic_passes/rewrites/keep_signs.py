@@ -14,9 +14,9 @@ from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import position
 from mosaic_passes.rewrites import instruction_signs
 from mosaic_passes.rewrites.common.rewrite import Outcome, Rewrite
-from mosaic_passes.rules.async_store import async_store_signed
-from mosaic_passes.rules.async_store.async_store_atomic import atomic_of
-from mosaic_passes.rules.mma import mma_unsigned
+from mosaic_passes.rules.async_store import signed_comparison
+from mosaic_passes.rules.async_store.atomic_type import atomic_of
+from mosaic_passes.rules.mma import unsigned_operands
 from mosaic_passes.rules.values import atomic_signed, tmem_load_unsigned
 
 
@@ -45,9 +45,9 @@ def _reduce_as_unsigned(op: ir.Operation, kernel: Kernel, state: PassState) -> O
 REWRITES = tuple(
     Rewrite("mosaic-keep-signs", rule, apply)
     for rule, apply in (
-        (mma_unsigned.RULE, _multiply_as_unsigned),
+        (unsigned_operands.RULE, _multiply_as_unsigned),
         (atomic_signed.RULE, _compare_as_signed),
-        (async_store_signed.RULE, _compare_as_signed),
+        (signed_comparison.RULE, _compare_as_signed),
         (tmem_load_unsigned.RULE, _reduce_as_unsigned),
     )
 )

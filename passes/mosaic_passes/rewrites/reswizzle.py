@@ -25,7 +25,7 @@ from mosaic_passes.rewrites.common.rewrite import (
     require_allocated_here,
     require_sole_owner,
 )
-from mosaic_passes.rules.mma import mma_operand_swizzle
+from mosaic_passes.rules.mma import operand_swizzle
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,9 +127,7 @@ def _reswizzle_operands(op: ir.Operation, kernel: Kernel, state: PassState) -> O
     mma = Mma(op)
     chosen: dict[Buffer, int] = {}
     for number in mma.smem_operands:
-        if mma_operand_swizzle.operand_fault(mma, number, kernel) or swizzles.must_match(
-            mma.product
-        ):
+        if operand_swizzle.operand_fault(mma, number, kernel) or swizzles.must_match(mma.product):
             plan = plan_swizzle(kernel, kernel.buffer(mma.operand(number)))
             chosen |= dict.fromkeys(plan.changes, plan.swizzle)
     if not chosen:
@@ -141,6 +139,4 @@ def _reswizzle_operands(op: ir.Operation, kernel: Kernel, state: PassState) -> O
     return Outcome(f"moved {' and '.join(moves)}")
 
 
-REWRITE = Rewrite(
-    "mosaic-reswizzle", mma_operand_swizzle.RULE, _reswizzle_operands, is_in_place=True
-)
+REWRITE = Rewrite("mosaic-reswizzle", operand_swizzle.RULE, _reswizzle_operands, is_in_place=True)

@@ -9,7 +9,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 
 import mosaic_opt
 from mosaic_passes.hardware.product import Matrix, Product
-from mosaic_passes.rules.mma import mma_k, mma_m, sparse_mma_m
+from mosaic_passes.rules.mma import size_k, size_m, sparse_m
 from support.case import Case, array
 from support.kernels import dense, sparse, starts
 from support.kernels.transfers import Swap
@@ -112,13 +112,13 @@ SIDE = Matrix((128, 4), "f8E8M0FNU", "tmem")
 @pytest.mark.parametrize(
     ("rule", "mma", "hardware_has_it"),
     [
-        (mma_k, product("mma", "f64", 16, 4), True),
-        (mma_k, product("mma", "f64", 16, 2), False),
-        (mma_m, product("mma", "i8", 8, 32), True),
-        (mma_m, product("mma", "bf16", 8, 32), False),
-        (sparse_mma_m, product("tcgen05_mma", "f16", 64, 128, metadata=SIDE), True),
+        (size_k, product("mma", "f64", 16, 4), True),
+        (size_k, product("mma", "f64", 16, 2), False),
+        (size_m, product("mma", "i8", 8, 32), True),
+        (size_m, product("mma", "bf16", 8, 32), False),
+        (sparse_m, product("tcgen05_mma", "f16", 64, 128, metadata=SIDE), True),
         (
-            sparse_mma_m,
+            sparse_m,
             product("tcgen05_mma", "f8E5M2", 64, 256, metadata=SIDE, scales=(SIDE,) * 2),
             False,
         ),

@@ -33,16 +33,16 @@ from mosaic_passes.rewrites.fit_mma.options import axes_of
 from mosaic_passes.rewrites.fit_mma.plan import Plan
 from mosaic_passes.rewrites.fit_mma.ties import Ties
 from mosaic_passes.rules.mma import (
-    mma_k,
-    mma_m,
-    mma_memory_space,
-    mma_n,
-    mma_operand_order,
-    mma_operand_swizzle,
-    mma_types,
+    element_types,
+    memory_space,
     op_not_on_target,
+    operand_order,
+    operand_swizzle,
     products,
-    sparse_mma_m,
+    size_k,
+    size_m,
+    size_n,
+    sparse_m,
 )
 from mosaic_passes.rules.rule import Finding, Rule
 
@@ -50,13 +50,13 @@ NAME = "mosaic-fit-mma"
 _MAX_PLANS = 48
 # Repeats that do not fit in like shapes may still fit in unlike ones.
 _MAX_TRIED_ONE_BY_ONE = 8
-_SHAPE_RULES = (mma_m.RULE, mma_n.RULE, mma_k.RULE)
+_SHAPE_RULES = (size_m.RULE, size_n.RULE, size_k.RULE)
 # No shape mends these.
 _OTHER_FAULTS = (
     op_not_on_target.RULE,
-    mma_types.RULE,
-    mma_memory_space.RULE,
-    mma_operand_order.RULE,
+    element_types.RULE,
+    memory_space.RULE,
+    operand_order.RULE,
 )
 
 
@@ -174,7 +174,7 @@ def _inferred_too_wide(op: ir.Operation, kernel: Kernel) -> Finding | None:
         return None
     for number in mma.smem_operands:
         swizzle = swizzles.likely_swizzle(product, number)
-        finding = swizzle and mma_operand_swizzle.check_choice(product, {number: swizzle})
+        finding = swizzle and operand_swizzle.check_choice(product, {number: swizzle})
         if (
             swizzle
             and finding
@@ -184,6 +184,6 @@ def _inferred_too_wide(op: ir.Operation, kernel: Kernel) -> Finding | None:
     return None
 
 
-_RULES = (mma_m.RULE, sparse_mma_m.RULE, mma_n.RULE, mma_k.RULE, mma_operand_swizzle.RULE)
-_FORESEEN = dataclasses.replace(mma_operand_swizzle.RULE, check=_inferred_too_wide)
+_RULES = (size_m.RULE, sparse_m.RULE, size_n.RULE, size_k.RULE, operand_swizzle.RULE)
+_FORESEEN = dataclasses.replace(operand_swizzle.RULE, check=_inferred_too_wide)
 REWRITES = tuple(Rewrite(NAME, rule, _fit, erases_others=True) for rule in (*_RULES, _FORESEEN))

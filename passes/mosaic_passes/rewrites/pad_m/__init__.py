@@ -22,7 +22,7 @@ from mosaic_passes.rewrites.pad_m.group import FULL, HALF, PaddingGroup
 from mosaic_passes.rewrites.pad_m.metadata import MetadataPadding
 from mosaic_passes.rewrites.pad_m.smem_lhs import SmemLhsPadding
 from mosaic_passes.rewrites.pad_m.tmem import CHUNK_COLUMNS, TmemPadding
-from mosaic_passes.rules.mma import sparse_mma_m
+from mosaic_passes.rules.mma import sparse_m
 
 
 def _plan_memory(
@@ -57,4 +57,4 @@ def _pad_to_full_height(op: ir.Operation, kernel: Kernel, state: PassState) -> O
     return Outcome(f"padded {subject} from M={HALF} to M={FULL}", cost)
 
 
-REWRITE = Rewrite("mosaic-pad-m", sparse_mma_m.RULE, _pad_to_full_height)
+REWRITE = Rewrite("mosaic-pad-m", sparse_m.RULE, _pad_to_full_height)

@@ -9,7 +9,7 @@ from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import Mma
 from mosaic_passes.ir.ops import is_tmem
 from mosaic_passes.rewrites.common.rewrite import Declined
-from mosaic_passes.rules.mma import mma_shape_mismatch
+from mosaic_passes.rules.mma import shape_mismatch
 
 FULL = SPARSE_MMA_M
 HALF = FULL // 2
@@ -74,7 +74,7 @@ def _mmas_on(buffer: Buffer) -> list[Mma]:
 
 def _require_paddable(mma: Mma) -> None:
     shapes = mma.shapes
-    if mma_shape_mismatch.check_shapes(shapes):
+    if shape_mismatch.check_shapes(shapes):
         raise Declined("the shapes of another MMA on the same buffers disagree")
     if shapes.accumulator[0] != HALF:
         raise Declined(f"only M={HALF} is padded, not M={shapes.accumulator[0]}")

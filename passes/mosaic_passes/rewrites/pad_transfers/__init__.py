@@ -17,7 +17,7 @@ from mosaic_passes.rewrites.pad_transfers.exact import ExactTransfer
 from mosaic_passes.rewrites.pad_transfers.padded import PaddedTransfer, can_pad
 from mosaic_passes.rewrites.pad_transfers.small_values import help_small_values
 from mosaic_passes.rewrites.pad_transfers.transfer import Transfer
-from mosaic_passes.rules.async_store.async_store_size import RULE
+from mosaic_passes.rules.async_store.transfer_size import RULE
 
 
 class _Planned(NamedTuple):

@@ -17,7 +17,7 @@ from mosaic_passes.ir.layouts import TiledLayout, Transforms, element_per_thread
 from mosaic_passes.ir.ops import attribute_value, element_bits, enclosing, is_smem, uses
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.staging import fence_store
-from mosaic_passes.rules.async_store.async_store_size import tiled_layout_fault
+from mosaic_passes.rules.async_store.transfer_size import tiled_layout_fault
 
 
 def help_small_values(kernel: Kernel, state: PassState) -> int:

@@ -1,9 +1,9 @@
 """The rules for what feeds the tensor cores: buffers, copies and barriers."""
 
 from mosaic_passes.rules.async_store import (
-    async_store_atomic,
-    async_store_cluster,
-    async_store_signed,
+    atomic_type,
+    cluster_index,
+    signed_comparison,
 )
 from mosaic_passes.rules.copies import (
     copy_mismatch,
@@ -46,7 +46,7 @@ RULES: tuple[Rule, ...] = (
     reduction_scratch.RULE,
     barrier_count.RULE,
     barrier_arrivals.RULE,
-    async_store_atomic.RULE,
-    async_store_signed.RULE,
-    async_store_cluster.RULE,
+    atomic_type.RULE,
+    signed_comparison.RULE,
+    cluster_index.RULE,
 )

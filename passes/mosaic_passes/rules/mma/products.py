@@ -14,7 +14,7 @@ from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.mma import MMA, TCGEN05_MMA, WGMMA, Mma
-from mosaic_passes.rules.mma import mma_shape_mismatch
+from mosaic_passes.rules.mma import shape_mismatch
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding
 
 ProductCheck = Callable[[Product, Target | None], Finding | None]
@@ -42,7 +42,7 @@ def _smem_buffers(kernel: Kernel, mma: Mma) -> list[Buffer]:
 @derived
 def _product_with(kernel: Kernel, mma: Mma, pins: tuple[Transforms | None, ...]) -> Product | None:
     product = mma.product
-    if mma_shape_mismatch.check_shapes(product.shapes):
+    if shape_mismatch.check_shapes(product.shapes):
         return None
     operands = [product.lhs, product.rhs]
     for number, pinned in zip(mma.smem_operands, pins, strict=True):

@@ -10,23 +10,23 @@ from mosaic_passes.analysis import signs
 from mosaic_passes.ir.buffers import VECTOR_STORE
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import element_bits
-from mosaic_passes.rules.async_store import async_store_signed
-from mosaic_passes.rules.async_store.async_store_atomic import atomic_of
+from mosaic_passes.rules.async_store import signed_comparison
+from mosaic_passes.rules.async_store.atomic_type import atomic_of
 from mosaic_passes.rules.rule import Finding, Rule
 
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     if not signs.is_signed(op) or element_bits(op.operands[0].type) != 32:
         return None
-    return async_store_signed.check_comparison(op, f"atomic_{atomic_of(op)}")
+    return signed_comparison.check_comparison(op, f"atomic_{atomic_of(op)}")
 
 
 RULE = Rule(
     "atomic-signed",
     candidates=lambda kernel: kernel.ops(VECTOR_STORE),
     check=_check,
-    help=async_store_signed.RULE.help,
-    note=async_store_signed.RULE.note,
-    fix=async_store_signed.RULE.fix,
+    help=signed_comparison.RULE.help,
+    note=signed_comparison.RULE.note,
+    fix=signed_comparison.RULE.fix,
     doc=__doc__,
 )

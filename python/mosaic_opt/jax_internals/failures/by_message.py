@@ -3,13 +3,13 @@
 from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_opt.jax_internals.releases.clues import Words, words
 from mosaic_passes import Diagnostic
-from mosaic_passes.rules.async_store import async_store_size
+from mosaic_passes.rules.async_store import transfer_size
 from mosaic_passes.rules.mma import (
-    mma_collective,
-    mma_operand_swizzle,
-    mma_scales,
-    mma_shape_mismatch,
-    sparse_mma_m,
+    collective,
+    operand_swizzle,
+    scales,
+    shape_mismatch,
+    sparse_m,
 )
 from mosaic_passes.rules.rule import Finding
 
@@ -20,9 +20,9 @@ MISFIT_LAYOUT = words(
     "^Arrays with the splat layout can only be stored",
 )
 _RULES = (
-    (sparse_mma_m.RULE, words("Sparse MMA not supported for M=")),
+    (sparse_m.RULE, words("Sparse MMA not supported for M=")),
     (
-        mma_shape_mismatch.RULE,
+        shape_mismatch.RULE,
         words(
             "^[MNK] mismatch",
             "Accumulator shape mismatch",
@@ -32,11 +32,11 @@ _RULES = (
         ),
     ),
     (
-        mma_operand_swizzle.RULE,
+        operand_swizzle.RULE,
         words("No swizzle is not supported", "^Swizzle 16 is not supported"),
     ),
     (
-        mma_collective.RULE,
+        collective.RULE,
         (
             *words(
                 "must be collective if collective_axis",
@@ -48,9 +48,9 @@ _RULES = (
             Words("^Collective arrivals require the minormost", since=(0, 11, 2)),
         ),
     ),
-    (mma_scales.RULE, words("^a_scale and b_scale must both")),
+    (scales.RULE, words("^a_scale and b_scale must both")),
     (
-        async_store_size.RULE,
+        transfer_size.RULE,
         words(r"^Transfer (of \d+ (bytes|bits) )?is not (a multiple of|divisible by) \d"),
     ),
 )

@@ -18,7 +18,7 @@ from mosaic_passes.core.diagnostics import Note
 from mosaic_passes.hardware.targets import SWIZZLES
 from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.ops import element_bits, strides_of
-from mosaic_passes.rules.async_store import async_store_atomic
+from mosaic_passes.rules.async_store import atomic_type
 from mosaic_passes.rules.copies import (
     copy_mismatch,
     tma_alignment,
@@ -206,7 +206,7 @@ def _atomic(failure: Failure, names: Locals) -> Diagnostic | None:
     if names["cluster_barrier_ptr"] is None:
         return None
     element = names["self"].mlir_dtype
-    finding = async_store_atomic.check_type(
+    finding = atomic_type.check_type(
         names["atomic"], str(element), utils.bitwidth(element), isinstance(element, ir.IntegerType)
     )
-    return report(async_store_atomic.RULE, finding, failure)
+    return report(atomic_type.RULE, finding, failure)

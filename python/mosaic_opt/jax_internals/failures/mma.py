@@ -16,26 +16,26 @@ from mosaic_passes.core.diagnostics import Position, describe_exception
 from mosaic_passes.hardware.product import LHS, RHS, Product
 from mosaic_passes.ir.mma import Mma
 from mosaic_passes.rules.mma import (
-    mma_k,
-    mma_m,
-    mma_memory_space,
-    mma_n,
-    mma_operand_order,
-    mma_operand_swizzle,
-    mma_scales,
-    mma_shape_mismatch,
-    mma_sparse_metadata,
-    mma_types,
-    sparse_mma_m,
+    element_types,
+    memory_space,
+    operand_order,
+    operand_swizzle,
+    scales,
+    shape_mismatch,
+    size_k,
+    size_m,
+    size_n,
+    sparse_m,
+    sparse_metadata,
 )
 from mosaic_passes.rules.rule import Finding, Rule
 
 Explanation = tuple[Rule, Finding]
 
 _CHECKS = (
-    *((m.RULE, m.check) for m in (sparse_mma_m, mma_types, mma_m, mma_n, mma_k, mma_operand_order)),
-    (mma_operand_swizzle.RULE, mma_operand_swizzle.check_shape),
-    *((m.RULE, m.check) for m in (mma_scales, mma_sparse_metadata)),
+    *((m.RULE, m.check) for m in (sparse_m, element_types, size_m, size_n, size_k, operand_order)),
+    (operand_swizzle.RULE, operand_swizzle.check_shape),
+    *((m.RULE, m.check) for m in (scales, sparse_metadata)),
 )
 # Pallas's functions that compare an MMA's operands. They all name them acc, a and b.
 _TRACED = {
@@ -124,10 +124,10 @@ def _by_arguments(failure: Failure, target: Target | None) -> Explanation | None
         return None
     if not (product := products.from_arguments(instruction, frame.f_locals)):
         return None
-    if finding := mma_shape_mismatch.check_shapes(product.shapes):
-        return mma_shape_mismatch.RULE, finding
-    finding = mma_types.check(product, target)
-    return (mma_types.RULE, finding) if finding else None
+    if finding := shape_mismatch.check_shapes(product.shapes):
+        return shape_mismatch.RULE, finding
+    finding = element_types.check(product, target)
+    return (element_types.RULE, finding) if finding else None
 
 
 def _by_memory_spaces(failure: Failure) -> Explanation | None:
@@ -138,9 +138,9 @@ def _by_memory_spaces(failure: Failure) -> Explanation | None:
     for name, (argument, allowed) in _SPACES.items():
         space = str(getattr(names.get(name), "memory_space", allowed[0]) or "gmem").upper()
         if space not in allowed:
-            return mma_memory_space.RULE, mma_memory_space.misplaced(argument, space, allowed)
+            return memory_space.RULE, memory_space.misplaced(argument, space, allowed)
     if names.get("orders_tensor_core") is False:
-        return mma_memory_space.RULE, mma_memory_space.unordered_barrier()
+        return memory_space.RULE, memory_space.unordered_barrier()
     return None
 
 
@@ -158,8 +158,8 @@ def _by_chosen_swizzles(failure: Failure) -> Explanation | None:
         return None
     chosen = chosen or {number: product.operand(number).swizzle for number in (LHS, RHS)}
     chosen = {n: int(swizzle) for n in product.smem_operands if (swizzle := chosen[n])}
-    finding = mma_operand_swizzle.check_choice(product, chosen)
-    return (mma_operand_swizzle.RULE, finding) if finding else None
+    finding = operand_swizzle.check_choice(product, chosen)
+    return (operand_swizzle.RULE, finding) if finding else None
 
 
 def _by_equation(failure: Failure) -> Explanation | None:
@@ -169,9 +169,9 @@ def _by_equation(failure: Failure) -> Explanation | None:
     # Before 0.12, JAX only asserts that an operand has transforms.
     if _NO_TRANSFORMS.found_in(describe_exception(failure.error)):
         message = f"{instruction} needs swizzled operands, and Lane semantics infers no transforms"
-        return mma_operand_swizzle.RULE, Finding(message)
+        return operand_swizzle.RULE, Finding(message)
     if not any_found(_SWIZZLE_FAULTS, text := str(failure.error)):
         return None
-    return mma_operand_swizzle.RULE, Finding(
+    return operand_swizzle.RULE, Finding(
         f"{instruction} needs transforms that suit each operand: {text}"
     )

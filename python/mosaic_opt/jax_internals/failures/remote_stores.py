@@ -13,7 +13,7 @@ from mosaic_passes import Diagnostic, Note
 from mosaic_passes.core.diagnostics import describe_exception
 from mosaic_passes.ir.buffers import ASYNC_STORE_SMEM
 from mosaic_passes.ir.ops import format_shape
-from mosaic_passes.rules.async_store.async_store_size import RULE, check_size
+from mosaic_passes.rules.async_store.transfer_size import RULE, check_size
 from mosaic_passes.rules.rule import Finding
 
 _CANNOT_TRANSFER = words(

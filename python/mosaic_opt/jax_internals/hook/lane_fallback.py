@@ -17,9 +17,9 @@ from mosaic_opt.results.errors import KernelError
 from mosaic_passes import Diagnostic, Note
 from mosaic_passes.analysis import inferred
 from mosaic_passes.driver.catalog import CATALOG
-from mosaic_passes.rules.async_store import async_store_signed
+from mosaic_passes.rules.async_store import signed_comparison
 from mosaic_passes.rules.memory import union_transforms
-from mosaic_passes.rules.mma import mma_unsigned
+from mosaic_passes.rules.mma import unsigned_operands
 from mosaic_passes.rules.values import atomic_signed, tmem_load_unsigned
 
 _REMARK = (
@@ -27,9 +27,9 @@ _REMARK = (
 )
 _DECLINED = "cannot rewrite this Lane kernel, which would need Warpgroup semantics"
 _SIGN_RULES = (
-    mma_unsigned.RULE,
+    unsigned_operands.RULE,
     atomic_signed.RULE,
-    async_store_signed.RULE,
+    signed_comparison.RULE,
     tmem_load_unsigned.RULE,
 )
 

@@ -23,7 +23,7 @@ from mosaic_passes.core.capture_record import SIGNED, UNSIGNED_OPERANDS
 from mosaic_passes.ir import buffers
 from mosaic_passes.ir.mma import MMA, TCGEN05_MMA, WGMMA
 from mosaic_passes.rewrites import instruction_signs
-from mosaic_passes.rules.mma import mma_unsigned
+from mosaic_passes.rules.mma import unsigned_operands
 
 _DIALECT_RULES = f"{MOSAIC}.dialect_lowering:_lowerings"
 _PRIMITIVES = f"{PALLAS}.primitives"
@@ -128,7 +128,7 @@ def _mark_mma(name: str, original: Callable[..., Any], ctx: Any, *args: Any, **p
     if not any(unsigned):
         return original(ctx, *args, **params)
     accumulator, lhs, *rest = args
-    is_checked = mma_unsigned.RULE.name not in session.rules.off
+    is_checked = unsigned_operands.RULE.name not in session.rules.off
     if name != signs.INLINE_PTX:
         _expect_mend()
     elif is_checked and getattr(lhs, "is_signed", None) is False:

@@ -14,7 +14,7 @@ from mosaic_passes.hardware.targets import SPARSE_MMA_M, Target
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import TCGEN05_MMA, Mma
 from mosaic_passes.ir.ops import format_shape, is_tmem
-from mosaic_passes.rules.mma import mma_shape_mismatch
+from mosaic_passes.rules.mma import shape_mismatch
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
 
 
@@ -34,7 +34,7 @@ def check(product: Product, target: Target | None = None) -> Finding | None:
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     mma = Mma.of(op)
-    if not mma or mma.metadata is None or mma_shape_mismatch.check_shapes(mma.shapes):
+    if not mma or mma.metadata is None or shape_mismatch.check_shapes(mma.shapes):
         return None
     finding = check(mma.product)
     accumulator, *others = map(kernel.buffer, (op.operands[0], op.operands[1], mma.metadata))
