@@ -1,7 +1,11 @@
 """Runs PTX on the CPU, as the PTX ISA defines it. Needs NumPy and ml_dtypes alone."""
 
 from mosaic_sim.checks.findings import Checks, Region
-from mosaic_sim.errors import (
+from mosaic_sim.checks.program import DEFAULT_STEP_LIMIT, Program
+from mosaic_sim.machine.memory import GlobalMemory
+from mosaic_sim.machine.state import Launch
+from mosaic_sim.machine.tensor_map import TensorMap
+from mosaic_sim.ptx.errors import (
     Deadlock,
     InvalidAccess,
     SimulationError,
@@ -12,10 +16,6 @@ from mosaic_sim.errors import (
     UndefinedBehavior,
     Unsupported,
 )
-from mosaic_sim.machine import Launch
-from mosaic_sim.memory import GlobalMemory
-from mosaic_sim.program import DEFAULT_STEP_LIMIT, Program
-from mosaic_sim.tensor_map import TensorMap
 
 __all__ = [
     "DEFAULT_STEP_LIMIT",

@@ -13,7 +13,7 @@ from typing import Any
 
 from mosaic_opt.results.kernels import Resources
 from mosaic_sim import Program
-from mosaic_sim.counting import InstructionCounts
+from mosaic_sim.engine.counting import InstructionCounts
 from support.kernels import twins
 
 MAX_LOOP_RATIO = 1.1

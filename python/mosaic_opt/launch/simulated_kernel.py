@@ -20,9 +20,9 @@ from mosaic_opt.results.kernels import LoweredKernel
 from mosaic_passes import Diagnostic, Target
 from mosaic_passes.core.diagnostics import has_errors
 from mosaic_passes.driver.rule_settings import RuleSettings
-from mosaic_sim.elements import unpack
-from mosaic_sim.scheduler import Progress
-from mosaic_sim.types import Array
+from mosaic_sim.engine.scheduler import Progress
+from mosaic_sim.ptx.elements import unpack
+from mosaic_sim.ptx.types import Array
 
 _SECONDS_BEFORE_PROGRESS = 2
 

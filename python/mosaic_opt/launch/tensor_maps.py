@@ -7,7 +7,7 @@ dimensions from the outermost, and counts strides in elements.
 from collections.abc import Callable
 
 from mosaic_sim import TensorMap, UndefinedBehavior
-from mosaic_sim.tensor_map import ELEMENT_BYTES, Traversal
+from mosaic_sim.machine.tensor_map import ELEMENT_BYTES, Traversal
 
 # Gives the signed integers in host memory, from their address, count and width in bits.
 Read = Callable[[int, int, int], list[int]]

@@ -3,9 +3,9 @@
 import functools
 from collections import defaultdict
 
-from mosaic_sim.decoding import Step
-from mosaic_sim.machine import Outcome, Threads
-from mosaic_sim.syntax import Instruction, Module, register_slots
+from mosaic_sim.machine.state import Outcome, Threads
+from mosaic_sim.ops.decoding import Step
+from mosaic_sim.ptx.syntax import Instruction, Module, register_slots
 
 _LOADS = ("ld.", "ldmatrix")
 

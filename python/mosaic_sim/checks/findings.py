@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from mosaic_sim.errors import SimulationError, Site
+from mosaic_sim.ptx.errors import SimulationError, Site
 
 
 class Race(SimulationError):

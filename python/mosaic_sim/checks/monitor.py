@@ -12,10 +12,10 @@ from mosaic_sim.checks.order import Order, Viewpoint
 from mosaic_sim.checks.phases import PhaseHistory
 from mosaic_sim.checks.races import RaceDetector
 from mosaic_sim.checks.watchers import ByteWatcher, SharedWatcher, TensorWatcher
-from mosaic_sim.errors import Site
-from mosaic_sim.machine import Block, Cluster, Device, Threads
-from mosaic_sim.memory import Memory
-from mosaic_sim.types import Array
+from mosaic_sim.machine.memory import Memory
+from mosaic_sim.machine.state import Block, Cluster, Device, Threads
+from mosaic_sim.ptx.errors import Site
+from mosaic_sim.ptx.types import Array
 
 # Bytes for each word in turn. In every type they are large, large and negative, and zero, so that
 # some of them compare otherwise than the usual poison, which is NaN or -1.

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable
 
 from mosaic_sim.checks.order import Order, Stream
-from mosaic_sim.decoding import Step
-from mosaic_sim.machine import Outcome, Threads
-from mosaic_sim.operands import constant
-from mosaic_sim.syntax import Instruction
+from mosaic_sim.machine.state import Outcome, Threads
+from mosaic_sim.ops.decoding import Step
+from mosaic_sim.ops.operands import constant
+from mosaic_sim.ptx.syntax import Instruction
 
 _Effect = Callable[[Order, Threads], None]
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.errors import Site
-from mosaic_sim.machine import Block, Cluster, Threads, Warpgroup
-from mosaic_sim.masks import WARP, WARPGROUP
-from mosaic_sim.types import Array
+from mosaic_sim.machine.masks import WARP, WARPGROUP
+from mosaic_sim.machine.state import Block, Cluster, Threads, Warpgroup
+from mosaic_sim.ptx.errors import Site
+from mosaic_sim.ptx.types import Array
 
 # From the top, a stamp has the epoch, the pc, whether the access is atomic, and the actor. A clock
 # has the epoch above all ones, so that the two compare directly.

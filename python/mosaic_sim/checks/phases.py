@@ -12,10 +12,10 @@ from mosaic_sim.checks.findings import Checks, Race, SkippedPhase
 from mosaic_sim.checks.observers import has_cluster_scope
 from mosaic_sim.checks.order import EPOCH, NOBODY, Meeting, Order, Stream
 from mosaic_sim.checks.regions import check_barrier
-from mosaic_sim.errors import Site
-from mosaic_sim.machine import Block, Deferred, Threads, Warpgroup
-from mosaic_sim.masks import Mask
-from mosaic_sim.types import Array
+from mosaic_sim.machine.masks import Mask
+from mosaic_sim.machine.state import Block, Deferred, Threads, Warpgroup
+from mosaic_sim.ptx.errors import Site
+from mosaic_sim.ptx.types import Array
 
 _TWO_PHASES = "a wait is valid only for the current phase of an mbarrier and the one before"
 _INITIALIZATION = (

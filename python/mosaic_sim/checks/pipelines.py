@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from mosaic_sim.checks.order import ACTOR, EPOCH, Order, Stream
-from mosaic_sim.machine import Deferred
-from mosaic_sim.types import Array
+from mosaic_sim.machine.state import Deferred
+from mosaic_sim.ptx.types import Array
 
 
 class Pipeline(NamedTuple):

@@ -12,9 +12,9 @@ from mosaic_sim.checks.observers import is_atomic, stream_of
 from mosaic_sim.checks.order import ACTOR, ATOMIC, EPOCH, PC_SHIFT, Order, Stream, Viewpoint
 from mosaic_sim.checks.pipelines import Pipelines
 from mosaic_sim.checks.shadow import Access, Shadow
-from mosaic_sim.machine import Block, Threads
-from mosaic_sim.masks import WARP
-from mosaic_sim.types import Array
+from mosaic_sim.machine.masks import WARP
+from mosaic_sim.machine.state import Block, Threads
+from mosaic_sim.ptx.types import Array
 
 _NEVER = np.iinfo(np.int64).max
 _TRY_CANCEL = "clusterlaunchcontrol.try_cancel"

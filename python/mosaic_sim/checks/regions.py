@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from mosaic_sim.checks.findings import Checks, OutsideBuffer, Region, Regions
-from mosaic_sim.machine import Device
-from mosaic_sim.types import Array
+from mosaic_sim.machine.state import Device
+from mosaic_sim.ptx.types import Array
 
 
 def describe_position(regions: Regions, device: Device, position: int, memory: str) -> str:

@@ -5,11 +5,11 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 
 from mosaic_sim.checks.findings import WgmmaRegisters
-from mosaic_sim.decoding import Step
-from mosaic_sim.errors import Site
-from mosaic_sim.machine import Outcome, Threads
-from mosaic_sim.operands import constant
-from mosaic_sim.syntax import Instruction, Module, Register, register_slots
+from mosaic_sim.machine.state import Outcome, Threads
+from mosaic_sim.ops.decoding import Step
+from mosaic_sim.ops.operands import constant
+from mosaic_sim.ptx.errors import Site
+from mosaic_sim.ptx.syntax import Instruction, Module, Register, register_slots
 
 _MMA = "wgmma.mma_async"
 _SHAPE = re.compile(r"m\d+n\d+k\d+")

@@ -12,7 +12,7 @@ from mosaic_sim.checks.findings import (
 )
 from mosaic_sim.checks.order import Stream
 from mosaic_sim.checks.pipelines import Pipeline
-from mosaic_sim.errors import SimulationError, Site
+from mosaic_sim.ptx.errors import SimulationError, Site
 
 # By a part of the instruction. The first match holds.
 _KINDS = {

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mosaic_sim.checks.order import ACTOR, ATOMIC
-from mosaic_sim.types import Array
+from mosaic_sim.ptx.types import Array
 
 
 class Access(NamedTuple):

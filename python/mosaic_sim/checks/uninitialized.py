@@ -11,9 +11,9 @@ import numpy as np
 
 from mosaic_sim.checks.findings import Checks, UninitializedMemory
 from mosaic_sim.checks.monitor import Experiment, Monitor
-from mosaic_sim.errors import SimulationError
-from mosaic_sim.memory import GlobalMemory, Memory
-from mosaic_sim.syntax import Module, Special
+from mosaic_sim.machine.memory import GlobalMemory, Memory
+from mosaic_sim.ptx.errors import SimulationError
+from mosaic_sim.ptx.syntax import Module, Special
 
 Run = Callable[[GlobalMemory, Monitor], object]
 # JAX's profiler reads this, and copies all of its SMEM, used or not, to the last output.

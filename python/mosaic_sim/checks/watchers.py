@@ -8,10 +8,10 @@ import numpy as np
 from mosaic_sim.checks.races import Place, RaceDetector
 from mosaic_sim.checks.regions import check_regions, describe_position
 from mosaic_sim.checks.shadow import Shadow
-from mosaic_sim.machine import Block
-from mosaic_sim.memory import Memory
-from mosaic_sim.ops.tcgen05.tensor_memory import COLUMNS, LANES, QUARTER
-from mosaic_sim.types import Array
+from mosaic_sim.machine.memory import Memory
+from mosaic_sim.machine.state import Block
+from mosaic_sim.machine.tensor_memory import COLUMNS, LANES, QUARTER
+from mosaic_sim.ptx.types import Array
 
 if TYPE_CHECKING:
     from mosaic_sim.checks.monitor import Monitor

@@ -1,11 +1,11 @@
 """Branches, and the instructions that only steer the hardware's scheduling."""
 
-from mosaic_sim.decoding import Op, Step, instruction, nothing
-from mosaic_sim.errors import Trap
-from mosaic_sim.machine import EXIT, Move, Outcome, Threads
-from mosaic_sim.masks import WARP, mask_of
-from mosaic_sim.operands import reader
-from mosaic_sim.syntax import Label
+from mosaic_sim.machine.masks import WARP, mask_of
+from mosaic_sim.machine.state import EXIT, Move, Outcome, Threads
+from mosaic_sim.ops.decoding import Op, Step, instruction, nothing
+from mosaic_sim.ops.operands import reader
+from mosaic_sim.ptx.errors import Trap
+from mosaic_sim.ptx.syntax import Label
 
 
 @instruction("bra")

@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mosaic_sim import spaces
-from mosaic_sim.decoding import Op, Step, instruction
-from mosaic_sim.errors import Trap, Unsupported
-from mosaic_sim.machine import Move, Outcome, Threads
-from mosaic_sim.masks import WARPGROUP, mask_from_bits
-from mosaic_sim.operands import items_of, writer
-from mosaic_sim.syntax import Function, Operand, Symbol, Variable
+from mosaic_sim.machine import spaces
+from mosaic_sim.machine.masks import WARPGROUP, mask_from_bits
+from mosaic_sim.machine.state import Move, Outcome, Threads
+from mosaic_sim.ops.decoding import Op, Step, instruction
+from mosaic_sim.ops.operands import items_of, writer
+from mosaic_sim.ptx.errors import Trap, Unsupported
+from mosaic_sim.ptx.syntax import Function, Operand, Symbol, Variable
 
 _CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d*)?)(hh|h|ll|l|z)?([a-zA-Z%])")
 

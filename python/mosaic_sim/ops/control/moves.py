@@ -2,19 +2,18 @@
 
 import numpy as np
 
-from mosaic_sim import spaces
-from mosaic_sim.decoding import ORDERING, Op, Step, elementwise, instruction
-from mosaic_sim.errors import InvalidAccess
-from mosaic_sim.machine import Outcome, Threads
-from mosaic_sim.masks import WARPGROUP
-from mosaic_sim.memory import (
+from mosaic_sim.machine import spaces
+from mosaic_sim.machine.masks import WARPGROUP
+from mosaic_sim.machine.memory import (
     FIRST_BUFFER_REGION,
     RANK_SHIFT,
     REGION_BITS,
     SHARED_OFFSET_MASK,
     WINDOWS,
 )
-from mosaic_sim.operands import (
+from mosaic_sim.machine.state import Outcome, Threads
+from mosaic_sim.ops.decoding import ORDERING, Op, Step, elementwise, instruction
+from mosaic_sim.ops.operands import (
     address_reader,
     items_of,
     reader,
@@ -23,9 +22,10 @@ from mosaic_sim.operands import (
     vector_writer,
     writer,
 )
-from mosaic_sim.polling import poll
-from mosaic_sim.syntax import Address, Operand, Symbol, Vector
-from mosaic_sim.types import DTYPES, Array, bits_of
+from mosaic_sim.ops.polling import poll
+from mosaic_sim.ptx.errors import InvalidAccess
+from mosaic_sim.ptx.syntax import Address, Operand, Symbol, Vector
+from mosaic_sim.ptx.types import DTYPES, Array, bits_of
 
 _CACHE_OPERATORS = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "mmio", "volatile")
 

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from mosaic_sim import spaces
-from mosaic_sim.decoding import ORDERING, Op, Step, instruction
-from mosaic_sim.errors import UndefinedBehavior
-from mosaic_sim.machine import Threads
-from mosaic_sim.mbarrier import MBarrier, mbarrier_in
-from mosaic_sim.memory import RANK_SHIFT, Memory
-from mosaic_sim.operands import address_reader
+from mosaic_sim.machine import spaces
+from mosaic_sim.machine.mbarrier import MBarrier, mbarrier_in
+from mosaic_sim.machine.memory import RANK_SHIFT, Memory
+from mosaic_sim.machine.state import Threads
 from mosaic_sim.ops.copies import reductions
 from mosaic_sim.ops.copies.atomics import bytes_reader
 from mosaic_sim.ops.copies.receivers import COMPLETE_TX, misplaced_mbarrier
-from mosaic_sim.types import Array
+from mosaic_sim.ops.decoding import ORDERING, Op, Step, instruction
+from mosaic_sim.ops.operands import address_reader
+from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.types import Array
 
 
 @instruction("st.async")

@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mosaic_sim import spaces
-from mosaic_sim.decoding import ORDERING, Op, Step, instruction
-from mosaic_sim.errors import InvalidAccess
-from mosaic_sim.machine import Outcome, Threads
-from mosaic_sim.operands import address_reader, items_of, spread, vector_reader, vector_writer
+from mosaic_sim.machine import spaces
+from mosaic_sim.machine.state import Outcome, Threads
 from mosaic_sim.ops.control.moves import poll_memory
 from mosaic_sim.ops.copies import reductions
-from mosaic_sim.syntax import Operand, Vector
-from mosaic_sim.types import DTYPES, Array
+from mosaic_sim.ops.decoding import ORDERING, Op, Step, instruction
+from mosaic_sim.ops.operands import address_reader, items_of, spread, vector_reader, vector_writer
+from mosaic_sim.ptx.errors import InvalidAccess
+from mosaic_sim.ptx.syntax import Operand, Vector
+from mosaic_sim.ptx.types import DTYPES, Array
 
 
 def bytes_reader(operand: Operand, type_: str) -> Callable[[Threads], Array]:

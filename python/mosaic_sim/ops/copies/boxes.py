@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.errors import UndefinedBehavior
-from mosaic_sim.memory import GlobalMemory, Memory
+from mosaic_sim.machine.memory import GlobalMemory, Memory
+from mosaic_sim.machine.tensor_map import CHUNK, IM2COL_BITS, TensorMap
 from mosaic_sim.ops.copies.reductions import Put
-from mosaic_sim.tensor_map import CHUNK, IM2COL_BITS, TensorMap
-from mosaic_sim.types import Array
+from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.types import Array
 
 SHARED_ALIGNMENT = 128
 # A swizzle XORs the number of this line of shared memory into the chunk's position in it.

@@ -5,18 +5,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mosaic_sim import spaces
-from mosaic_sim.decoding import Op, Step, instruction
-from mosaic_sim.errors import UndefinedBehavior
-from mosaic_sim.machine import Threads
-from mosaic_sim.memory import Memory
-from mosaic_sim.operands import address_reader, constant, reader
+from mosaic_sim.machine import spaces
+from mosaic_sim.machine.memory import Memory
+from mosaic_sim.machine.state import Threads
+from mosaic_sim.machine.tensor_map import CHUNK
 from mosaic_sim.ops.copies import reductions
 from mosaic_sim.ops.copies.groups import defer_in_bulk_group
 from mosaic_sim.ops.copies.receivers import receivers_reader
-from mosaic_sim.syntax import Register
-from mosaic_sim.tensor_map import CHUNK
-from mosaic_sim.types import Array
+from mosaic_sim.ops.decoding import Op, Step, instruction
+from mosaic_sim.ops.operands import address_reader, constant, reader
+from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.syntax import Register
+from mosaic_sim.ptx.types import Array
 
 # Has the arguments of `Memory.write`.
 _Write = Callable[[Memory, int, Array], None]

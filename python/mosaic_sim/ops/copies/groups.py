@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mosaic_sim.decoding import Op, Step, instruction
-from mosaic_sim.machine import Move, Outcome, Threads, Wait
-from mosaic_sim.masks import WARP, WARPGROUP, mask_of
-from mosaic_sim.operands import constant
-from mosaic_sim.types import Array
+from mosaic_sim.machine.masks import WARP, WARPGROUP, mask_of
+from mosaic_sim.machine.state import Move, Outcome, Threads, Wait
+from mosaic_sim.ops.decoding import Op, Step, instruction
+from mosaic_sim.ops.operands import constant
+from mosaic_sim.ptx.types import Array
 
 # A wait that allows more groups than this to be pending waits for the older ones all the same.
 _REMEMBERED_GROUPS = 64

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mosaic_sim.decoding import Op, Step, instruction, nothing
-from mosaic_sim.masks import WARPGROUP
-from mosaic_sim.operands import writer
+from mosaic_sim.machine.masks import WARPGROUP
+from mosaic_sim.ops.decoding import Op, Step, instruction, nothing
+from mosaic_sim.ops.operands import writer
 
 
 def _take_cache_levels(op: Op) -> None:

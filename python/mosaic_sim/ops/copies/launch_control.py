@@ -4,15 +4,15 @@ import functools
 
 import numpy as np
 
-from mosaic_sim import spaces
-from mosaic_sim.decoding import Op, Step, instruction
-from mosaic_sim.errors import UndefinedBehavior
-from mosaic_sim.machine import Block, Cluster, Move, Outcome, Threads, Wait
-from mosaic_sim.mbarrier import mbarrier_in
-from mosaic_sim.operands import Reader, address_reader, reader, vector_writer, writer
+from mosaic_sim.engine.scheduler import resident_clusters
+from mosaic_sim.machine import spaces
+from mosaic_sim.machine.mbarrier import mbarrier_in
+from mosaic_sim.machine.state import Block, Cluster, Move, Outcome, Threads, Wait
 from mosaic_sim.ops.copies.receivers import COMPLETE_TX, Receivers
-from mosaic_sim.scheduler import resident_clusters
-from mosaic_sim.types import Array
+from mosaic_sim.ops.decoding import Op, Step, instruction
+from mosaic_sim.ops.operands import Reader, address_reader, reader, vector_writer, writer
+from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.types import Array
 
 # The response is opaque. Ours is four words: x, y and z of the first block, and one of these.
 _CANCELED, _FAILED = 0xC1C0_0001, 0xC1C0_0000

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from mosaic_sim import mbarrier, spaces
-from mosaic_sim.decoding import Op, Step, instruction
-from mosaic_sim.errors import UndefinedBehavior
-from mosaic_sim.machine import Threads
-from mosaic_sim.operands import Reader, address_reader, constant, reader
+from mosaic_sim.machine import mbarrier, spaces
+from mosaic_sim.machine.state import Threads
 from mosaic_sim.ops.copies.groups import defer_in_group
-from mosaic_sim.syntax import Immediate, Negated, Operand, Register
-from mosaic_sim.types import Array
+from mosaic_sim.ops.decoding import Op, Step, instruction
+from mosaic_sim.ops.operands import Reader, address_reader, constant, reader
+from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.syntax import Immediate, Negated, Operand, Register
+from mosaic_sim.ptx.types import Array
 
 
 def _source_size_reader(operand: Operand, size: int) -> Reader:

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mosaic_sim.decoding import Op
-from mosaic_sim.errors import UndefinedBehavior
-from mosaic_sim.machine import Block, Threads
-from mosaic_sim.mbarrier import MBarrier, mbarrier_in
-from mosaic_sim.memory import Memory
-from mosaic_sim.operands import address_reader, reader
-from mosaic_sim.spaces import locate_shared
-from mosaic_sim.syntax import Operand
-from mosaic_sim.types import Array
+from mosaic_sim.machine.mbarrier import MBarrier, mbarrier_in
+from mosaic_sim.machine.memory import Memory
+from mosaic_sim.machine.spaces import locate_shared
+from mosaic_sim.machine.state import Block, Threads
+from mosaic_sim.ops.decoding import Op
+from mosaic_sim.ops.operands import address_reader, reader
+from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.syntax import Operand
+from mosaic_sim.ptx.types import Array
 
 COMPLETE_TX = "mbarrier::complete_tx::bytes"
 

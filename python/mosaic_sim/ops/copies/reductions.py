@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mosaic_sim.decoding import Op
-from mosaic_sim.memory import Memory
-from mosaic_sim.types import DTYPES, Array
+from mosaic_sim.machine.memory import Memory
+from mosaic_sim.ops.decoding import Op
+from mosaic_sim.ptx.types import DTYPES, Array
 
 # From the rows of bytes in memory, and a row of operands for each, to the new rows.
 Combine = Callable[[Array, Array], Array]

@@ -3,18 +3,18 @@
 import functools
 from collections.abc import Callable
 
-from mosaic_sim import spaces, tensor_map
-from mosaic_sim.decoding import Op, Step, instruction
-from mosaic_sim.errors import UndefinedBehavior
-from mosaic_sim.machine import Threads
-from mosaic_sim.memory import Memory
-from mosaic_sim.operands import address_reader, items_of, reader
+from mosaic_sim.machine import spaces, tensor_map
+from mosaic_sim.machine.memory import Memory
+from mosaic_sim.machine.state import Threads
+from mosaic_sim.machine.tensor_map import TensorMap
 from mosaic_sim.ops.copies import boxes, reductions
 from mosaic_sim.ops.copies.boxes import GlobalBox, SharedBox
 from mosaic_sim.ops.copies.groups import defer_in_bulk_group
 from mosaic_sim.ops.copies.receivers import Receivers, receivers_reader
-from mosaic_sim.syntax import Address, Operand
-from mosaic_sim.tensor_map import TensorMap
+from mosaic_sim.ops.decoding import Op, Step, instruction
+from mosaic_sim.ops.operands import address_reader, items_of, reader
+from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.syntax import Address, Operand
 
 _MAP_ALIGNMENT = 64
 _LOAD_MODES = ("tile", "tile::gather4", "im2col")

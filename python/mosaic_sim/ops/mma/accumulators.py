@@ -4,11 +4,11 @@ import operator
 
 import numpy as np
 
-from mosaic_sim.errors import Unsupported
-from mosaic_sim.machine import Threads
-from mosaic_sim.operands import items_of, vector_reader
-from mosaic_sim.syntax import Operand, Register
-from mosaic_sim.types import Array
+from mosaic_sim.machine.state import Threads
+from mosaic_sim.ops.operands import items_of, vector_reader
+from mosaic_sim.ptx.errors import Unsupported
+from mosaic_sim.ptx.syntax import Operand, Register
+from mosaic_sim.ptx.types import Array
 
 
 class _LastResults(dict[int, tuple[list[Array], Array]]):

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.errors import UndefinedBehavior
-from mosaic_sim.machine import Threads
-from mosaic_sim.masks import WARP, WARPGROUP
-from mosaic_sim.types import Array
+from mosaic_sim.machine.masks import WARP, WARPGROUP
+from mosaic_sim.machine.state import Threads
+from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.types import Array
 
 WARPS = WARPGROUP // WARP
 # The threads that share a row.

@@ -8,16 +8,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mosaic_sim import spaces
-from mosaic_sim.decoding import Op, Step, instruction
-from mosaic_sim.elements import unpad
-from mosaic_sim.machine import Threads
-from mosaic_sim.masks import WARP
-from mosaic_sim.memory import WINDOWS
-from mosaic_sim.operands import address_reader, items_of, vector_reader, vector_writer
+from mosaic_sim.machine import spaces
+from mosaic_sim.machine.masks import WARP
+from mosaic_sim.machine.memory import WINDOWS
+from mosaic_sim.machine.state import Threads
+from mosaic_sim.ops.decoding import Op, Step, instruction
 from mosaic_sim.ops.mma.fragments import QUAD, TILE_ROWS, WARPS, Fragments, require_whole_warps
-from mosaic_sim.syntax import Operand
-from mosaic_sim.types import Array
+from mosaic_sim.ops.operands import address_reader, items_of, vector_reader, vector_writer
+from mosaic_sim.ptx.elements import unpad
+from mosaic_sim.ptx.syntax import Operand
+from mosaic_sim.ptx.types import Array
 
 _ROW_BYTES, _REGISTER_BYTES = 16, 4
 _PACKED_BITS = {"b4x16_p64": 4, "b6x16_p32": 6}

@@ -1,16 +1,16 @@
 """`mma.sync`: each warp multiplies matrices in its own registers."""
 
-from mosaic_sim.decoding import Op, Step, instruction
-from mosaic_sim.machine import Threads
-from mosaic_sim.masks import WARP
-from mosaic_sim.operands import vector_reader, vector_writer
+from mosaic_sim.machine.masks import WARP
+from mosaic_sim.machine.state import Threads
+from mosaic_sim.ops.decoding import Op, Step, instruction
 from mosaic_sim.ops.mma.fragments import (
     accumulator_fragments,
     require_whole_warps,
 )
 from mosaic_sim.ops.mma.multiplicands import register_reader, take_shape
-from mosaic_sim.products import accumulate, multiply
-from mosaic_sim.types import DTYPES
+from mosaic_sim.ops.mma.products import accumulate, multiply
+from mosaic_sim.ops.operands import vector_reader, vector_writer
+from mosaic_sim.ptx.types import DTYPES
 
 _OPERANDS = ("f64", "tf32", "f16", "bf16", "e4m3", "e5m2", "e3m2", "e2m3", "e2m1")
 _INTEGER_OPERANDS = ("s8", "u8", "s4", "u4")

@@ -4,15 +4,15 @@ import functools
 
 import numpy as np
 
-from mosaic_sim.decoding import Op
-from mosaic_sim.elements import BITS, unpack, values_of
-from mosaic_sim.errors import UndefinedBehavior
-from mosaic_sim.machine import Threads
-from mosaic_sim.operands import Reader, constant, reader, uniform, vector_reader
+from mosaic_sim.machine.state import Threads
+from mosaic_sim.ops.decoding import Op
 from mosaic_sim.ops.mma.fragments import QUAD, TILE_ROWS, WARPS, operand_fragments
-from mosaic_sim.smem_matrix import NO_SWIZZLE, MatrixLayout, read_matrix
-from mosaic_sim.syntax import Operand
-from mosaic_sim.types import Array
+from mosaic_sim.ops.mma.smem_matrix import NO_SWIZZLE, MatrixLayout, read_matrix
+from mosaic_sim.ops.operands import Reader, constant, reader, uniform, vector_reader
+from mosaic_sim.ptx.elements import BITS, unpack, values_of
+from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.syntax import Operand
+from mosaic_sim.ptx.types import Array
 
 # Where .kind::f8f6f4 puts the narrow types in their byte.
 _SHIFTS = {"e3m2": 0, "e2m3": 0, "e2m1": 2}

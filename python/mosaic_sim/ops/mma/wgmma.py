@@ -1,11 +1,8 @@
 """Hopper's `wgmma`: one product for the whole warpgroup, complete as soon as it is issued."""
 
-from mosaic_sim.decoding import Op, Step, instruction, nothing
-from mosaic_sim.elements import BITS
-from mosaic_sim.errors import UndefinedBehavior
-from mosaic_sim.machine import Threads
-from mosaic_sim.masks import WARPGROUP
-from mosaic_sim.operands import Reader, constant, reader, uniform
+from mosaic_sim.machine.masks import WARPGROUP
+from mosaic_sim.machine.state import Threads
+from mosaic_sim.ops.decoding import Op, Step, instruction, nothing
 from mosaic_sim.ops.mma.accumulators import Accumulator
 from mosaic_sim.ops.mma.fragments import WARPS, accumulator_fragments
 from mosaic_sim.ops.mma.multiplicands import (
@@ -14,9 +11,12 @@ from mosaic_sim.ops.mma.multiplicands import (
     shared_reader,
     take_shape,
 )
-from mosaic_sim.products import accumulate, expand_sparse, multiply
-from mosaic_sim.syntax import Operand, Vector
-from mosaic_sim.types import DTYPES, Array
+from mosaic_sim.ops.mma.products import accumulate, expand_sparse, multiply
+from mosaic_sim.ops.operands import Reader, constant, reader, uniform
+from mosaic_sim.ptx.elements import BITS
+from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.syntax import Operand, Vector
+from mosaic_sim.ptx.types import DTYPES, Array
 
 _OPERANDS = ("tf32", "f16", "bf16", "e4m3", "e5m2", "s8", "u8")
 _M = 64

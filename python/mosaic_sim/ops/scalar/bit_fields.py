@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from mosaic_sim.decoding import Op, Step, elementwise, instruction
-from mosaic_sim.masks import WARPGROUP
+from mosaic_sim.machine.masks import WARPGROUP
+from mosaic_sim.ops.decoding import Op, Step, elementwise, instruction
 from mosaic_sim.ops.scalar.logic import clamp_or_wrap
 from mosaic_sim.ops.scalar.overloads import each_element
-from mosaic_sim.types import DTYPES, Array, bits_of, container
+from mosaic_sim.ptx.types import DTYPES, Array, bits_of, container
 
 _WORDS = ("u32", "s32", "u64", "s64")
 

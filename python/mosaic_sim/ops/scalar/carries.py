@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from mosaic_sim.decoding import Op, Step, instruction
-from mosaic_sim.machine import Threads
-from mosaic_sim.masks import WARPGROUP
-from mosaic_sim.operands import Reader, reader, writer
+from mosaic_sim.machine.masks import WARPGROUP
+from mosaic_sim.machine.state import Threads
+from mosaic_sim.ops.decoding import Op, Step, instruction
+from mosaic_sim.ops.operands import Reader, reader, writer
 from mosaic_sim.ops.scalar.integers import high_product
-from mosaic_sim.types import Array, bits_of, container
+from mosaic_sim.ptx.types import Array, bits_of, container
 
 
 class _CarryFlags:

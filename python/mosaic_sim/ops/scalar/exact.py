@@ -9,7 +9,7 @@ import numpy as np
 
 from mosaic_sim.ops.scalar.overloads import Function
 from mosaic_sim.ops.scalar.rounding import rounder
-from mosaic_sim.types import Array
+from mosaic_sim.ptx.types import Array
 
 _NATIVE: dict[str, Function] = {
     "add": np.add,

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from mosaic_sim.decoding import Op, Step, elementwise, instruction
+from mosaic_sim.ops.decoding import Op, Step, elementwise, instruction
 from mosaic_sim.ops.scalar.exact import correctly_rounded
 from mosaic_sim.ops.scalar.overloads import (
     FLOATS,
@@ -16,7 +16,7 @@ from mosaic_sim.ops.scalar.overloads import (
     overload,
 )
 from mosaic_sim.ops.scalar.rounding import MODES, flusher, rectify, rounder, saturate
-from mosaic_sim.types import DTYPES, Array, bits_of, container
+from mosaic_sim.ptx.types import DTYPES, Array, bits_of, container
 
 _TYPES = (*FLOATS, *PACKED_FLOATS)
 _APPROXIMATED: dict[str, Function] = {

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mosaic_sim.decoding import Op, Step, elementwise, instruction
-from mosaic_sim.masks import WARPGROUP
+from mosaic_sim.machine.masks import WARPGROUP
+from mosaic_sim.ops.decoding import Op, Step, elementwise, instruction
 from mosaic_sim.ops.scalar.overloads import (
     INTEGERS,
     PACKED_INTEGERS,
@@ -11,7 +11,7 @@ from mosaic_sim.ops.scalar.overloads import (
     each_element,
     overload,
 )
-from mosaic_sim.types import DTYPES, Array, bits_of
+from mosaic_sim.ptx.types import DTYPES, Array, bits_of
 
 
 @overload("add", "sub", floats=False)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from mosaic_sim.decoding import Op, Step, elementwise, instruction
-from mosaic_sim.machine import Threads
-from mosaic_sim.masks import THREAD, WARPGROUP
-from mosaic_sim.operands import constant, items_of, reader, writer
+from mosaic_sim.machine.masks import THREAD, WARPGROUP
+from mosaic_sim.machine.state import Threads
+from mosaic_sim.ops.decoding import Op, Step, elementwise, instruction
+from mosaic_sim.ops.operands import constant, items_of, reader, writer
 from mosaic_sim.ops.scalar.overloads import BITS, INTEGERS, Function, each_element
-from mosaic_sim.syntax import Immediate
-from mosaic_sim.types import DTYPES, Array, bits_of
+from mosaic_sim.ptx.syntax import Immediate
+from mosaic_sim.ptx.types import DTYPES, Array, bits_of
 
 BITWISE: dict[str, np.ufunc] = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mosaic_sim.decoding import Op, Step
-from mosaic_sim.errors import UndefinedBehavior
-from mosaic_sim.machine import Move, Outcome, Threads
-from mosaic_sim.masks import THREAD, WARP, WARPGROUP, mask_of
-from mosaic_sim.operands import reader
-from mosaic_sim.syntax import Immediate
-from mosaic_sim.types import Array
+from mosaic_sim.machine.masks import THREAD, WARP, WARPGROUP, mask_of
+from mosaic_sim.machine.state import Move, Outcome, Threads
+from mosaic_sim.ops.decoding import Op, Step
+from mosaic_sim.ops.operands import reader
+from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.syntax import Immediate
+from mosaic_sim.ptx.types import Array
 
 LANE = THREAD % WARP
 # For each thread, the index of lane 0 of its warp.

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from mosaic_sim.decoding import Decoder, Op, Step, elementwise, instruction
-from mosaic_sim.types import DTYPES, Array
+from mosaic_sim.ops.decoding import Decoder, Op, Step, elementwise, instruction
+from mosaic_sim.ptx.types import DTYPES, Array
 
 Function = Callable[..., Array]
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from mosaic_sim.decoding import Op, Step, elementwise
-from mosaic_sim.masks import WARPGROUP
+from mosaic_sim.machine.masks import WARPGROUP
+from mosaic_sim.ops.decoding import Op, Step, elementwise
 from mosaic_sim.ops.scalar.overloads import Function, chain, element_of
 from mosaic_sim.ops.scalar.rounding import FORMATS, finite_clamp, rectify, rounder
-from mosaic_sim.types import DTYPES, Array
+from mosaic_sim.ptx.types import DTYPES, Array
 
 _HALVES = ("f16", "bf16")
 _SMALL = ("e4m3", "e5m2", "e2m3", "e3m2", "e2m1")

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from mosaic_sim.ops.scalar.overloads import Function
-from mosaic_sim.types import DTYPES, Array
+from mosaic_sim.ptx.types import DTYPES, Array
 
 MODES = ("rn", "rz", "rm", "rp")
 TO_INTEGER: dict[str, Function] = {

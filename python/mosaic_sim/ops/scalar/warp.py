@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
-from mosaic_sim.decoding import Op, Step, instruction
-from mosaic_sim.machine import Threads
-from mosaic_sim.masks import THREAD, WARP, WARPGROUP
-from mosaic_sim.operands import Writer, constant, items_of, reader, writer
+from mosaic_sim.machine.masks import THREAD, WARP, WARPGROUP
+from mosaic_sim.machine.state import Threads
+from mosaic_sim.ops.decoding import Op, Step, instruction
+from mosaic_sim.ops.operands import Writer, constant, items_of, reader, writer
 from mosaic_sim.ops.scalar.logic import BITWISE
 from mosaic_sim.ops.scalar.membership import (
     EVERYONE,
@@ -18,8 +18,8 @@ from mosaic_sim.ops.scalar.membership import (
     lane_bits,
 )
 from mosaic_sim.ops.scalar.overloads import Function
-from mosaic_sim.syntax import Immediate, Sink
-from mosaic_sim.types import Array
+from mosaic_sim.ptx.syntax import Immediate, Sink
+from mosaic_sim.ptx.types import Array
 
 _POISON = np.uint32(0xFFFFFFFF)
 _VOTES: dict[str, Function] = {

@@ -6,13 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from mosaic_sim.checks.order import Meeting
-from mosaic_sim.decoding import ORDERING, Op, Step, instruction, nothing
-from mosaic_sim.errors import UndefinedBehavior
-from mosaic_sim.machine import Move, Outcome, Threads, Wait, Warpgroup
-from mosaic_sim.masks import WARP, WARPGROUP, Mask, mask_from_bits, warp_bits
-from mosaic_sim.operands import reader, uniform, writer
-from mosaic_sim.syntax import Immediate
-from mosaic_sim.types import DTYPES
+from mosaic_sim.machine.masks import WARP, WARPGROUP, Mask, mask_from_bits, warp_bits
+from mosaic_sim.machine.state import Move, Outcome, Threads, Wait, Warpgroup
+from mosaic_sim.ops.decoding import ORDERING, Op, Step, instruction, nothing
+from mosaic_sim.ops.operands import reader, uniform, writer
+from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.syntax import Immediate
+from mosaic_sim.ptx.types import DTYPES
 
 _NAMED_BARRIERS = 16
 _REDUCTIONS: dict[str, Callable[[list[bool]], int]] = {"and": all, "or": any, "popc": sum}

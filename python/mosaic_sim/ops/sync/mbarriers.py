@@ -4,17 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mosaic_sim import mbarrier
-from mosaic_sim.decoding import ORDERING, Op, Step, elementwise, instruction
-from mosaic_sim.errors import UndefinedBehavior
-from mosaic_sim.machine import Block, Move, Outcome, Threads, Wait
-from mosaic_sim.masks import WARPGROUP, Mask, mask_from_bits, mask_of
-from mosaic_sim.mbarrier import MBarrier, mbarrier_in
-from mosaic_sim.operands import address_reader, reader, writer
-from mosaic_sim.polling import poll
-from mosaic_sim.spaces import locate_shared
-from mosaic_sim.syntax import Immediate, Operand, Sink
-from mosaic_sim.types import Array
+from mosaic_sim.machine import mbarrier
+from mosaic_sim.machine.masks import WARPGROUP, Mask, mask_from_bits, mask_of
+from mosaic_sim.machine.mbarrier import MBarrier, mbarrier_in
+from mosaic_sim.machine.spaces import locate_shared
+from mosaic_sim.machine.state import Block, Move, Outcome, Threads, Wait
+from mosaic_sim.ops.decoding import ORDERING, Op, Step, elementwise, instruction
+from mosaic_sim.ops.operands import address_reader, reader, writer
+from mosaic_sim.ops.polling import poll
+from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.syntax import Immediate, Operand, Sink
+from mosaic_sim.ptx.types import Array
 
 # The state that an arrival returns holds the phase above the pending count.
 _PHASE_SHIFT = 32

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mosaic_sim.decoding import Op, Step, instruction
-from mosaic_sim.errors import InvalidAccess, UndefinedBehavior
-from mosaic_sim.machine import Block, Move, Outcome, Threads, Wait
-from mosaic_sim.masks import WARP, mask_from_bits, warp_bits
-from mosaic_sim.operands import address_reader, reader
+from mosaic_sim.machine.masks import WARP, mask_from_bits, warp_bits
+from mosaic_sim.machine.spaces import locate_shared
+from mosaic_sim.machine.state import Block, Move, Outcome, Threads, Wait
+from mosaic_sim.machine.tensor_memory import COLUMNS, TensorMemory
+from mosaic_sim.ops.decoding import Op, Step, instruction
+from mosaic_sim.ops.operands import address_reader, reader
 from mosaic_sim.ops.tcgen05.issue import group_of, group_size, value_by_warp
-from mosaic_sim.ops.tcgen05.tensor_memory import COLUMNS, TensorMemory
-from mosaic_sim.spaces import locate_shared
+from mosaic_sim.ptx.errors import InvalidAccess, UndefinedBehavior
 
 _SIZES = (32, 64, 128, 256, 512)
 _ADDRESS_BYTES = 4

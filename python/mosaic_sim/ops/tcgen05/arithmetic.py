@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.elements import values_of
+from mosaic_sim.machine.tensor_memory import Columns
+from mosaic_sim.ops.mma.products import accumulate, expand_sparse, multiply
 from mosaic_sim.ops.tcgen05.data_paths import DataPath, Source
 from mosaic_sim.ops.tcgen05.instruction_descriptor import Factor, Mma
-from mosaic_sim.ops.tcgen05.tensor_memory import Columns
-from mosaic_sim.products import accumulate, expand_sparse, multiply
-from mosaic_sim.types import DTYPES, Array, bits_of, container
+from mosaic_sim.ptx.elements import values_of
+from mosaic_sim.ptx.types import DTYPES, Array, bits_of, container
 
 
 class Share(NamedTuple):

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from mosaic_sim.decoding import Op, Step, instruction
-from mosaic_sim.elements import unpad
-from mosaic_sim.machine import Block, Threads
-from mosaic_sim.operands import address_reader, reader
-from mosaic_sim.ops.tcgen05.data_paths import CONTAINER_SHIFTS
-from mosaic_sim.ops.tcgen05.issue import Completion, asynchronous, group_size
-from mosaic_sim.ops.tcgen05.shared_operands import shared_operand
-from mosaic_sim.ops.tcgen05.tensor_memory import (
+from mosaic_sim.machine.state import Block, Threads
+from mosaic_sim.machine.tensor_memory import (
     CELL_BYTES,
     LANES,
     QUARTER,
     columns_at,
     split_address,
 )
+from mosaic_sim.ops.decoding import Op, Step, instruction
+from mosaic_sim.ops.operands import address_reader, reader
+from mosaic_sim.ops.tcgen05.data_paths import CONTAINER_SHIFTS
+from mosaic_sim.ops.tcgen05.issue import Completion, asynchronous, group_size
+from mosaic_sim.ops.tcgen05.shared_operands import shared_operand
+from mosaic_sim.ptx.elements import unpad
 
 _LANE = np.arange(LANES)
 # By shape and multicast: the row of the source that each written lane gets.

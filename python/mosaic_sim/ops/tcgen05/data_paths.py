@@ -9,11 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.elements import BITS, unpack
-from mosaic_sim.errors import UndefinedBehavior, Unsupported
-from mosaic_sim.machine import Block
-from mosaic_sim.ops.tcgen05.instruction_descriptor import Factor, Form, Mma
-from mosaic_sim.ops.tcgen05.tensor_memory import (
+from mosaic_sim.machine.state import Block
+from mosaic_sim.machine.tensor_memory import (
     CELL_BYTES,
     LANES,
     QUARTER,
@@ -21,7 +18,10 @@ from mosaic_sim.ops.tcgen05.tensor_memory import (
     columns_at,
     split_address,
 )
-from mosaic_sim.types import Array
+from mosaic_sim.ops.tcgen05.instruction_descriptor import Factor, Form, Mma
+from mosaic_sim.ptx.elements import BITS, unpack
+from mosaic_sim.ptx.errors import UndefinedBehavior, Unsupported
+from mosaic_sim.ptx.types import Array
 
 # By the bits of an element that has a byte to itself: how far up in the byte it lies.
 CONTAINER_SHIFTS = {4: 2, 6: 0}

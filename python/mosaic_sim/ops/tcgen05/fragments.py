@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.errors import InvalidAccess
-from mosaic_sim.masks import WARP
-from mosaic_sim.ops.tcgen05.tensor_memory import COLUMNS, QUARTER, split_address
-from mosaic_sim.types import Array
+from mosaic_sim.machine.masks import WARP
+from mosaic_sim.machine.tensor_memory import COLUMNS, QUARTER, split_address
+from mosaic_sim.ptx.errors import InvalidAccess
+from mosaic_sim.ptx.types import Array
 
 
 class Shape(NamedTuple):

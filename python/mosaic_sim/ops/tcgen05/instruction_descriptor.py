@@ -4,8 +4,8 @@ import functools
 from collections.abc import Collection
 from typing import NamedTuple
 
-from mosaic_sim.errors import UndefinedBehavior, Unsupported
 from mosaic_sim.ops.tcgen05.shared_operands import field
+from mosaic_sim.ptx.errors import UndefinedBehavior, Unsupported
 
 
 class Kind(NamedTuple):

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from mosaic_sim.decoding import Op, Step
-from mosaic_sim.errors import UndefinedBehavior
-from mosaic_sim.machine import Block, Threads
-from mosaic_sim.masks import WARP
-from mosaic_sim.operands import uniform
-from mosaic_sim.types import Array
+from mosaic_sim.machine.masks import WARP
+from mosaic_sim.machine.state import Block, Threads
+from mosaic_sim.ops.decoding import Op, Step
+from mosaic_sim.ops.operands import uniform
+from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.types import Array
 
 Completion = Callable[[], None]
 

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mosaic_sim.decoding import Op, Step, instruction
-from mosaic_sim.machine import Threads
-from mosaic_sim.masks import WARP
-from mosaic_sim.operands import (
+from mosaic_sim.machine.masks import WARP
+from mosaic_sim.machine.state import Threads
+from mosaic_sim.machine.tensor_memory import TensorMemory
+from mosaic_sim.ops.decoding import Op, Step, instruction
+from mosaic_sim.ops.operands import (
     address_reader,
     constant,
     items_of,
@@ -18,9 +19,8 @@ from mosaic_sim.operands import (
 )
 from mosaic_sim.ops.tcgen05.fragments import SHAPES, SPLIT_SHAPE, Fragment, access_of
 from mosaic_sim.ops.tcgen05.issue import value_by_warp
-from mosaic_sim.ops.tcgen05.tensor_memory import TensorMemory
-from mosaic_sim.syntax import Operand
-from mosaic_sim.types import DTYPES, Array
+from mosaic_sim.ptx.syntax import Operand
+from mosaic_sim.ptx.types import DTYPES, Array
 
 _HALF_BITS, _LOW_HALF = 16, 0xFFFF
 _SIGNLESS, _CANONICAL_NAN = 0x7FFF_FFFF, 0x7FFF_FFFF

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.errors import UndefinedBehavior
-from mosaic_sim.memory import Memory
-from mosaic_sim.smem_matrix import CHUNK, NO_SWIZZLE, MatrixLayout, read_matrix
-from mosaic_sim.types import Array
+from mosaic_sim.machine.memory import Memory
+from mosaic_sim.ops.mma.smem_matrix import CHUNK, NO_SWIZZLE, MatrixLayout, read_matrix
+from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.types import Array
 
 # By bits 61 to 63: the width of the swizzle, and of the pieces that it moves.
 _SWIZZLES = {0: (NO_SWIZZLE, CHUNK), 1: (128, 32), 2: (128, CHUNK), 4: (64, CHUNK), 6: (32, CHUNK)}

@@ -1,13 +1,13 @@
 """`tcgen05.commit`, and the waits and fences."""
 
-from mosaic_sim.decoding import Op, Step, instruction, nothing
-from mosaic_sim.errors import UndefinedBehavior
-from mosaic_sim.machine import Block, Threads
-from mosaic_sim.masks import WARP
-from mosaic_sim.mbarrier import mbarrier_in
-from mosaic_sim.operands import address_reader, reader
+from mosaic_sim.machine.masks import WARP
+from mosaic_sim.machine.mbarrier import mbarrier_in
+from mosaic_sim.machine.spaces import locate_shared
+from mosaic_sim.machine.state import Block, Threads
+from mosaic_sim.ops.decoding import Op, Step, instruction, nothing
+from mosaic_sim.ops.operands import address_reader, reader
 from mosaic_sim.ops.tcgen05.issue import Completion, asynchronous, group_size
-from mosaic_sim.spaces import locate_shared
+from mosaic_sim.ptx.errors import UndefinedBehavior
 
 
 @instruction("tcgen05.wait::ld", "tcgen05.wait::st", converges=WARP)

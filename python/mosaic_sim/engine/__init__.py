@@ -1,0 +1,1 @@
+"""Runs a grid on the machine, one decoded instruction after another."""

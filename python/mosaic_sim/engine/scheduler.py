@@ -1,0 +1,163 @@
+"""Runs a grid: one cluster at a time, unless it waits for another."""
+
+import math
+from collections.abc import Callable
+
+from mosaic_sim.engine import strands
+from mosaic_sim.machine.state import EXIT, Cluster, Device, Launch, Move, Threads, Warpgroup
+from mosaic_sim.ops.decoding import Step
+from mosaic_sim.ptx.errors import Deadlock, SimulationError, Site, StepLimit
+
+# Gets the blocks that are finished and the blocks in all. It may raise, to stop the run.
+Progress = Callable[[int, int], None]
+
+_STEPS_BETWEEN_REPORTS = 20_000
+# A spin loop that counts its tries never looks stuck, so other clusters start now and then.
+_ROUNDS_BETWEEN_LAUNCHES = 16
+_MAX_NOTES = 32
+_SM_BLOCKS, _SM_THREADS, _SM_SHARED_BYTES = 32, 2048, 228 * 1024
+
+
+class Scheduler:
+    def __init__(
+        self,
+        device: Device,
+        steps: list[Step],
+        step_limit: int | None,
+        lockstep: bool,
+        progress: Progress | None,
+    ) -> None:
+        self._device, self._steps, self._progress = device, steps, progress
+        self._step_limit = math.inf if step_limit is None else step_limit
+        self._next_turn = strands.next_in_lockstep if lockstep else strands.next_by_warp
+        self._running: list[Cluster] = []
+        self._next_report = 0
+
+    def run(self) -> None:
+        device = self._device
+        while self._running or self._launch():
+            device.round += 1
+            steps_before = device.steps
+            for cluster in list(self._running):
+                self._run_cluster(cluster)
+            if device.steps == steps_before:
+                if not self._launch():
+                    raise _deadlock(self._running)
+            elif device.round % _ROUNDS_BETWEEN_LAUNCHES == 0:
+                self._launch()
+
+    def _launch(self) -> bool:
+        if len(self._running) >= resident_clusters(self._device.launch):
+            return False
+        if origin := self._device.take_cluster():
+            self._running.append(Cluster(self._device, origin))
+        return origin is not None
+
+    def _run_cluster(self, cluster: Cluster) -> None:
+        while True:
+            steps_before = self._device.steps
+            for warpgroup in cluster.warpgroups:
+                while turn := self._next_turn(warpgroup, len(self._steps)):
+                    self._advance(*turn)
+            if self._device.steps == steps_before:
+                if not cluster.in_flight:
+                    break
+                self._complete_oldest(cluster)
+        waiting = _strands_of([cluster])
+        if not waiting:
+            self._running.remove(cluster)
+            if self._device.monitor:
+                self._device.monitor.finish(cluster)
+            self._report()
+        elif not any(t.wait and t.wait.is_global for t in waiting):
+            raise _deadlock([cluster])
+
+    def _advance(self, t: Threads, stop: int) -> None:
+        """Runs a strand until it branches, waits or reaches `stop`."""
+        steps, start, outcome = self._steps, t.pc, None
+        self._device.actor = t
+        try:
+            for t.pc in range(start, stop):
+                if (outcome := steps[t.pc](t)) is not None:
+                    break
+        except SimulationError as error:
+            self._locate(error, t.warpgroup, Move(t.mask, t.pc))
+            raise
+        self._count(t, t.pc + 1 - start)
+        if outcome is None:
+            t.pc = stop
+        elif not isinstance(outcome, int):
+            strands.apply_moves(t, outcome)
+        elif outcome == EXIT:
+            strands.apply_moves(t, [Move(t.mask, EXIT)])
+        else:
+            t.pc = outcome
+
+    def _complete_oldest(self, cluster: Cluster) -> None:
+        operation = self._device.actor = cluster.in_flight.popleft()
+        try:
+            operation.complete()
+        except SimulationError as error:
+            self._locate(error, operation.warpgroup, Move(operation.mask, operation.pc))
+            raise
+
+    def _locate(self, error: SimulationError, warpgroup: Warpgroup, where: Move) -> None:
+        error.site = self._device.module.instructions[where.pc or 0].site
+        error.threads = warpgroup.describe(where.mask)
+
+    def _count(self, t: Threads, executed: int) -> None:
+        cluster = t.block.cluster
+        cluster.steps += executed
+        self._device.steps += executed
+        if cluster.steps > self._step_limit:
+            message = f"the kernel has not ended within the limit of {self._step_limit:,} steps"
+            error = StepLimit(message, _whereabouts([cluster]))
+            error.site = t.site
+            raise error
+        if self._device.steps >= self._next_report:
+            self._report()
+
+    def _report(self) -> None:
+        device = self._device
+        self._next_report = device.steps + _STEPS_BETWEEN_REPORTS
+        if self._progress:
+            size = math.prod(device.launch.cluster)
+            finished = device.clusters_taken - len(self._running)
+            self._progress(finished * size, device.cluster_count * size)
+
+
+def resident_clusters(launch: Launch) -> int:
+    """As many as fit on the GPU at once, registers aside."""
+    by_memory = _SM_SHARED_BYTES // (launch.smem_bytes + 1024)
+    per_sm = min(_SM_BLOCKS, _SM_THREADS // math.prod(launch.block), by_memory)
+    return max(launch.sm_count * per_sm // math.prod(launch.cluster), 1)
+
+
+def _strands_of(clusters: list[Cluster]) -> list[Threads]:
+    return [t for cluster in clusters for group in cluster.warpgroups for t in group.strands]
+
+
+def _whereabouts(clusters: list[Cluster]) -> list[tuple[str, Site]]:
+    everyone = _strands_of(clusters)
+    notes = [
+        (f"{t.warpgroup.describe(t.mask)}: {_state(t)}", t.site) for t in everyone[:_MAX_NOTES]
+    ]
+    if len(everyone) > _MAX_NOTES:
+        notes.append((f"and {len(everyone) - _MAX_NOTES} more", everyone[_MAX_NOTES].site))
+    return notes
+
+
+def _state(t: Threads) -> str:
+    if t.wait:
+        return t.wait.reason()
+    if t.gathers:
+        return f"waiting at {t.site.text.split()[0]} for the threads that must execute it too"
+    return "running"
+
+
+def _deadlock(clusters: list[Cluster]) -> Deadlock:
+    error = Deadlock("the kernel hangs: no warp can go on", _whereabouts(clusters))
+    # Threads at a block's barrier mostly wait for ones that are stuck at an mbarrier.
+    sites = [t.site for t in _strands_of(clusters)]
+    error.site = next((site for site in sites if "mbarrier" in site.text), sites[0])
+    return error

@@ -1,0 +1,1 @@
+"""The state of a GPU that runs a kernel, and the events that it emits."""

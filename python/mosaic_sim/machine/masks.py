@@ -1,0 +1,55 @@
+"""Sets of threads within one warpgroup, which is the width of every register."""
+
+import functools
+
+import numpy as np
+
+from mosaic_sim.ptx.types import Array
+
+WARP = 32
+WARPGROUP = 128
+# Each thread's index in its warpgroup.
+THREAD = np.arange(WARPGROUP)
+
+
+class Mask:
+    """Immutable. Get one from `mask_of` or `mask_from_bits`, which cache them."""
+
+    __slots__ = ("array", "bits", "is_full", "lanes", "warps")
+
+    def __init__(self, bits: int) -> None:
+        self.bits = bits
+        packed = np.frombuffer(bits.to_bytes(WARPGROUP // 8, "little"), np.uint8)
+        self.array: Array = np.unpackbits(packed, bitorder="little").view(bool)
+        # The indices of the threads, from 0 to 127.
+        self.lanes: Array = np.flatnonzero(self.array)
+        # The warps, from 0 to 3, with at least one thread.
+        self.warps: tuple[int, ...] = tuple(np.flatnonzero(packed.view(np.uint32)).tolist())
+        self.is_full = len(self.lanes) == WARPGROUP
+
+
+mask_from_bits = functools.lru_cache(maxsize=4096)(Mask)
+
+
+def mask_of(array: Array) -> Mask:
+    return _mask_from_bytes(array.tobytes())
+
+
+@functools.lru_cache(maxsize=4096)
+def _mask_from_bytes(flags: bytes) -> Mask:
+    packed = np.packbits(np.frombuffer(flags, np.uint8), bitorder="little")
+    return mask_from_bits(int.from_bytes(packed.tobytes(), "little"))
+
+
+def warp_bits(warp: int) -> int:
+    return (1 << WARP) - 1 << WARP * warp
+
+
+def whole_groups(present: int, live: int, width: int) -> int:
+    """Those of `present` whose warp or warpgroup has no live thread elsewhere."""
+    absent = live & ~present
+    for first in range(0, WARPGROUP, width):
+        group = (1 << width) - 1 << first
+        if absent & group:
+            present &= ~group
+    return present

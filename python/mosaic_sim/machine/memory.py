@@ -1,0 +1,157 @@
+"""Byte-addressed memory, and the layout of the address space."""
+
+import copy
+import math
+from typing import Protocol
+
+import numpy as np
+
+from mosaic_sim.ptx.errors import InvalidAccess
+from mosaic_sim.ptx.types import POISON, Array
+
+# A generic address is a region's number and then an offset of this many bits.
+REGION_BITS = 40
+# The generic address at which each state space begins. A global address is its generic one.
+WINDOWS = {
+    space: number << REGION_BITS
+    for number, space in enumerate(("shared", "local", "param", "const", "variables"), 1)
+}
+WINDOWS |= {"shared::cluster": WINDOWS["shared"], "global": 0, "generic": 0}
+FIRST_BUFFER_REGION = 16
+# A shared address is the block's rank in its cluster and then an offset of this many bits.
+RANK_SHIFT = 24
+SHARED_OFFSET_MASK = (1 << RANK_SHIFT) - 1
+# As on the GPU, the first kibibyte of shared memory is not the kernel's.
+SHARED_START = 1024
+_WIDEST_ACCESS = 128
+
+
+class Watcher(Protocol):
+    """Is told the rows of an access, which count in its width, and its range in bytes."""
+
+    def read(self, rows: Array, data: Array, low: int, high: int) -> None: ...
+
+    def write(self, rows: Array, data: Array, low: int, high: int) -> None: ...
+
+
+class Memory:
+    """`size` bytes at the offsets from `start` on. Every access is checked."""
+
+    def __init__(self, name: str, size: int, start: int = 0) -> None:
+        self.name = name
+        self.start, self.end = start, start + size
+        # Rounded up, so that it divides into rows of any access width.
+        self.capacity = -(-self.end // _WIDEST_ACCESS) * _WIDEST_ACCESS
+        self._bytes = np.full(self.capacity, POISON, np.uint8)
+        # Whether all of it holds data when a kernel starts.
+        self.is_initialized = False
+        self.watcher: Watcher | None = None
+
+    def copy(self) -> "Memory":
+        twin = copy.copy(self)
+        twin._bytes, twin.watcher = self._bytes.copy(), None
+        return twin
+
+    def gather(self, offsets: Array, size: int) -> Array:
+        """The `size` bytes at each of `offsets`, as uint8 along a new last axis.
+
+        `size` is a power of two, and each offset must be a multiple of it.
+        """
+        rows, low, high = self._rows(offsets, size, "read")
+        data = self.peek(rows, size)
+        if self.watcher and low < high:
+            self.watcher.read(rows, data, low, high)
+        return data
+
+    def scatter(self, offsets: Array, data: Array) -> None:
+        """The reverse of `gather`. Of two writes to one place, the later stays."""
+        size = data.shape[-1]
+        rows, low, high = self._rows(offsets, size, "write")
+        if self.watcher and low < high:
+            self.watcher.write(rows, data, low, high)
+        self._bytes.reshape(-1, size)[rows] = data
+
+    def peek(self, rows: Array, size: int) -> Array:
+        """What the rows of `size` bytes hold. It is no access by the kernel."""
+        return self._bytes.reshape(-1, size).take(rows, axis=0)
+
+    def read(self, offset: int, size: int) -> Array:
+        self.check(offset, size, "read")
+        if self.watcher and size:
+            return self.gather(*_in_rows(offset, size)).reshape(-1)
+        return self._bytes[offset : offset + size].copy()
+
+    def write(self, offset: int, data: Array) -> None:
+        """`data` is a 1-D array of uint8."""
+        self.check(offset, len(data), "write")
+        if self.watcher and len(data):
+            offsets, width = _in_rows(offset, len(data))
+            self.scatter(offsets, data.reshape(-1, width))
+        else:
+            self._bytes[offset : offset + len(data)] = data
+
+    def check(self, offset: int, size: int, access: str, alignment: int = 1) -> None:
+        if offset < self.start or offset + size > self.end:
+            problem = f"is outside {self.name}, which has {self.end - self.start} bytes"
+        elif offset % alignment:
+            problem = f"of {self.name} is not aligned to {alignment} bytes"
+        else:
+            return
+        raise InvalidAccess(f"a {size}-byte {access} at offset {offset - self.start} {problem}")
+
+    def _rows(self, offsets: Array, size: int, access: str) -> tuple[Array, int, int]:
+        low, high = (int(offsets.min()), int(offsets.max()) + size) if offsets.size else (0, 0)
+        if offsets.size and (
+            low < self.start
+            or high > self.end
+            or np.bitwise_or.reduce(offsets, axis=None) & size - 1
+        ):
+            for offset in offsets.ravel().tolist():
+                self.check(offset, size, access, alignment=size)
+        return offsets >> size.bit_length() - 1, low, high
+
+
+def _in_rows(offset: int, size: int) -> tuple[Array, int]:
+    width = math.gcd(offset, size, 16)
+    return np.arange(offset, offset + size, width), width
+
+
+class GlobalMemory:
+    """The buffers that kernels can reach. They lie far apart, so no overrun hits a neighbour."""
+
+    def __init__(self) -> None:
+        self._regions: dict[int, Memory] = {}
+
+    def allocate(self, name: str, size: int, data: Array | None = None) -> int:
+        """The address of a new buffer, which holds the bytes `data` or else poison."""
+        region = FIRST_BUFFER_REGION + len(self._regions)
+        memory = self._regions[region] = Memory(name, size)
+        if data is not None:
+            memory.write(0, data)
+            memory.is_initialized = True
+        return region << REGION_BITS
+
+    @property
+    def buffers(self) -> list[Memory]:
+        return list(self._regions.values())
+
+    def copy(self) -> "GlobalMemory":
+        twin = GlobalMemory()
+        twin._regions = {region: memory.copy() for region, memory in self._regions.items()}
+        return twin
+
+    def contents(self, address: int) -> Array:
+        """The bytes from `address` to the end of its buffer."""
+        memory, offset = self.locate(address)
+        return memory.read(offset, memory.end - offset)
+
+    def locate(self, address: int) -> tuple[Memory, int]:
+        region = region_of(address)
+        if region not in self._regions:
+            raise InvalidAccess(f"the address {address % 2**64:#x} is in no buffer")
+        return self._regions[region], address - (region << REGION_BITS)
+
+
+def region_of(address: int) -> int:
+    """The nearest region, so that an address just below a buffer is reported against it."""
+    return address + (1 << REGION_BITS - 1) >> REGION_BITS

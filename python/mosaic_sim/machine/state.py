@@ -1,0 +1,255 @@
+"""The state of a running kernel, from the device down to threads that move together."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from mosaic_sim.machine.masks import WARP, WARPGROUP, Mask, mask_from_bits
+from mosaic_sim.machine.memory import SHARED_START, GlobalMemory, Memory
+from mosaic_sim.ptx.errors import Site, UndefinedBehavior
+from mosaic_sim.ptx.syntax import Module
+from mosaic_sim.ptx.types import POISON, Array, container
+
+if TYPE_CHECKING:
+    from mosaic_sim.checks.monitor import Monitor
+    from mosaic_sim.checks.order import Order, Viewpoint
+    from mosaic_sim.checks.races import RaceDetector
+
+Index = tuple[int, int, int]
+_Unit = TypeVar("_Unit")
+_LOCAL_ALIGNMENT = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    """What the host passes to the driver. `grid` counts blocks, not clusters."""
+
+    parameters: Sequence[bytes]
+    grid: Index = (1, 1, 1)
+    block: Index = (WARPGROUP, 1, 1)
+    cluster: Index = (1, 1, 1)
+    smem_bytes: int = 0
+    # Limits how many blocks can wait for each other.
+    sm_count: int = 132
+
+
+class Wait(NamedTuple):
+    until: Callable[[], bool]
+    # Completes "warp 0 ...", as in "waits at barrier 1".
+    reason: Callable[[], str]
+    # Whether a block of another cluster could end it.
+    is_global: bool = False
+
+
+class Move(NamedTuple):
+    """Sends some threads elsewhere than straight on to the next instruction."""
+
+    mask: Mask
+    # None is the next instruction.
+    pc: int | None = None
+    wait: Wait | None = None
+    # They stay until the rest of their warp or warpgroup joins them.
+    gathers: bool = False
+
+
+EXIT = -1
+# What executing an instruction returns: None to go on, a pc for all its threads, or moves.
+Outcome = int | list[Move] | None
+
+
+class _HasUnits:
+    @functools.cached_property
+    def _units(self) -> dict[Any, Any]:
+        return {}
+
+    def unit(self, kind: Callable[[], _Unit]) -> _Unit:
+        """The state that a family of instructions keeps here, made on first use."""
+        if kind not in self._units:
+            self._units[kind] = kind()
+        return self._units[kind]
+
+
+class Device:
+    # Who is executing an instruction, or which operation is completing.
+    actor: "Threads | Deferred"
+
+    def __init__(
+        self, module: Module, launch: Launch, memory: GlobalMemory, monitor: "Monitor | None" = None
+    ) -> None:
+        _check(module, launch)
+        self.monitor = monitor
+        # While an access goes to several memories: the executing threads that reach this one.
+        self.selection: Array | None = None
+        # While an MMA reads shared memory: "A" or "B".
+        self.factor: str | None = None
+        # While a load executes whose values nothing uses.
+        self.is_discarding = False
+        self.module, self.launch, self.memory = module, launch, memory
+        self.parameters = Memory("the kernel's parameters", module.bytes_in("param"))
+        for variable, value in zip(module.kernel.parameters, launch.parameters, strict=True):
+            self.parameters.write(variable.offset, np.frombuffer(value, np.uint8))
+        self.variables = _initialized("the module's global variables", module, "global")
+        self.constants = _initialized("the module's constants", module, "const")
+        counts = [blocks // size for blocks, size in zip(launch.grid, launch.cluster, strict=True)]
+        self.cluster_count = math.prod(counts)
+        self.clusters_taken = 0
+        self._cluster_counts = counts
+        # Passes over the running clusters, and instructions executed, so far.
+        self.round = 0
+        self.steps = 0
+        poison = {bits: _poison(bits) for bits in set(module.register_bits)}
+        self.fresh_registers = [poison[bits] for bits in module.register_bits]
+
+    @property
+    def actor_site(self) -> Site:
+        return self.module.instructions[self.actor.pc].site
+
+    def take_cluster(self) -> Index | None:
+        """The first block of a cluster that has not been launched, and now will not be."""
+        if self.clusters_taken == self.cluster_count:
+            return None
+        index = np.unravel_index(self.clusters_taken, self._cluster_counts, order="F")
+        self.clusters_taken += 1
+        x, y, z = (int(i) * size for i, size in zip(index, self.launch.cluster, strict=True))
+        return x, y, z
+
+
+class Deferred(NamedTuple):
+    complete: Callable[[], None]
+    # Who issued it, and where.
+    warpgroup: "Warpgroup"
+    mask: Mask
+    pc: int
+    viewpoint: "Viewpoint | None"
+
+
+class Cluster(_HasUnits):
+    def __init__(self, device: Device, origin: Index) -> None:
+        self.device, self.origin = device, origin
+        positions = itertools.product(*map(range, reversed(device.launch.cluster)))
+        self.blocks = [Block(self, rank, (x, y, z)) for rank, (z, y, x) in enumerate(positions)]
+        self.warpgroups = [group for block in self.blocks for group in block.warpgroups]
+        # Asynchronous operations, oldest first.
+        self.in_flight: collections.deque[Deferred] = collections.deque()
+        # Counts towards the step limit; taking over another cluster's work resets it.
+        self.steps = 0
+        # None unless races are being checked.
+        self.order: Order | None = None
+        self.races: RaceDetector | None = None
+        if device.monitor:
+            device.monitor.watch(self)
+
+
+class Block(_HasUnits):
+    def __init__(self, cluster: Cluster, rank: int, position: Index) -> None:
+        self.cluster, self.device = cluster, cluster.device
+        # Within the cluster, and then within the grid.
+        self.rank, self.position = rank, position
+        self.index = tuple(a + b for a, b in zip(cluster.origin, position, strict=True))
+        self.name = f"block {self.index}"
+        size = self.device.module.bytes_in("shared") + self.device.launch.smem_bytes
+        self.shared = Memory(f"the shared memory of {self.name}", size, SHARED_START)
+        self.dynamic_start = self.shared.end - self.device.launch.smem_bytes
+        self.thread_count = math.prod(self.device.launch.block)
+        self.warpgroups = [Warpgroup(self, i) for i in range(-(-self.thread_count // WARPGROUP))]
+
+
+class Warpgroup(_HasUnits):
+    def __init__(self, block: Block, index: int) -> None:
+        self.block, self.index = block, index
+        # One array of 128 values for each. An array is replaced, and never changed in place.
+        self.registers = list(block.device.fresh_registers)
+        # The threads that have not exited.
+        self.live = mask_from_bits(
+            (1 << min(block.thread_count - index * WARPGROUP, WARPGROUP)) - 1
+        )
+        self.strands = [Threads(self, self.live, block.device.module.kernel.start or 0)]
+
+    @functools.cached_property
+    def local_stride(self) -> int:
+        size = self.block.device.module.bytes_in("local")
+        return -(-size // _LOCAL_ALIGNMENT) * _LOCAL_ALIGNMENT
+
+    @functools.cached_property
+    def local(self) -> Memory:
+        return Memory("local memory", WARPGROUP * self.local_stride)
+
+    def describe(self, mask: Mask) -> str:
+        first = self.index * WARPGROUP
+        if len(mask.lanes) == WARP * len(mask.warps):
+            noun, numbers = "warp", [first // WARP + warp for warp in mask.warps]
+        else:
+            noun, numbers = "thread", (first + mask.lanes).tolist()
+        return f"{noun}{'s' * (len(numbers) > 1)} {_ranges(numbers)} of {self.block.name}"
+
+
+class Threads:
+    """The threads of one warpgroup that are at the same instruction."""
+
+    __slots__ = ("block", "gathers", "mask", "pc", "registers", "wait", "waits_at", "warpgroup")
+
+    def __init__(self, warpgroup: Warpgroup, mask: Mask, pc: int) -> None:
+        self.warpgroup, self.block, self.registers = warpgroup, warpgroup.block, warpgroup.registers
+        # While an instruction executes, `mask` holds only the threads that pass its guard.
+        self.mask, self.pc = mask, pc
+        self.wait: Wait | None = None
+        self.gathers = False
+        self.waits_at = pc
+
+    @property
+    def site(self) -> Site:
+        pc = self.waits_at if self.wait else self.pc
+        return self.block.device.module.instructions[pc].site
+
+    def defer(self, complete: Callable[[], None]) -> None:
+        """Calls `complete` as late as possible, so that a missing wait shows in the results.
+
+        A cluster's operations complete in the order of their issue, whenever no thread can run.
+        """
+        monitor = self.block.device.monitor
+        viewpoint = monitor.issue(self) if monitor else None
+        operation = Deferred(complete, self.warpgroup, self.mask, self.pc, viewpoint)
+        self.block.cluster.in_flight.append(operation)
+
+    def wait_until(self, until: Callable[[], bool], reason: Callable[[], str]) -> Outcome:
+        """Holds the executing threads after this instruction."""
+        return None if until() else [Move(self.mask, wait=Wait(until, reason))]
+
+
+def _check(module: Module, launch: Launch) -> None:
+    wanted = [parameter.size for parameter in module.kernel.parameters]
+    if wanted != (given := list(map(len, launch.parameters))):
+        raise ValueError(f"the kernel takes parameters of {wanted} bytes, but got {given}")
+    if min(*launch.block, *launch.cluster, *launch.grid) < 1:
+        raise UndefinedBehavior(f"cannot launch a grid of {launch.grid} blocks of {launch.block}")
+    if any(blocks % size for blocks, size in zip(launch.grid, launch.cluster, strict=True)):
+        raise UndefinedBehavior(f"clusters of {launch.cluster} do not tile a grid of {launch.grid}")
+
+
+def _initialized(name: str, module: Module, space: str) -> Memory:
+    memory = Memory(name, module.bytes_in(space))
+    for variable in module.variables:
+        if variable.space == space:
+            data = variable.initial.ljust(variable.size, b"\0")
+            memory.write(variable.offset, np.frombuffer(data, np.uint8))
+    return memory
+
+
+def _poison(bits: int) -> Array:
+    if bits == 1:
+        return np.zeros(WARPGROUP, bool)
+    return np.frombuffer(bytes([POISON]) * (WARPGROUP * bits // 8), container(bits))
+
+
+def _ranges(numbers: list[int]) -> str:
+    runs = [
+        [number for _, number in run]
+        for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    ]
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -1,0 +1,183 @@
+"""Turns an instruction, once, into the function that executes it.
+
+A decoder takes from its `Op` every modifier that it understands. One that is left over makes the
+instruction unsupported, so none is ever ignored by accident.
+"""
+
+import re
+from collections.abc import Callable
+
+from mosaic_sim.machine.masks import Mask, mask_from_bits, mask_of, whole_groups
+from mosaic_sim.machine.state import Move, Outcome, Threads
+from mosaic_sim.ops.operands import Reader, reader, writer
+from mosaic_sim.ptx.errors import Unsupported
+from mosaic_sim.ptx.syntax import Instruction, Module
+from mosaic_sim.ptx.types import DTYPES, Array
+
+Step = Callable[[Threads], Outcome]
+
+# Every schedule that the simulator runs is sequentially consistent, so these change no result.
+ORDERING = (
+    "weak",
+    "relaxed",
+    "acquire",
+    "release",
+    "acq_rel",
+    "sc",
+    "cta",
+    "cluster",
+    "gpu",
+    "sys",
+)
+_SPACES = {
+    **{
+        space: space for space in ("global", "shared", "shared::cluster", "local", "param", "const")
+    },
+    "shared::cta": "shared",
+    "param::entry": "param",
+    "param::func": "local",
+}
+
+
+class Op:
+    """An instruction while it is being decoded."""
+
+    def __init__(self, instruction: Instruction, name: str, module: Module) -> None:
+        self.instruction, self.module = instruction, module
+        # As registered, such as "tcgen05.ld".
+        self.name = name
+        self.operands = instruction.operands
+        # Those that the decoder has not taken yet.
+        self.modifiers = instruction.opcode[len(name) :].split(".")[1:]
+        # WARP or WARPGROUP, if that many threads must execute it together.
+        self.converges: int | None = None
+
+    def option(self, *names: str) -> str | None:
+        """Takes the first modifier that is one of `names`."""
+        found = next((modifier for modifier in self.modifiers if modifier in names), None)
+        if found:
+            self.modifiers.remove(found)
+        return found
+
+    def choice(self, *names: str) -> str:
+        """Like `option`, for a modifier that must be there."""
+        if found := self.option(*names):
+            return found
+        raise self.unsupported()
+
+    def flag(self, name: str) -> bool:
+        return self.option(name) is not None
+
+    def match(self, pattern: str) -> re.Match[str] | None:
+        """Takes the first modifier that matches all of `pattern`."""
+        found = next(filter(None, (re.fullmatch(pattern, m) for m in self.modifiers)), None)
+        if found:
+            self.modifiers.remove(found[0])
+        return found
+
+    def type(self) -> str:
+        return self.choice(*DTYPES)
+
+    def space(self) -> str:
+        """Takes the first state space, under its name in `spaces`."""
+        return _SPACES.get(self.option(*_SPACES) or "", "generic")
+
+    def ignore(self, *names: str) -> None:
+        self.modifiers = [modifier for modifier in self.modifiers if modifier not in names]
+
+    def unsupported(self, why: str = "") -> Unsupported:
+        reason = f": {why}" if why else ""
+        return Unsupported(f"the simulator does not model {self.instruction.opcode}{reason}")
+
+
+Decoder = Callable[[Op], Step]
+_DECODERS: dict[str, tuple[Decoder, int | None]] = {}
+
+
+def instruction(*names: str, converges: int | None = None) -> Callable[[Decoder], Decoder]:
+    """Registers a decoder. An opcode goes to the longest name that it starts with."""
+
+    def register(decoder: Decoder) -> Decoder:
+        for name in names:
+            assert name not in _DECODERS, f"{name} is registered twice"
+            _DECODERS[name] = decoder, converges
+        return decoder
+
+    return register
+
+
+def decode(
+    instruction: Instruction,
+    module: Module,
+    observe: Callable[[Instruction, Step], Step] | None = None,
+) -> Step:
+    """`observe` may wrap what the threads that pass the guard execute."""
+    name = instruction.opcode
+    while name and name not in _DECODERS:
+        name = name.rpartition(".")[0]
+    op = Op(instruction, name, module)
+    if not name:
+        raise op.unsupported()
+    decoder, op.converges = _DECODERS[name]
+    try:
+        step = decoder(op)
+    except (ValueError, IndexError) as error:  # From unpacking the operands.
+        raise op.unsupported("its operands are not as expected") from error
+    if op.modifiers:
+        raise op.unsupported(f".{op.modifiers[0]} is unknown here")
+    if observe:
+        step = observe(instruction, step)
+    if instruction.guard:
+        step = _guarded(step, reader(instruction.guard, "pred"))
+    return _converged(step, op.converges) if op.converges else step
+
+
+def elementwise(op: Op, function: Callable[..., Array], result: str, *sources: str) -> Step:
+    """`d = function(a, b, ...)`, for operands of these types. It sees all 128 threads."""
+    write = writer(op.operands[0], result)
+    readers = [reader(*pair) for pair in zip(op.operands[1:], sources, strict=True)]
+    match readers:
+        case [a]:
+            return lambda t: write(t, function(a(t)))
+        case [a, b]:
+            return lambda t: write(t, function(a(t), b(t)))
+        case [a, b, c]:
+            return lambda t: write(t, function(a(t), b(t), c(t)))
+    return lambda t: write(t, function(*[read(t) for read in readers]))
+
+
+def nothing(t: Threads) -> None:
+    """The step of an instruction that affects only timing or ordering."""
+
+
+def _guarded(step: Step, guard: Reader) -> Step:
+    def run(t: Threads) -> Outcome:
+        passing = mask_of(guard(t) if t.mask.is_full else guard(t) & t.mask.array)
+        if passing.bits == t.mask.bits:
+            return step(t)
+        return _for_some(step, t, passing) or None
+
+    return run
+
+
+def _converged(step: Step, width: int) -> Step:
+    def run(t: Threads) -> Outcome:
+        present = t.mask.bits
+        if t.mask.is_full:
+            return step(t)
+        ready = whole_groups(present, t.warpgroup.live.bits, width)
+        if ready == present:
+            return step(t)
+        early = Move(mask_from_bits(present & ~ready), t.pc, gathers=True)
+        return [early, *_for_some(step, t, mask_from_bits(ready))]
+
+    return run
+
+
+def _for_some(step: Step, t: Threads, some: Mask) -> list[Move]:
+    if not some.bits:
+        return []
+    everyone, t.mask = t.mask, some
+    outcome = step(t)  # After a fault, the mask still names who caused it.
+    t.mask = everyone
+    return [Move(some, outcome)] if isinstance(outcome, int) else outcome or []

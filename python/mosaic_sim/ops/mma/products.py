@@ -1,0 +1,80 @@
+"""The arithmetic of the tensor cores, on values from `elements.values_of`.
+
+Leading axes, such as one for the warps, pass through every function.
+"""
+
+import numpy as np
+
+from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.types import Array
+
+_NIBBLES = np.arange(16)
+_FIRST, _SECOND = _NIBBLES & 3, _NIBBLES >> 2
+# Those whose indices ascend, and one more.
+_ORDERED_NIBBLES = (_FIRST < _SECOND) | (_NIBBLES == 0b0110)
+_TF32_NIBBLES = np.isin(_NIBBLES, (0b0100, 0b1110))
+
+
+def multiply(
+    a: Array, b_transposed: Array, is_integer: bool, selected: Array | None = None
+) -> Array:
+    """The new M x N product of `a` (M x K) and `b_transposed` (N x K).
+
+    It has the operands' dtype, or int32 if `is_integer`: no sum of 256 products of 8-bit integers
+    is rounded in float32. For a sparse A, pass both results of `expand_sparse`.
+    """
+    if selected is None or np.isfinite(b_transposed).all():
+        product = a @ b_transposed.swapaxes(-1, -2)
+    else:  # Zero times NaN is NaN, but the hardware never multiplies by an omitted zero.
+        terms = a[..., :, None, :] * b_transposed[..., None, :, :]
+        product = terms.sum(axis=-1, where=selected[..., :, None, :])
+    return product.astype(np.int32) if is_integer else product
+
+
+def expand_sparse(stored: Array, nibbles: Array, is_ordered: bool = False) -> tuple[Array, Array]:
+    """The dense M x K matrix A, and which of its elements were stored.
+
+    `stored` is M x K/2. `nibbles` has one 4-bit metadata value for each chunk of a row, so its
+    width tells the sparsity: K/2 for tf32's 1:2, K/4 for 2:4, and K/8 for 4:8 in pairs.
+    With `is_ordered`, only the nibbles that the ISA lists for tcgen05 are legal.
+    """
+    chunks = nibbles.shape[-1]
+    per_chunk = stored.shape[-1] // chunks
+    _check_nibbles(nibbles, _legal_nibbles(per_chunk, is_ordered))
+    if per_chunk == 1:
+        within = _FIRST[nibbles][..., None] // 2
+    else:
+        width = per_chunk // 2
+        indices = np.stack([_FIRST, _SECOND], axis=-1).repeat(width, axis=-1)
+        within = (indices * width + np.arange(per_chunk) % width)[nibbles]
+    positions = np.arange(nibbles.size).reshape(*nibbles.shape, 1) * 2 * per_chunk + within
+    shape = (*stored.shape[:-1], 2 * stored.shape[-1])
+    dense, selected = np.zeros(shape, stored.dtype), np.zeros(shape, bool)
+    dense.put(positions, stored)
+    selected.put(positions, True)
+    return dense, selected
+
+
+def accumulate(accumulator: Array, product: Array, saturates: bool = False) -> Array:
+    """Their new sum, in the accumulator's dtype. Integers wrap, unless `saturates`."""
+    if saturates:
+        limits = np.iinfo(np.int32)
+        return (accumulator.astype(np.int64) + product).clip(limits.min, limits.max).astype("int32")
+    return (accumulator + product).astype(accumulator.dtype, copy=False)
+
+
+def _legal_nibbles(per_chunk: int, is_ordered: bool) -> Array:
+    if per_chunk == 1:
+        return _TF32_NIBBLES
+    return _ORDERED_NIBBLES if is_ordered else _FIRST != _SECOND
+
+
+def _check_nibbles(nibbles: Array, legal: Array) -> None:
+    if (is_legal := legal[nibbles]).all():
+        return
+    where = tuple(np.argwhere(~is_legal)[0])
+    choices = ", ".join(f"{nibble:#06b}" for nibble in _NIBBLES[legal])
+    raise UndefinedBehavior(
+        f"sparse metadata must be one of {choices}, "
+        f"but is {nibbles[where]:#06b} for chunk {where[-1]} of row {where[-2]}"
+    )

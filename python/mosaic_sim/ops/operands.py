@@ -1,0 +1,159 @@
+"""Turns operands into functions that read and write all 128 threads of a warpgroup.
+
+An array that a reader returns, or that a writer gets, must never be changed afterwards.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mosaic_sim.machine import special_registers
+from mosaic_sim.machine.masks import WARPGROUP
+from mosaic_sim.machine.memory import WINDOWS
+from mosaic_sim.machine.spaces import address_of
+from mosaic_sim.machine.state import Threads
+from mosaic_sim.ptx.errors import UndefinedBehavior, Unsupported
+from mosaic_sim.ptx.syntax import (
+    Address,
+    Immediate,
+    Negated,
+    Operand,
+    Register,
+    Sink,
+    Special,
+    Symbol,
+    Vector,
+)
+from mosaic_sim.ptx.types import DTYPES, Array, bits_of, container
+
+Reader = Callable[[Threads], Array]
+Writer = Callable[[Threads, Array], None]
+
+_FLOATS = ("f16", "bf16", "f32", "f64")
+
+
+def reader(operand: Operand, type_: str) -> Reader:
+    """Gives values of `DTYPES[type_]`. A wider register gives its low bits."""
+    dtype, bits = DTYPES[type_], bits_of(type_)
+    match operand:
+        case Register(slot, width) if width == bits:
+
+            def read(t: Threads) -> Array:
+                values = t.registers[slot]
+                return values if values.dtype is dtype else values.view(dtype)
+
+            return read
+        case Register(slot, width) if width > bits > 1:
+            return lambda t: t.registers[slot].view(dtype)[:: width // bits].copy()
+        case Immediate():
+            values = _splat(operand, type_)
+            return lambda t: values
+        case Negated(predicate) if type_ == "pred":
+            positive = reader(predicate, "pred")
+            return lambda t: ~positive(t)
+        case Special(name):
+            special = special_registers.reader(name)
+            return lambda t: np.full(WARPGROUP, special(t)).astype(dtype)
+        case Symbol(variable, offset):
+            return lambda t: np.full(WARPGROUP, address_of(variable, t.block) + offset).astype(
+                dtype
+            )
+    raise Unsupported(f"cannot read an operand as .{type_}")
+
+
+def writer(operand: Operand, type_: str) -> Writer:
+    """Takes values of any dtype as wide as `type_`, and sets only the executing threads.
+
+    A wider register is sign-extended for a signed type, and zero-extended otherwise.
+    """
+    bits = bits_of(type_)
+    match operand:
+        case Sink():
+            return lambda t, values: None
+        case Register(slot, width) if width == bits:
+
+            def write(t: Threads, values: Array) -> None:
+                if not t.mask.is_full:
+                    values = np.where(t.mask.array, values, t.registers[slot].view(values.dtype))
+                t.registers[slot] = values
+
+            return write
+        case Register(_, width) if 64 >= width > bits > 1:
+            narrow = DTYPES[type_] if DTYPES[type_].kind == "i" else container(bits)
+            write_wide, wide = writer(operand, f"b{width}"), container(width)
+            return lambda t, values: write_wide(t, values.view(narrow).astype(wide))
+    raise Unsupported(f"cannot write .{type_} to an operand")
+
+
+def items_of(operand: Operand) -> tuple[Operand, ...]:
+    """The parts of `{a, b}` or `a|b`. A single operand is its only part."""
+    return operand.items if isinstance(operand, Vector) else (operand,)
+
+
+def vector_reader(operand: Operand, type_: str) -> Reader:
+    """Gives a new array with one row of 128 for each item."""
+    readers = [reader(item, type_) for item in items_of(operand)]
+    return lambda t: np.concatenate([read(t) for read in readers]).reshape(-1, WARPGROUP)
+
+
+def vector_writer(operand: Operand, type_: str) -> Writer:
+    """Takes one row of 128 for each item."""
+    writers = [writer(item, type_) for item in items_of(operand)]
+
+    def write(t: Threads, rows: Array) -> None:
+        for write_item, row in zip(writers, np.ascontiguousarray(rows), strict=True):
+            write_item(t, row)
+
+    return write
+
+
+def address_reader(operand: Operand, space: str | None = None) -> Reader:
+    """Gives int64 addresses. For the "generic" space, a variable gives its generic address."""
+    if not isinstance(operand, Address):
+        raise Unsupported("expected an address in brackets")
+    base, offset = operand.base, operand.offset
+    if isinstance(base, Symbol) and space == "generic":
+        offset += WINDOWS[base.variable.space]
+    if isinstance(base, Register) and base.bits == 32:
+        narrow, wrapped = reader(base, "u32"), np.uint32(offset % 2**32)
+        return lambda t: (narrow(t) + wrapped).astype(np.int64)
+    wide = reader(base, "s64")
+    return (lambda t: wide(t) + offset) if offset else wide
+
+
+def constant(operand: Operand) -> int:
+    if isinstance(operand, Immediate) and isinstance(operand.value, int):
+        return operand.value
+    raise Unsupported("expected an integer constant")
+
+
+def uniform(values: Array, what: str) -> Any:
+    """The one value in `values`, as a Python scalar. `what` names it in the error."""
+    if len(values) > 1 and (values != values[0]).any():
+        raise UndefinedBehavior(f"{what} must be the same in all threads, but differs")
+    return values[0].item()
+
+
+def spread(t: Threads, values: Array) -> Array:
+    """From one value, or row, for each executing thread to one for each of the 128."""
+    if t.mask.is_full:
+        return values
+    everyone = np.zeros((WARPGROUP, *values.shape[1:]), values.dtype)
+    everyone[t.mask.lanes] = values
+    return everyone
+
+
+def _splat(immediate: Immediate, type_: str) -> Array:
+    value, bits = immediate.value, bits_of(type_)
+    if type_ == "pred":
+        return np.full(WARPGROUP, bool(value))
+    if immediate.float_bits and immediate.float_bits != bits and type_ in _FLOATS:
+        pattern = np.array(value, container(immediate.float_bits))
+        value = pattern.view(f"float{immediate.float_bits}").item()
+    if isinstance(value, float):
+        return np.full(WARPGROUP, value, DTYPES[type_ if type_ in _FLOATS else f"f{bits}"]).view(
+            DTYPES[type_]
+        )
+    pattern_bytes = (value % 2**bits).to_bytes(bits // 8, "little")
+    return np.frombuffer(pattern_bytes * WARPGROUP, DTYPES[type_])

@@ -1,0 +1,28 @@
+"""Threads that wait by reading memory in a loop."""
+
+from collections.abc import Callable
+
+from mosaic_sim.machine.state import Move, Outcome, Threads, Wait
+from mosaic_sim.ptx.types import Array
+
+
+class _LastPolls(dict[int, tuple[int, list[Array]]]):
+    """By a set of threads: where they last polled, and the registers after that."""
+
+
+def poll(t: Threads, has_changed: Callable[[], bool], what: str) -> Outcome:
+    """Ends an instruction that may be part of a spin loop, once it has written its result.
+
+    Everything else gets a turn first. Threads that come back with nothing changed in their
+    registers would do so for ever, so they wait until `what` they read has changed.
+    """
+    polls, device = t.warpgroup.unit(_LastPolls), t.block.device
+    pc, before = polls.get(t.mask.bits, (None, []))
+    polls[t.mask.bits] = t.pc, list(t.registers)
+    now = device.round
+    is_spinning = pc == t.pc and all(
+        old is new or old.tobytes() == new.tobytes()
+        for old, new in zip(before, t.registers, strict=True)
+    )
+    until = has_changed if is_spinning else lambda: device.round > now
+    return [Move(t.mask, wait=Wait(until, lambda: f"spinning on {what}", is_global=True))]

@@ -1,0 +1,1 @@
+"""The language: its types, its syntax and its parser."""

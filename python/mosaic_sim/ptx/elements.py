@@ -1,0 +1,62 @@
+"""The element types of matrices, from their bit patterns to numbers."""
+
+import functools
+
+import ml_dtypes
+import numpy as np
+
+from mosaic_sim.ptx.types import Array
+
+BITS = {
+    **dict.fromkeys(("f32", "tf32", "s32"), 32),
+    **dict.fromkeys(("f16", "bf16"), 16),
+    **dict.fromkeys(("e4m3", "e5m2", "ue8m0", "ue4m3", "s8", "u8"), 8),
+    **dict.fromkeys(("e2m3", "e3m2"), 6),
+    **dict.fromkeys(("e2m1", "s4", "u4"), 4),
+}
+DTYPES = {
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
+    "ue8m0": ml_dtypes.float8_e8m0fnu,
+    "ue4m3": ml_dtypes.float8_e4m3fn,
+    "e2m3": ml_dtypes.float6_e2m3fn,
+    "e3m2": ml_dtypes.float6_e3m2fn,
+    "e2m1": ml_dtypes.float4_e2m1fn,
+    "s8": np.int8,
+    "u8": np.uint8,
+    "s4": ml_dtypes.int4,
+    "u4": ml_dtypes.uint4,
+}
+_CHUNK = 16
+_TF32_BITS = np.uint32(0xFFFF_E000)
+
+
+def unpack(data: Array, bits: int) -> Array:
+    """Splits the bytes along the last axis into codes of 1, 2, 4, 8, 16 or 32 bits, low first."""
+    if bits >= 8:
+        return np.ascontiguousarray(data).view(f"uint{bits}")
+    codes = data[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
+    return codes.reshape(*data.shape[:-1], data.shape[-1] * 8 // bits)
+
+
+def unpad(data: Array, bits: int) -> Array:
+    """One code in each byte, from chunks of 16 bytes that hold 16 codes and then padding."""
+    used = data.reshape(-1, _CHUNK)[:, : _CHUNK * bits // 8]
+    digits = unpack(used, 1).reshape(*data.shape, bits)
+    return np.packbits(digits, axis=-1, bitorder="little")[..., 0]
+
+
+def values_of(codes: Array, type_: str) -> Array:
+    """As float32, which holds every one of them exactly. The tensor cores truncate tf32."""
+    if type_ == "tf32":
+        return (codes & _TF32_BITS).view(np.float32)
+    return _table(type_).take(codes)
+
+
+@functools.cache
+def _table(type_: str) -> Array:
+    codes = np.arange(1 << BITS[type_], dtype=f"uint{max(BITS[type_], 8)}")
+    values = codes.view(DTYPES[type_]).astype(np.float32)
+    return np.abs(values) if type_ == "ue4m3" else values
