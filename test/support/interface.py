@@ -13,7 +13,9 @@ import re
 import mosaic_opt
 from mosaic_passes import PASSES, TARGETS
 from mosaic_passes.driver.catalog import CATALOG
-from mosaic_tools import options, pytest_plugin, run
+from mosaic_tools import pytest_plugin
+from mosaic_tools.opt import options
+from mosaic_tools.run import command as run
 
 PACKAGES = ("mosaic_opt", "mosaic_passes", "mosaic_sim", "mosaic_tools")
 # What docs/python.md names, and no `__all__` does.

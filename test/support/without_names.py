@@ -16,8 +16,8 @@ import warnings
 
 import mosaic_opt
 from mosaic_opt.jax_internals import failures
-from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases.names import owner_and_key
+from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_passes.core.releases import UnsupportedRelease
 from support.kernels.release_kernels import FIRST_ERRORS
 

@@ -17,7 +17,8 @@ SUITE = {
         import numpy as np
         import pytest
         from jax._src import test_util as jtu
-        from support import dense, programs
+        from support import programs
+        from support.kernels import dense
         from support.programs import X
 
         class TestJax(jtu.JaxTestCase):

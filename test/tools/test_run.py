@@ -202,7 +202,7 @@ def test_check_only_goes_on_after_a_faulty_kernel(tmp_path):
     script = """
         import jax.numpy as jnp
         from jax.experimental.pallas import mosaic_gpu as plgpu
-        from support import dense, programs
+        from support import programs
 
         programs.too_much_smem()
         print(programs.endless(programs.X).sum(), programs.double(programs.X).sum())
@@ -218,7 +218,7 @@ def test_check_only_goes_on_after_a_faulty_kernel(tmp_path):
 def test_ctrl_c_stops_a_simulation_and_its_worker(tmp_path):
     script = """
         import signal
-        from mosaic_opt.workers import worker_for
+        from mosaic_opt.toolchain.workers import worker_for
         from support import programs
 
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.

@@ -5,7 +5,7 @@ Every pytest run loads this module, so without the flag it imports nothing of we
 
 import pytest
 
-from mosaic_tools import gpu_options
+from mosaic_tools.common import gpu_options
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -24,7 +24,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         settings = gpu_options.settings_from(options)
     except ValueError as error:
         raise pytest.UsageError(str(error)) from None
-    from mosaic_tools.pytest_suite import SimulatedSuite
+    from mosaic_tools.pytest.suite import SimulatedSuite
 
     try:
         suite = SimulatedSuite(settings)

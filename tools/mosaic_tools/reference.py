@@ -6,7 +6,7 @@ import sys
 from mosaic_passes.driver.catalog import BUILT_IN, CATALOG, can_be_turned_off, description, summary
 from mosaic_passes.rewrites.order import IN_ORDER
 from mosaic_passes.rules.rule import Rule
-from mosaic_tools import files
+from mosaic_tools.common import files
 
 _INTRODUCTION = """\
 <!-- Generated from the rules by `python3 tools/dev.py docs`. Edit those, not this page. -->

@@ -41,13 +41,6 @@ def _exit_at_once(status: int) -> NoReturn:
     sys.exit(status)  # Python reports the stream's fault.
 
 
-def skip_dialect_classes() -> None:
-    """The bindings load a dialect's op classes on meeting its first op. No rule uses them."""
-    from jaxlib.mlir._mlir_libs import _mlir
-
-    _mlir.globals.dialect_search_modules = []
-
-
 def _import_bindings() -> None:
     """They import NumPy, but use it only to build dense attributes."""
     stand_in = sys.modules.setdefault("numpy", _DeferredNumPy("numpy"))

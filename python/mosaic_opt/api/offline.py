@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from mosaic_opt.jax_internals.lowering import lower_kernels
+from mosaic_opt.jax_internals.offline import lower_kernels
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT
 from mosaic_opt.results.errors import KernelError, ToolchainError
 from mosaic_opt.results.kernels import CompiledKernel

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mosaic_opt.api.enable import print_diagnostic
-from mosaic_opt.jax_internals.cpu.running import run_on_cpu
+from mosaic_opt.jax_internals.cpu.function import run_on_cpu
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT
 from mosaic_opt.launch.simulated_kernel import Simulation
 from mosaic_opt.toolchain.workers import worker_for

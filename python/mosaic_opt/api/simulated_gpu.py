@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 
 from mosaic_opt.api.enable import print_diagnostic, underlying
-from mosaic_opt.jax_internals.cpu import as_gpu, dispatching, journaling, on_cpu
+from mosaic_opt.jax_internals.cpu import backend, faults, lowering, program
 from mosaic_opt.jax_internals.hook import hooks
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Session
 from mosaic_opt.launch.simulated_kernel import Simulation
@@ -78,7 +78,7 @@ class SimulatedGpu:
     @staticmethod
     def fault_behind(error: BaseException) -> KernelError | None:
         """The fault in a kernel or in one of its buffers that `error` stands for, if any."""
-        return journaling.as_fault(error)
+        return program.as_fault(error)
 
     def __enter__(self) -> "SimulatedGpu":
         if not _in_use.acquire(blocking=False):
@@ -86,9 +86,9 @@ class SimulatedGpu:
         with contextlib.ExitStack() as stack:
             stack.callback(_in_use.release)
             stack.enter_context(hooks.installed())
-            for patches in (on_cpu.PATCHES, journaling.PATCHES, dispatching.PATCHES):
+            for patches in (lowering.PATCHES, program.PATCHES, faults.PATCHES):
                 stack.enter_context(patches.installed())
-            stack.enter_context(as_gpu.posing_as(self._target))
+            stack.enter_context(backend.posing_as(self._target))
             stack.enter_context(underlying(self._session))
             self._simulation.cancelled.clear()
             self._undo = stack.pop_all()

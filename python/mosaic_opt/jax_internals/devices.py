@@ -7,10 +7,10 @@ import jax
 import jax.extend.backend
 from jax.experimental.mosaic.gpu import fragmented_array
 
-from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases import support
 from mosaic_opt.jax_internals.releases.launches import ARCH_MODULE
 from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
+from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_opt.toolchain.packages import ptx_isa_version
 from mosaic_passes import Target

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases.names import MOSAIC
+from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_opt.jax_internals.session import current_session
 
 PATCHES = PatchSet("layout inference has no time limit")

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-import jax
 from jax._src import config, source_info_util
 from jax._src import core as jax_core
 from jax.experimental import mosaic
@@ -18,6 +17,7 @@ import mosaic_passes
 from mosaic_opt.jax_internals.releases import support
 from mosaic_opt.jax_internals.releases.clues import Function
 from mosaic_opt.jax_internals.releases.names import MOSAIC
+from mosaic_opt.toolchain.packages import is_part_of_jax
 from mosaic_passes.core.diagnostics import Position, position_of
 
 # Each has the op that it is working on as `op`.
@@ -58,10 +58,6 @@ def is_users(filename: str) -> bool:
     with support.optional("an error may get a line of a library in place of the kernel's own"):
         return source_info_util.is_user_filename(filename)
     return not is_part_of_jax(filename)
-
-
-def is_part_of_jax(filename: str) -> bool:
-    return filename.startswith(os.path.dirname(jax.__file__) + os.sep)
 
 
 def is_users_code(code: CodeType) -> bool:

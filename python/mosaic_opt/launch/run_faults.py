@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 
 import mosaic_sim
-from mosaic_opt.jax_internals.user_lines import is_part_of_jax
 from mosaic_opt.results.kernels import LoweredKernel
+from mosaic_opt.toolchain.packages import is_part_of_jax
 from mosaic_passes import Diagnostic, Note
 from mosaic_passes.analysis.footprints import Footprints
 from mosaic_passes.core.diagnostics import Position

@@ -1,8 +1,10 @@
-"""Finds JAX's CUDA plugin and the ptxas wheel that goes with it."""
+"""Finds JAX, its CUDA plugin and the ptxas wheel that goes with that."""
 
 import contextlib
 import functools
 import importlib.metadata
+import importlib.resources
+import os
 import pathlib
 import re
 import subprocess
@@ -23,6 +25,10 @@ class Toolchain(NamedTuple):
     # The PJRT plugin, and the library that a kernel's host code is linked with.
     plugin: pathlib.Path
     runtime: pathlib.Path
+
+
+def is_part_of_jax(filename: str) -> bool:
+    return filename.startswith(f"{importlib.resources.files('jax')}{os.sep}")
 
 
 def find_ptxas() -> pathlib.Path:

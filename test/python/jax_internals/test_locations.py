@@ -9,8 +9,9 @@ from jax._src.interpreters import mlir
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from mosaic_opt.jax_internals import patching
-from mosaic_opt.jax_internals.hook import hooks, locations
+from mosaic_opt.jax_internals import locations
+from mosaic_opt.jax_internals.hook import hooks
+from mosaic_opt.jax_internals.releases import patching
 from mosaic_passes.core.diagnostics import position_of
 from mosaic_passes.ir.ops import walk
 from mosaic_passes.reading.loader import load

@@ -7,7 +7,7 @@ import pathlib
 
 from jax.experimental.mosaic.gpu import core
 
-from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_opt.toolchain.workers import NativeResult
 from support import generated
 from support.differential import truth as toolchain

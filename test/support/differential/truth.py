@@ -17,7 +17,7 @@ from jax.experimental.mosaic.gpu import core
 from jaxlib.mlir import ir
 
 from mosaic_opt.jax_internals import devices
-from mosaic_opt.jax_internals.patching import PatchSet, installed
+from mosaic_opt.jax_internals.releases.patching import PatchSet, installed
 from mosaic_opt.jax_internals.session import Session, thread_session
 from mosaic_opt.toolchain.workers import worker_for
 from mosaic_passes.hardware.targets import target_named

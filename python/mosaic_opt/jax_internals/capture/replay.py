@@ -10,10 +10,10 @@ from jax.experimental.mosaic.gpu import launch_context as launch
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import llvm
 
-from mosaic_opt.jax_internals import devices, failures, inference, patching
+from mosaic_opt.jax_internals import devices, failures, inference, trial_inference
 from mosaic_opt.jax_internals.capture import recording
-from mosaic_opt.jax_internals.hook import signedness, trial_inference
-from mosaic_opt.jax_internals.releases import backports, launches, support
+from mosaic_opt.jax_internals.marks import signedness
+from mosaic_opt.jax_internals.releases import backports, launches, patching, support
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Session, thread_session
 from mosaic_opt.results.errors import KernelError
 from mosaic_opt.results.kernels import LoweredKernel

@@ -11,7 +11,7 @@ from jax._src import dtypes
 from jax._src.pallas import primitives
 from jax._src.pallas.mosaic_gpu import core as pallas_core
 
-from mosaic_opt.jax_internals.hook.locations import is_barrier, origins_of
+from mosaic_opt.jax_internals.locations import is_barrier, origins_of
 from mosaic_opt.jax_internals.releases import names, pallas
 from mosaic_opt.jax_internals.user_lines import equations_of
 from mosaic_passes.core.diagnostics import Position

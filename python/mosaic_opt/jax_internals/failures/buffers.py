@@ -5,10 +5,10 @@ import math
 from jax._src import dtypes
 from jax._src.pallas.mosaic_gpu import core as pallas_core
 
+from mosaic_opt.jax_internals import locations
 from mosaic_opt.jax_internals.failures import allocations
 from mosaic_opt.jax_internals.failures.failure import Failure, Locals
 from mosaic_opt.jax_internals.failures.raisers import Raisers, report
-from mosaic_opt.jax_internals.hook import locations
 from mosaic_opt.jax_internals.releases import launches
 from mosaic_opt.jax_internals.releases.clues import Function, Words, functions
 from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS

@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
+from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_passes.hardware.targets import TMEM_LANES
 from mosaic_passes.ir.ops import round_up

@@ -18,22 +18,15 @@ from jax.experimental.mosaic.gpu import core
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
-from mosaic_opt.jax_internals import devices, failures, inference, patching
+from mosaic_opt.jax_internals import devices, failures, inference, locations
 from mosaic_opt.jax_internals.capture import recording
 from mosaic_opt.jax_internals.capture.recording import CallOptions
-from mosaic_opt.jax_internals.hook import (
-    any_shape,
-    bool_casts,
-    jax_first,
-    lane_checks,
-    lane_fallback,
-    locations,
-    signedness,
-)
-from mosaic_opt.jax_internals.patching import PatchSet
-from mosaic_opt.jax_internals.releases import backports, pallas, support
+from mosaic_opt.jax_internals.hook import any_shape, jax_first, lane_checks, lane_fallback
+from mosaic_opt.jax_internals.marks import bool_casts, signedness
+from mosaic_opt.jax_internals.releases import backports, pallas, patching, support
 from mosaic_opt.jax_internals.releases.buffers import modernize
 from mosaic_opt.jax_internals.releases.names import MOSAIC
+from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_opt.jax_internals.session import Findings, Session, current_session, thread_session
 from mosaic_opt.jax_internals.user_lines import keeping_frames
 from mosaic_opt.results.errors import KernelError, ToolchainError

@@ -9,8 +9,9 @@ from typing import Any
 
 from jax.experimental.mosaic.gpu import core
 
-from mosaic_opt.jax_internals import user_lines
-from mosaic_opt.jax_internals.hook import lane_agreement, signedness, trial_inference
+from mosaic_opt.jax_internals import trial_inference, user_lines
+from mosaic_opt.jax_internals.hook import lane_agreement
+from mosaic_opt.jax_internals.marks import signedness
 from mosaic_opt.jax_internals.releases import pallas, support
 from mosaic_opt.jax_internals.session import Session, current_session
 from mosaic_opt.results.errors import KernelError

@@ -8,8 +8,8 @@ from jax.experimental.mosaic.gpu import layouts
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
+from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_passes.core.capture_record import SWIZZLE
 from mosaic_passes.hardware.targets import SWIZZLE_FOLLOWS_TILING
 from mosaic_passes.ir.ops import attribute_value

@@ -15,8 +15,8 @@ from jax._src.pallas.mosaic_gpu import lowering
 from jax._src.pallas.mosaic_gpu import pallas_call_registration as registration
 from jax.experimental.mosaic.gpu import core
 
-from mosaic_opt.jax_internals.patching import PatchSet, Wrapper
 from mosaic_opt.jax_internals.releases.names import PALLAS, resolve
+from mosaic_opt.jax_internals.releases.patching import PatchSet, Wrapper
 from mosaic_passes.core import releases
 
 _HAS_PALLAS_CALL = hasattr(registration, "pallas_call_lowering")

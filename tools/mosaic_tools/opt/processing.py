@@ -19,9 +19,10 @@ from mosaic_passes.core.diagnostics import describe_exception, has_errors, print
 from mosaic_passes.core.releases import INSTALLED, UnsupportedRelease, is_tested
 from mosaic_passes.driver.catalog import PASS_FAILED
 from mosaic_passes.reading.loader import decode
-from mosaic_tools import expectations, files, usable
-from mosaic_tools.options import UsageError
-from mosaic_tools.outputs import SEPARATOR
+from mosaic_tools.common import files
+from mosaic_tools.opt import expectations, input_checks
+from mosaic_tools.opt.options import UsageError
+from mosaic_tools.opt.outputs import SEPARATOR
 
 if TYPE_CHECKING:
     from mosaic_opt import CompiledKernel
@@ -95,9 +96,9 @@ def _process(
     try:
         module = load(source, name)
         if not options.split_input_file:
-            usable.require_content(module, name)
+            input_checks.require_content(module, name)
         if ours := next(filter(PASSES.__contains__, options.passes), None):
-            usable.require_unlowered(module, name, ours)
+            input_checks.require_unlowered(module, name, ours)
         diagnostics = run_pipeline(
             module,
             passes,
@@ -135,7 +136,7 @@ def _emit(module: ir.Module, options: argparse.Namespace) -> bytes:
         except ToolchainError as error:
             raise UsageError(error) from None
         modules.lower(module, options.auto_barriers, **settings)
-        module.operation.attributes[usable.LOWERED] = ir.UnitAttr.get(module.context)
+        module.operation.attributes[input_checks.LOWERED] = ir.UnitAttr.get(module.context)
     return (module.operation.get_asm(**_print_options(options)).rstrip("\n") + "\n").encode()
 
 

@@ -16,10 +16,10 @@ from jax._src.pallas.mosaic_gpu import core as pallas_core
 from jax._src.pallas.mosaic_gpu import lowering
 from jaxlib.mlir import ir
 
-from mosaic_opt.jax_internals.hook.scratch_source import scratch_positions
-from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases import pallas
 from mosaic_opt.jax_internals.releases.names import PALLAS, resolve
+from mosaic_opt.jax_internals.releases.patching import PatchSet
+from mosaic_opt.jax_internals.scratch_source import scratch_positions
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_opt.jax_internals.user_lines import is_users, is_users_code
 from mosaic_passes.core.diagnostics import Position, position_of

@@ -12,10 +12,10 @@ from typing import Any
 import jax
 from jaxlib.mlir import ir
 
-from mosaic_opt.jax_internals.hook import emitted
-from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.marks import emitted
 from mosaic_opt.jax_internals.releases import pallas, support
 from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS, MissingName, resolve
+from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_passes.analysis import signs
 from mosaic_passes.core import releases

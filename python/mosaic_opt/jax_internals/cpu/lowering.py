@@ -12,11 +12,11 @@ import numpy as np
 from jax._src import core as jax_core
 from jax.experimental.mosaic.gpu import core
 
-from mosaic_opt.jax_internals.cpu import dispatching, journaling
+from mosaic_opt.jax_internals.cpu import faults, program
 from mosaic_opt.jax_internals.hook import hooks
-from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases import pallas
 from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
+from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_opt.jax_internals.releases.ptx import with_true_locations
 from mosaic_opt.jax_internals.session import current_session, is_simulating
 from mosaic_opt.launch.simulated_kernel import SimulatedKernel
@@ -43,7 +43,7 @@ def _lowering_rules(original: Callable[..., Any], ctx: Any, primitive: Any, *arg
 
 
 def _lower_plain_kernel(_: None, ctx: Any, *args: Any, **params: Any) -> Any:
-    return journaling.lower_kernel(core._mosaic_gpu_lowering_rule, ctx, *args, **params)
+    return program.lower_kernel(core._mosaic_gpu_lowering_rule, ctx, *args, **params)
 
 
 def _lower_pallas_kernel(
@@ -51,7 +51,7 @@ def _lower_pallas_kernel(
 ) -> Any:
     if not (is_simulating() and pallas.is_kernel(params)):
         return cpu_rule(ctx, *args, **params)
-    return journaling.lower_kernel(gpu_rule, ctx, *args, **params)
+    return program.lower_kernel(gpu_rule, ctx, *args, **params)
 
 
 def _lower_conditional(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
@@ -132,7 +132,7 @@ def _call_simulator(original: Callable[..., Any], ctx: Any, *operands: Any, **pa
             kernel, session.target, ctx.avals_out, aliases, session.simulation, ptx, host_code
         )
     if journal:
-        run = dispatching.with_tickets(run)
+        run = faults.with_tickets(run)
     outputs, _, _ = resolve(_CALLBACK)(
         ctx, run, None, list(operands), ctx.avals_in, ctx.avals_out, has_side_effect=False
     )

@@ -9,9 +9,9 @@ from mosaic_passes import Diagnostic, DiagnosticError
 from mosaic_passes.core.diagnostics import wants_color
 from mosaic_passes.driver.catalog import NO_KERNEL
 from mosaic_passes.driver.rule_settings import RuleSettings
-from mosaic_tools import programs
-from mosaic_tools.gpu_on_import import GpuOnImport
-from mosaic_tools.gpu_options import ZEROS_NOTICE
+from mosaic_tools.common.gpu_on_import import GpuOnImport
+from mosaic_tools.common.gpu_options import ZEROS_NOTICE
+from mosaic_tools.run import programs
 
 _INTERRUPTED = 128 + signal.SIGINT
 

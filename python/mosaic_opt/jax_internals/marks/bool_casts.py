@@ -5,8 +5,8 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
-from mosaic_opt.jax_internals.hook import emitted
-from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.marks import emitted
+from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_passes.core.capture_record import CAST_TO_BOOL
 from mosaic_passes.rules.values.cast_to_bool import CLAMPS, TRUNCATIONS

@@ -11,10 +11,9 @@ from typing import Any
 
 import jax
 
-from mosaic_opt.jax_internals import patching
-from mosaic_opt.jax_internals.patching import PatchSet
-from mosaic_opt.jax_internals.releases import support
+from mosaic_opt.jax_internals.releases import patching, support
 from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
+from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_opt.toolchain.packages import cuda_version
 from mosaic_passes import Target
 

@@ -1,10 +1,11 @@
-"""The `mosaic-run` command."""
+"""The arguments of `mosaic-run`."""
 
 import argparse
 import importlib.metadata
 from collections.abc import Sequence
 
-from mosaic_tools import gpu_options, programs
+from mosaic_tools.common import gpu_options
+from mosaic_tools.run import programs
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ValueError as error:
         parser.error(str(error))
     # It imports jaxlib, which has to wait for `settings_from`.
-    from mosaic_tools.program_run import ProgramRun
+    from mosaic_tools.run.program_run import ProgramRun
 
     return ProgramRun(settings).status_of(program)
 

@@ -1,4 +1,4 @@
-"""The `mosaic-opt` command."""
+"""Takes each input through the passes, and reports on all of them."""
 
 import argparse
 import contextlib
@@ -9,13 +9,16 @@ import signal
 import sys
 from collections.abc import Generator, Sequence
 
+from jaxlib.mlir._mlir_libs import _mlir
+
 from mosaic_passes import Diagnostic, format_diagnostics
 from mosaic_passes.core.diagnostics import Note, has_errors, printable, wants_color
 from mosaic_passes.reading.loader import RULE
-from mosaic_tools import files, isolation, startup
-from mosaic_tools.options import UsageError, parse_arguments
-from mosaic_tools.outputs import Outputs
-from mosaic_tools.processing import Outcome, process_file, unforeseen
+from mosaic_tools.common import files
+from mosaic_tools.opt import isolation
+from mosaic_tools.opt.options import UsageError, parse_arguments
+from mosaic_tools.opt.outputs import Outputs
+from mosaic_tools.opt.processing import Outcome, process_file, unforeseen
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         options = parse_arguments(list(sys.argv[1:] if argv is None else argv))
         if argv is None and options.emit == "mlir" and options.passes == ["mosaic-verify"]:
-            startup.skip_dialect_classes()
+            _skip_dialect_classes()
         return _run(options, isolated=argv is None)
     except UsageError as error:
         return _complain(error)
@@ -38,6 +41,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python would otherwise complain when it flushes standard output on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+
+
+def _skip_dialect_classes() -> None:
+    """The bindings load a dialect's op classes on meeting its first op. No rule uses them."""
+    _mlir.globals.dialect_search_modules = []
 
 
 def _run(options: argparse.Namespace, *, isolated: bool) -> int:

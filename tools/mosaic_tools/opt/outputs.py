@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from mosaic_passes.core.diagnostics import printable
-from mosaic_tools import files
-from mosaic_tools.options import UsageError
+from mosaic_tools.common import files
+from mosaic_tools.opt.options import UsageError
 
 SEPARATOR = b"// -----\n"
 

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 import pytest
 
 from mosaic_passes import Diagnostic, DiagnosticError
-from mosaic_tools.gpu_on_import import GpuOnImport
-from mosaic_tools.gpu_options import ZEROS_NOTICE
+from mosaic_tools.common.gpu_on_import import GpuOnImport
+from mosaic_tools.common.gpu_options import ZEROS_NOTICE
 
 # An exception that got no further than these has not reached the test.
 _THREAD_RUNNERS = ("threading", "concurrent.futures.", "multiprocessing.pool", "asyncio.")

@@ -12,11 +12,11 @@ from typing import Any
 from jax._src.interpreters import mlir
 
 from mosaic_opt.jax_internals import failures
-from mosaic_opt.jax_internals.cpu import catchable
+from mosaic_opt.jax_internals.cpu import jax_errors
 from mosaic_opt.jax_internals.hook import hooks
-from mosaic_opt.jax_internals.patching import PatchSet
 from mosaic_opt.jax_internals.releases import pallas
 from mosaic_opt.jax_internals.releases.names import MOSAIC
+from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_opt.jax_internals.session import Findings, Session, current_session, thread_session
 from mosaic_opt.results.errors import LOWERING_FAILED, KernelError
 from mosaic_passes.core.diagnostics import has_errors
@@ -53,8 +53,10 @@ def lower_kernel(rule: Callable[..., Any], ctx: Any, *args: Any, **params: Any) 
     if not has_errors(found.diagnostics):
         return results
     if is_pallas and not (found.cause or found.kernels or journal.keep_going):
-        found.cause = catchable.jax_exception_from(lower_again)
-    fault = catchable.as_jax_would_raise(KernelError(dict.fromkeys(found.diagnostics)), found.cause)
+        found.cause = jax_errors.jax_exception_from(lower_again)
+    fault = jax_errors.as_jax_would_raise(
+        KernelError(dict.fromkeys(found.diagnostics)), found.cause
+    )
     journal.on_fault(fault)
     if not journal.keep_going:
         raise fault from found.cause
@@ -107,8 +109,8 @@ def _noting_faults() -> Iterator[None]:
     except KernelError as error:
         if not (session and session.journal) or hooks.findings.get():
             raise
-        own, cause = catchable.programs_own_exception(error), error.__cause__
-        fault = catchable.as_jax_would_raise(error, cause)
+        own, cause = jax_errors.programs_own_exception(error), error.__cause__
+        fault = jax_errors.as_jax_would_raise(error, cause)
     if own:
         raise own from own.__cause__
     session.journal.on_fault(fault)

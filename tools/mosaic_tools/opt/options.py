@@ -12,7 +12,7 @@ from mosaic_passes.driver.catalog import CATALOG, rule_named
 from mosaic_passes.driver.formats import FORMATS
 from mosaic_passes.driver.pipeline import check_passes, parse_pipeline
 from mosaic_passes.driver.rule_settings import RuleSettings
-from mosaic_tools.gpu_options import at_level, seconds
+from mosaic_tools.common.gpu_options import at_level, seconds
 
 # Any pass that jaxlib has registered works as a flag. These are the ones worth listing.
 NATIVE_PASSES = {
@@ -43,7 +43,7 @@ class _Version(argparse.Action):
 
 class _CMakeDir(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        print(os.path.join(os.path.dirname(os.path.abspath(__file__)), "cmake"))
+        print(os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "cmake"))
         parser.exit()
 
 

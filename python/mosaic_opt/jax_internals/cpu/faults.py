@@ -13,7 +13,7 @@ from typing import Any
 import jax
 from jax._src import dispatch
 
-from mosaic_opt.jax_internals.patching import PatchSet
+from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_opt.launch.simulated_kernel import Simulation
 from mosaic_opt.results.errors import KernelError

@@ -7,8 +7,8 @@ import jax
 from jax._src import dispatch
 
 from mosaic_opt.jax_internals import devices
-from mosaic_opt.jax_internals.cpu import on_cpu
-from mosaic_opt.jax_internals.lowering import lower_kernels
+from mosaic_opt.jax_internals.cpu import lowering
+from mosaic_opt.jax_internals.offline import lower_kernels
 from mosaic_opt.launch.simulated_kernel import Simulation
 from mosaic_opt.results.errors import KernelError
 from mosaic_passes import Diagnostic, Target
@@ -28,7 +28,7 @@ def run_on_cpu(
     cpu = jax.devices("cpu")[0]
     args = jax.tree.map(lambda argument: _on_device(argument, cpu), tuple(args))
     with jax.default_device(cpu):
-        with on_cpu.PATCHES.installed():
+        with lowering.PATCHES.installed():
             found = lower_kernels(fn, args, target, simulation=simulation, **options)
         if has_errors(found.diagnostics):
             raise KernelError(found.diagnostics) from found.cause

@@ -1,0 +1,3 @@
+"""The `mosaic-opt` command."""
+
+from mosaic_tools.opt.command import main as main

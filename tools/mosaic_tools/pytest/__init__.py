@@ -1,0 +1,1 @@
+"""What `pytest_plugin` loads once a simulated GPU is asked for."""

@@ -1,0 +1,3 @@
+"""The `mosaic-run` command."""
+
+from mosaic_tools.run.command import main as main
