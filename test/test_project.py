@@ -40,5 +40,7 @@ def test_no_two_rules_share_a_name():
 
 
 def test_the_rule_reference_is_up_to_date():
-    page = (ROOT / "docs" / "rules.md").read_text(encoding="utf-8")
-    assert page == reference.page(), "docs/rules.md is stale; run: python3 tools/dev.py docs"
+    docs = ROOT / "docs"
+    paths = [docs / "rules.md", *docs.glob("rules/*")]
+    pages = {path.relative_to(docs).as_posix(): path.read_text(encoding="utf-8") for path in paths}
+    assert pages == reference.pages(), "the pages are stale; run: python3 tools/dev.py docs"

@@ -43,7 +43,7 @@ def check_contents(wheel: pathlib.Path) -> None:
         path.relative_to(package.parent).as_posix()
         for package in PACKAGES
         for path in package.rglob("*")
-        if path.suffix in (".py", ".cmake")
+        if path.suffix in (".py", ".cmake", ".diff", ".txt")
     } | {f"{package.name}/py.typed" for package in PACKAGES}
     with zipfile.ZipFile(wheel) as archive:
         found = {name for name in archive.namelist() if ".dist-info/" not in name}
