@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support.manual import PAGES, ROOT, Reader, blocks, file_name, tokens
+from support.manual import PAGES, ROOT, Reader, blocks, file_name, name_of, tokens
 
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 # These start in an empty folder. The others go on with the tutorial's files.
@@ -21,14 +21,14 @@ def reader(tmp_path, monkeypatch):
         sys.modules.pop(saved.stem, None)
 
 
-@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name_of)
 def test_the_examples_print_what_the_page_shows(page, reader):
     if page not in FOR_NEWCOMERS:
         reader.follow(TUTORIAL, ("python", "diff"))
     reader.follow(page)
 
 
-@pytest.mark.parametrize("page", FOR_NEWCOMERS, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", FOR_NEWCOMERS, ids=name_of)
 def test_a_newcomer_sees_no_python_that_is_not_run(page):
     assert page in WITH_EXAMPLES
     assert all(map(file_name, blocks(page, "python")))

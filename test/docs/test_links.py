@@ -5,15 +5,16 @@ import urllib.parse
 
 import pytest
 
-from support.manual import PAGES, tokens
+from support.manual import PAGES, name_of, tokens
 
 
 @functools.cache
 def anchors(page):
-    """Those that GitHub gives the page's headings."""
+    """Those that GitHub gives the page's headings, and those that it states in HTML."""
     pairs = itertools.pairwise(tokens(page))
     titles = (title.content for opening, title in pairs if opening.type == "heading_open")
-    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+    slugs = {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+    return slugs | set(re.findall(r'<a id="([^"]+)"', page.read_text(encoding="utf-8")))
 
 
 def links(page):
@@ -25,7 +26,7 @@ def links(page):
                 yield (page.parent / url.path).resolve() if url.path else page, url.fragment
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_link_resolves(page):
     broken = [
         f"{path}#{anchor}"

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support.manual import PAGES, ROOT, tokens
+from support.manual import PAGES, ROOT, name_of, tokens
 
 
 def test_the_capture_format_lists_every_attribute():
@@ -15,7 +15,7 @@ def test_the_capture_format_lists_every_attribute():
     assert attributes == set(re.findall(r"`(mosaic_opt\.\w+)`", page))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_path_in_the_checkout_exists(page):
     spans = (child for parent in tokens(page) for child in parent.children or ())
     code = (span.content for span in spans if span.type == "code_inline")
