@@ -9,20 +9,16 @@ import dataclasses
 
 from jaxlib.mlir import ir
 
-from mosaic_opt.jax_internals.capture import replay
-from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT
-from mosaic_opt.results.errors import KernelError
-from mosaic_opt.results.kernels import CompiledKernel, LoweredKernel
+from mosaic_opt.jax_internals.capture import recording, replay
+from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Mode, Session
+from mosaic_opt.results.kernels import CompiledKernel
 from mosaic_opt.results.memory_map import memory_map
 from mosaic_opt.toolchain import assembler
 from mosaic_opt.toolchain.workers import worker_for
-from mosaic_passes import TARGETS, Diagnostic, Target
-from mosaic_passes.driver.rule_settings import RuleLevels
+from mosaic_passes import TARGETS, Target
+from mosaic_passes.driver.rule_settings import RuleLevels, RuleSettings
 from mosaic_passes.hardware.targets import module_capability, module_target
-from mosaic_passes.ir.kernel import LAUNCH, kernels_of
-from mosaic_passes.ir.ops import position
 from mosaic_passes.reading import portability
-from mosaic_passes.reading.loader import RULE as INVALID_INPUT
 
 
 def lower(
@@ -33,7 +29,7 @@ def lower(
     time_limit: float | None = DEFAULT_TIME_LIMIT,
 ) -> None:
     with portability.naming_releases(module):
-        replay.lower(module, _target(module), auto_barriers, time_limit, rules)
+        replay.lower(module, _session(module, rules, time_limit), auto_barriers)
 
 
 def to_ptx(
@@ -43,8 +39,7 @@ def to_ptx(
     rules: RuleLevels | None = None,
     time_limit: float | None = DEFAULT_TIME_LIMIT,
 ) -> str:
-    with portability.naming_releases(module):
-        return assembler.to_ptx(*_lower_for_assembly(module, auto_barriers, time_limit, rules))
+    return to_binary(module, auto_barriers, rules=rules, time_limit=time_limit).ptx
 
 
 def to_binary(
@@ -56,27 +51,18 @@ def to_binary(
     max_spill_bytes: int | None = None,
 ) -> CompiledKernel:
     """Raises `KernelError` if ptxas spills more than `max_spill_bytes`."""
-    worker_for(_target(module).name).start()
-    maps = [memory_map(k) for k in kernels_of(module.operation) if k.root.name == LAUNCH]
-    with portability.naming_releases(module):
-        kernel, arch = _lower_for_assembly(module, auto_barriers, time_limit, rules)
-        # The lowering has refused any other number of kernels.
-        [memory] = maps
-        return assembler.to_binary(
-            dataclasses.replace(kernel, memory=memory), arch, max_spill_bytes
-        )
-
-
-def _lower_for_assembly(
-    module: ir.Module,
-    auto_barriers: bool | None,
-    time_limit: float | None,
-    rules: RuleLevels | None,
-) -> tuple[LoweredKernel, str]:
     arch = _target(module).name
     worker_for(arch).start()
-    replay.lower(module, _target(module), auto_barriers, time_limit, rules)
-    return replay.serialize(module), arch
+    with portability.naming_releases(module):
+        memory = memory_map(recording.launched_kernel(module))
+        replay.lower(module, _session(module, rules, time_limit), auto_barriers)
+        kernel = dataclasses.replace(replay.serialize(module), memory=memory)
+        return assembler.to_binary(kernel, arch, max_spill_bytes)
+
+
+def _session(module: ir.Module, rules: RuleLevels | None, time_limit: float | None) -> Session:
+    settings = RuleSettings.of(rules)
+    return Session(Mode.COMPILE, _target(module), False, settings, time_limit, call=object())
 
 
 def _target(module: ir.Module) -> Target:
@@ -86,5 +72,4 @@ def _target(module: ir.Module) -> Target:
     if capability := module_capability(module.operation):
         message = f"the module is for sm_{capability[0]}{capability[1]}, which is not supported"
     help_ = f"pass --arch, with one of {', '.join(TARGETS)}"
-    where = position(module.operation)
-    raise KernelError([Diagnostic(INVALID_INPUT, "error", message, *where, help=help_)])
+    raise recording.refusal(module.operation, message, help_)

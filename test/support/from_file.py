@@ -3,7 +3,8 @@
 from mosaic_opt import modules
 from mosaic_opt.jax_internals.capture import replay
 from mosaic_opt.jax_internals.releases.ptx import with_true_locations
-from mosaic_opt.launch.simulated_kernel import SimulatedKernel, Simulation
+from mosaic_opt.launch.simulated_kernel import SimulatedKernel
+from mosaic_opt.launch.simulation import Simulation
 from mosaic_opt.toolchain import assembler
 from mosaic_passes import load, run_pipeline
 from mosaic_passes.core.diagnostics import has_errors

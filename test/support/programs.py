@@ -46,8 +46,8 @@ def too_much_smem():
 def endless(x):
     def body(x, out):
         pl.debug_print("started")
-        jax.lax.while_loop(lambda i: x[0] >= 0, lambda i: i + 1, 0)
-        out[...] = x[...]
+        # The compiler would remove a loop whose count nothing uses.
+        out[...] = x[...] + jax.lax.while_loop(lambda i: x[0] >= 0, lambda i: i + 1, 0.0)
 
     return plgpu.kernel(body, out_type=VECTOR)(x)
 

@@ -82,6 +82,8 @@ def test_the_call_that_runs_a_faulty_kernel_raises_and_no_other():
             np.testing.assert_array_equal(programs.hang_if_negative(X), X)
             with pytest.raises(mosaic_opt.KernelError, match="deadlock"):
                 programs.hang_if_negative(X - 1)
+        with pytest.raises(mosaic_opt.KernelError, match="deadlock"):
+            mosaic_opt.simulate(programs.hang_if_negative, X - 1)  # Its faults are its own.
         jax.effects_barrier()
     assert len(faults) == 3
 

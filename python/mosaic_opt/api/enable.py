@@ -11,6 +11,7 @@ from types import FrameType
 from mosaic_opt.jax_internals.hook import hooks
 from mosaic_opt.jax_internals.session import (
     DEFAULT_TIME_LIMIT,
+    Mode,
     Session,
     set_process_session,
     thread_session,
@@ -109,20 +110,14 @@ def enable(
     lowering ahead of time; by default JAX asks the GPU. `rules` and `time_limit` are as in
     `check`.
     """
-    target = target_named(arch) if arch else None
-    session = Session(
-        legalize=legalize,
-        time_limit=time_limit,
-        rules=RuleSettings.of(rules),
-        target=target,
-        report=on_diagnostic,
-    )
+    target, settings = target_named(arch) if arch else None, RuleSettings.of(rules)
+    session = Session(Mode.ENABLE, target, legalize, settings, time_limit, report=on_diagnostic)
     for gpu in _underlying:
         session = dataclasses.replace(
             gpu,
             legalize=legalize or gpu.legalize,
             time_limit=time_limit,
-            rules=gpu.rules if rules is None else session.rules,
+            rules=gpu.rules if rules is None else settings,
             report=gpu.report if on_diagnostic is print_diagnostic else on_diagnostic,
         )
     # Other threads must not see a block's session, even in the moment before the block begins.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mosaic_opt.jax_internals.offline import lower_kernels
-from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT
+from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Mode, Session
 from mosaic_opt.results.errors import KernelError, ToolchainError
 from mosaic_opt.results.kernels import CompiledKernel
 from mosaic_opt.toolchain import assembler
@@ -46,16 +46,14 @@ def check(
     `rules` sets rules to "off" or "error" by name. `time_limit` is the seconds that layout
     inference may take for one kernel, or None for no limit.
     """
-    settings = RuleSettings.of(rules)
-    target, worker = target_named(arch), worker_for(arch)
+    target, settings = target_named(arch), RuleSettings.of(rules)
+    session = Session(Mode.COMPILE, target, legalize, settings, time_limit)
     missing = None
     try:
-        worker.start()
+        worker_for(arch).start()
     except ToolchainError as error:
         missing = str(error)
-    found = lower_kernels(
-        fn, args, target, legalize=legalize, rules=settings, time_limit=time_limit
-    )
+    found = lower_kernels(fn, args, session)
     diagnostics = list(found.diagnostics)
     if not found.kernels and not diagnostics:
         diagnostics.append(
@@ -70,7 +68,7 @@ def check(
                 assembler.to_ptx(kernel, arch)
             except KernelError as error:
                 diagnostics += [d for d in error.diagnostics if d.severity == "error"]
-    return Report(tuple(settings.apply(diagnostics)))
+    return Report(tuple(session.rules.apply(diagnostics)))
 
 
 def compile(
@@ -83,12 +81,10 @@ def compile(
 ) -> list[CompiledKernel]:
     """Compiles each kernel in `fn(*args)`. Raises `KernelError` for a fault in any."""
     target, settings = target_named(arch), RuleSettings.of(rules)
+    session = Session(Mode.COMPILE, target, legalize, settings, time_limit)
     worker_for(arch).start()
-    found = lower_kernels(
-        fn, args, target, legalize=legalize, rules=settings, time_limit=time_limit
-    )
-    if has_errors(found.diagnostics):
-        raise KernelError(found.diagnostics) from found.cause
+    found = lower_kernels(fn, args, session)
+    found.raise_errors()
     return [assembler.to_binary(kernel, arch) for kernel in found.kernels]
 
 
@@ -97,7 +93,6 @@ def capture(fn: Callable[..., Any], *args: Any, arch: str = DEFAULT_ARCH) -> lis
 
     Raises `KernelError` if Pallas refuses a kernel before there is any IR.
     """
-    found = lower_kernels(fn, args, target_named(arch), capture=True)
-    if has_errors(found.diagnostics):
-        raise KernelError(found.diagnostics) from found.cause
+    found = lower_kernels(fn, args, Session(Mode.CAPTURE, target_named(arch)))
+    found.raise_errors()
     return found.texts

@@ -5,8 +5,8 @@ from typing import Any
 
 from mosaic_opt.api.enable import print_diagnostic
 from mosaic_opt.jax_internals.cpu.function import run_on_cpu
-from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT
-from mosaic_opt.launch.simulated_kernel import Simulation
+from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Mode, Session
+from mosaic_opt.launch.simulation import Simulation
 from mosaic_opt.toolchain.workers import worker_for
 from mosaic_passes import Diagnostic
 from mosaic_passes.driver.rule_settings import RuleLevels, RuleSettings
@@ -35,6 +35,6 @@ def simulate(
     """
     target, settings = target_named(arch), RuleSettings.of(rules)
     simulation = Simulation(step_limit, lockstep, checks, settings, on_diagnostic)
+    session = Session(Mode.SIMULATE, target, legalize, settings, time_limit, simulation)
     worker_for(arch).start()
-    options = {"legalize": legalize, "rules": settings, "time_limit": time_limit}
-    return run_on_cpu(fn, arrays, target, simulation, on_diagnostic, **options)
+    return run_on_cpu(fn, arrays, session, on_diagnostic)

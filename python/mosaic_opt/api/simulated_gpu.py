@@ -8,11 +8,11 @@ from collections.abc import Callable
 from mosaic_opt.api.enable import print_diagnostic, underlying
 from mosaic_opt.jax_internals.cpu import backend, faults, lowering, program
 from mosaic_opt.jax_internals.hook import hooks
-from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Session
-from mosaic_opt.launch.simulated_kernel import Simulation
+from mosaic_opt.jax_internals.releases.patching import installed
+from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Mode, Session
+from mosaic_opt.launch.simulation import Simulation
 from mosaic_opt.results.dump import Dump
 from mosaic_opt.results.errors import KernelError
-from mosaic_opt.results.journal import Journal
 from mosaic_opt.toolchain.packages import find_toolchain
 from mosaic_passes import Diagnostic
 from mosaic_passes.driver.rule_settings import RuleLevels, RuleSettings
@@ -47,29 +47,25 @@ class SimulatedGpu:
         on_diagnostic: Callable[[Diagnostic], object] = print_diagnostic,
         on_fault: Callable[[KernelError], object] = lambda fault: None,
     ) -> None:
-        self._target, settings = target_named(arch), RuleSettings.of(rules)
+        target, settings = target_named(arch), RuleSettings.of(rules)
         find_toolchain()
-        folder = None if dump is None else Dump(dump)
-        self._journal = Journal(on_diagnostic, on_fault, check_only, keep_going, folder)
-        self._simulation = Simulation(step_limit, lockstep, checks, settings, self._journal.report)
+        self._target = target
+        self._simulation = simulation = Simulation(
+            step_limit, lockstep, checks, settings, on_diagnostic, on_fault, check_only, keep_going
+        )
+        simulation.dump = None if dump is None else Dump(dump)
         self._session = Session(
-            legalize=legalize,
-            time_limit=time_limit,
-            rules=settings,
-            target=self._target,
-            simulation=self._simulation,
-            journal=self._journal,
-            report=self._journal.report,
+            Mode.PROGRAM, target, legalize, settings, time_limit, simulation, simulation.report
         )
 
     @property
     def has_seen_kernels(self) -> bool:
-        return self._journal.kernels > 0
+        return self._simulation.lowered_kernels > 0
 
     @property
     def skipped_calls(self) -> int:
         """How often a kernel has given zeros in place of its results."""
-        return self._journal.skipped_calls
+        return self._simulation.skipped_calls
 
     def cancel(self) -> None:
         """Stops the kernels that run in any thread, and those that are yet to start."""
@@ -86,8 +82,7 @@ class SimulatedGpu:
         with contextlib.ExitStack() as stack:
             stack.callback(_in_use.release)
             stack.enter_context(hooks.installed())
-            for patches in (lowering.PATCHES, program.PATCHES, faults.PATCHES):
-                stack.enter_context(patches.installed())
+            stack.enter_context(installed(lowering.PATCHES, faults.PATCHES, *program.PATCHES))
             stack.enter_context(backend.posing_as(self._target))
             stack.enter_context(underlying(self._session))
             self._simulation.cancelled.clear()

@@ -22,16 +22,25 @@ _ISA = PatchSet("JAX chooses its casts by the ptxas on PATH, which may not be th
 PATCHES = (_ARCH, _STAND_INS, _CALLBACKS, _ISA)
 
 
+def description_of(target: Target) -> dict[str, Any]:
+    """The attributes by which a device passes for the target."""
+    return {
+        "platform": "gpu",
+        "device_kind": target.device_kind,
+        "compute_capability": ".".join(map(str, target.capability)),
+        "core_count": target.sm_count,
+        "shared_memory_per_block_optin": target.smem_bytes,
+    }
+
+
 class StandIn:
-    """Describes itself as the target, and is a real device in every other respect."""
+    """Describes itself as the target, and is a real device in every other respect.
+
+    The real one stays as it is, since a mesh keeps what its devices have once said.
+    """
 
     def __init__(self, device: Any, target: Target) -> None:
-        self._device = device
-        self.platform = "gpu"
-        self.device_kind = target.device_kind
-        self.compute_capability = ".".join(map(str, target.capability))
-        self.core_count = target.sm_count
-        self.shared_memory_per_block_optin = target.smem_bytes
+        vars(self).update(description_of(target), _device=device)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._device, name)
@@ -70,7 +79,7 @@ def arch_is_a_guess() -> bool:
 
 def _offline_target() -> Target | None:
     session = current_session()
-    return session.target if session and session.offline else None
+    return session.target if session and session.call else None
 
 
 @_ARCH.wrap(f"{ARCH_MODULE.__name__}:_infer_arch")
@@ -103,7 +112,7 @@ def _backend(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def _ptx_isa_version(original: Callable[[], int]) -> int:
     """JAX picks its casts by the ptxas on PATH, which is not the one that will assemble them."""
     session = current_session()
-    uses_wheel = session and (session.offline or session.simulation)
+    uses_wheel = session and (session.call or session.simulation)
     return (ptx_isa_version() if uses_wheel else None) or original()
 
 

@@ -1,4 +1,4 @@
-"""Ends JAX's layout inference at the session's time limit.
+"""JAX's layout inference: under a time limit, and on a copy of a module for the passes.
 
 The search backtracks, so on a kernel without a solution it can run for minutes.
 """
@@ -6,15 +6,21 @@ The search backtracks, so on a kernel without a solution it can run for minutes.
 import contextlib
 import contextvars
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from mosaic_opt.jax_internals.releases.names import MOSAIC
-from mosaic_opt.jax_internals.releases.patching import PatchSet
+from jaxlib.mlir import ir
+from jaxlib.mlir.passmanager import PassManager
+
+from mosaic_opt.jax_internals.releases import launches, support
+from mosaic_opt.jax_internals.releases.names import MOSAIC, MissingName, resolve
+from mosaic_opt.jax_internals.releases.patching import PatchSet, bound
 from mosaic_opt.jax_internals.session import current_session
+from mosaic_passes.analysis import inferred
 
 PATCHES = PatchSet("layout inference has no time limit")
 
+_INFER = f"{MOSAIC}.layout_inference:infer_layout"
 # When the search must end, and the seconds that it was given.
 _deadline: contextvars.ContextVar[tuple[float, float] | None] = contextvars.ContextVar(
     "deadline", default=None
@@ -27,18 +33,13 @@ class TimeLimitExceeded(Exception):
         self.seconds = seconds
 
 
-@contextlib.contextmanager
-def limited_to(seconds: float | None) -> Iterator[None]:
+def limited_to(seconds: float | None) -> contextlib.AbstractContextManager[None]:
     """Limits the searches inside. An enclosing limit stays in force instead."""
     own = None if seconds is None else (time.monotonic() + seconds, seconds)
-    token = _deadline.set(_deadline.get() or own)
-    try:
-        yield
-    finally:
-        _deadline.reset(token)
+    return bound(_deadline, _deadline.get() or own)
 
 
-@PATCHES.wrap(f"{MOSAIC}.layout_inference:infer_layout")
+@PATCHES.wrap(_INFER)
 @PATCHES.wrap(f"{MOSAIC}:infer_layout")  # JAX 0.10's Pallas calls it by this name.
 def _infer_in_time(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     session = current_session()
@@ -52,3 +53,35 @@ def _check_deadline(original: Callable[..., Any], system: Any) -> Any:
     if (deadline := _deadline.get()) and time.monotonic() >= deadline[0]:
         raise TimeLimitExceeded(deadline[1])
     return original(system)
+
+
+def is_available() -> bool:
+    try:
+        return bool(resolve(_INFER))
+    except MissingName:
+        return False
+
+
+def lent_to_passes(written_for_lane: bool = False) -> contextlib.AbstractContextManager[None]:
+    """Lets them see what it will choose."""
+    return inferred.lending(inferred.Inference(_infer_on_copy, written_for_lane))
+
+
+def _infer_on_copy(module: ir.Operation) -> ir.Module | None:
+    with support.optional("inferred transforms of unions, and inferred layouts, are not checked"):
+        infer = resolve(_INFER)
+        copy = ir.Module.create(module.location)
+        for name in module.attributes:
+            copy.operation.attributes[name] = module.attributes[name]
+        for op in module.regions[0].blocks[0]:
+            op.operation.clone(ip=ir.InsertionPoint(copy.body))
+        try:
+            PassManager.parse("builtin.module(canonicalize,cse)").run(copy.operation)
+            # Inference builds ops of its own, at whatever the insertion point is.
+            scratch = ir.Module.create(module.location)
+            with ir.InsertionPoint(scratch.body):
+                infer(copy, arch=launches.ARCH_MODULE._infer_arch())
+        except Exception:  # The lowering will meet it again, and explain it.
+            return None
+        return copy
+    return None

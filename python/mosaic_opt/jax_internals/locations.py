@@ -18,7 +18,7 @@ from jaxlib.mlir import ir
 
 from mosaic_opt.jax_internals.releases import pallas
 from mosaic_opt.jax_internals.releases.names import PALLAS, resolve
-from mosaic_opt.jax_internals.releases.patching import PatchSet
+from mosaic_opt.jax_internals.releases.patching import PatchSet, bound
 from mosaic_opt.jax_internals.scratch_source import scratch_positions
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_opt.jax_internals.user_lines import is_users, is_users_code
@@ -103,15 +103,14 @@ def _caller() -> Position | None:
     return Position(frame.f_code.co_filename, line, None if column is None else column + 1)
 
 
-def _at(where: Position | None) -> ir.Location:
-    if where is None:
-        return ir.Location.current
+def _at(where: Position | None) -> contextlib.AbstractContextManager[object]:
+    if not (where and where.file):
+        return contextlib.nullcontext()
     return ir.Location.file(where.file, where.line or 0, where.column or 0)
 
 
-def _has_users_line(location: ir.Location) -> bool:
-    file = position_of(location).file
-    return file is not None and is_users(file)
+def _current_position() -> Position:
+    return position_of(ir.Location.current or ir.Location.unknown())
 
 
 @_BUFFERS.wrap(f"{PALLAS}.core:GPUMemoryRef.__post_init__")
@@ -145,12 +144,10 @@ def _lower_run_scoped(original: Callable[..., Any], *args: Any, **params: Any) -
     origins = _noted_origins(params)
     if not all(itertools.compress(origins, is_buffer)):  # Reading the source takes time.
         origins = origins_of(params)
-    token = _pending.set(itertools.compress(origins, is_buffer))
-    try:
-        with _at(None if _has_users_line(ir.Location.current) else _definition(body)):
-            return original(*args, **params)
-    finally:
-        _pending.reset(token)
+    file = _current_position().file
+    where = None if file and is_users(file) else _definition(body)
+    with bound(_pending, itertools.compress(origins, is_buffer)), _at(where):
+        return original(*args, **params)
 
 
 @_BUFFERS.wrap(f"{PALLAS}.lowering:ModuleContext.scratch_view")
@@ -160,18 +157,15 @@ def _allocate(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterat
     # The scratch of a reduction finds nothing pending, and stays at the reduction.
     origin = next(_pending.get() or iter(()), None)
     with contextlib.ExitStack() as stack:
-        with _at(origin) if origin else contextlib.nullcontext():
+        with _at(origin):
             ref = stack.enter_context(original(*args, **kwargs))
         yield ref
 
 
 @_PIPELINES.wrap(f"{PALLAS}.lowering:lower_jaxpr_to_module")
 def _lower_kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    token = _made.set({})
-    try:
+    with bound(_made, {}):
         return original(*args, **kwargs)
-    finally:
-        _made.reset(token)
 
 
 @_PIPELINES.wrap("jax._src.interpreters.mlir:source_info_to_location")
@@ -183,7 +177,7 @@ def _locate_equation(
         return original(ctx, primitive, name_stack, traceback)
     frame = source_info_util.user_frame(traceback)  # JAX caches it.
     is_right = (frame and is_users(frame.file_name)) or not current_session()
-    if is_right or not (outer := position_of(ir.Location.current)).file:
+    if is_right or not (outer := _current_position()).file:
         return original(ctx, primitive, name_stack, traceback)
     # A pipeline has hundreds of such equations, and few that differ.
     made = _made.get({})
@@ -199,7 +193,7 @@ def _with_position(location: ir.Location, where: Position) -> ir.Location:
     if isinstance(location, ir.NameLoc):
         return ir.Location.name(location.name_str, _with_position(location.child_loc, where))
     # Under a name, columns count from 0.
-    return _at(where._replace(column=(where.column or 1) - 1))
+    return ir.Location.file(where.file or "", where.line or 0, (where.column or 1) - 1)
 
 
 @_BACKWARD_PASSES.wrap(f"{PALLAS}.core:Mesh.tracing_context")

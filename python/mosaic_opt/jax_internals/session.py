@@ -1,47 +1,31 @@
 """The setting under which kernels are being lowered."""
 
-import contextlib
 import dataclasses
+import enum
 import functools
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any
 
 import jax
-from jaxlib.mlir import ir
 
-from mosaic_opt.launch.simulated_kernel import Simulation
-from mosaic_opt.results.journal import Journal
-from mosaic_opt.results.kernels import LoweredKernel
-from mosaic_opt.results.resources import MemoryBuffer
+from mosaic_opt.launch.simulation import Simulation
 from mosaic_passes import Diagnostic, Target
-from mosaic_passes.analysis.footprints import StatementBuffers
 from mosaic_passes.driver.rule_settings import RuleSettings
 
 DEFAULT_TIME_LIMIT = 30.0
 _TRIAL_TIME_LIMIT = 5.0
 
 
-@dataclasses.dataclass(eq=False)
-class Findings:
-    """What lowering a function without a GPU has produced."""
+class Mode(enum.Enum):
+    """What becomes of each kernel."""
 
-    kernels: list[LoweredKernel] = dataclasses.field(default_factory=list)
-    texts: list[str] = dataclasses.field(default_factory=list)
-    diagnostics: list[Diagnostic] = dataclasses.field(default_factory=list)
-    # Of the last kernel that was prepared for the simulator.
-    ptx: str | None = None
-    # The whole function, as a `jax.stages.Lowered`.
-    lowered: Any = None
-    # JAX's own exception behind the first error.
-    cause: BaseException | None = None
-    # The modules that the hook has seen, with their remarks.
-    seen: list[tuple[ir.Module, tuple[Diagnostic, ...]]] = dataclasses.field(default_factory=list)
-    # For simulation: what their statements name, before the lowering makes addresses of that.
-    buffers: list[tuple[ir.Module, StatementBuffers]] = dataclasses.field(default_factory=list)
-    # By the id of a module in `seen`: its buffers, which must be read as early.
-    memory: dict[int, tuple[MemoryBuffer, ...] | None] = dataclasses.field(default_factory=dict)
+    ENABLE = "JAX goes on with it, as it would without the passes"
+    COMPILE = "it is lowered for the worker, and its faults are collected"
+    CAPTURE = "its text is taken, before any pass has seen it"
+    SIMULATE = "it becomes a call of the simulator, and its faults are collected"
+    PROGRAM = "it becomes a call of the simulator, and a fault is raised at once"
+    TRIAL = "it is legalized only to see whether a help may offer that"
 
 
 def _ignore(diagnostic: Diagnostic) -> None:
@@ -52,39 +36,32 @@ def _ignore(diagnostic: Diagnostic) -> None:
 class Session:
     """JAX's caches hold what was built under one session only for an equal one."""
 
-    legalize: bool = False
-    capture: bool = False
-    # Seconds that layout inference may take for one kernel; None for no limit.
-    time_limit: float | None = DEFAULT_TIME_LIMIT
-    rules: RuleSettings = dataclasses.field(default_factory=RuleSettings)
+    mode: Mode
     # None lets JAX ask the device.
     target: Target | None = None
-    # Unique to a call of `check` and its kind, which must see every kernel anew.
-    offline: object | None = None
-    # Set if the kernels are lowered for the CPU backend, as calls of the simulator.
+    legalize: bool = False
+    rules: RuleSettings = dataclasses.field(default_factory=RuleSettings)
+    # Seconds that layout inference may take for one kernel; None for no limit.
+    time_limit: float | None = DEFAULT_TIME_LIMIT
+    # In the two modes that simulate.
     simulation: Simulation | None = None
-    # Set if the session spans a whole program, whose kernels come one by one.
-    journal: Journal | None = None
-    # Set while legalizing is only tried, to see whether a help may offer it.
-    is_trial: bool = False
     report: Callable[[Diagnostic], object] = dataclasses.field(default=_ignore, compare=False)
+    # Unique to one call of `check` or its kind, which sees every kernel anew, on stand-in devices.
+    call: object | None = None
 
     def __post_init__(self) -> None:
         limit = self.time_limit
         if limit is not None and not (isinstance(limit, numbers.Real) and 0 < limit < math.inf):
             raise ValueError(f"time_limit is a positive number of seconds or None, not {limit!r}")
 
+    @property
+    def is_trial(self) -> bool:
+        return self.mode is Mode.TRIAL
+
     def as_trial(self) -> "Session":
         """It says nothing, and does not keep the user waiting for long."""
-        return dataclasses.replace(
-            self,
-            legalize=True,
-            time_limit=min(self.time_limit or math.inf, _TRIAL_TIME_LIMIT),
-            simulation=None,
-            journal=None,
-            is_trial=True,
-            report=_ignore,
-        )
+        seconds = min(self.time_limit or math.inf, _TRIAL_TIME_LIMIT)
+        return Session(Mode.TRIAL, self.target, True, self.rules, seconds, call=self.call)
 
     def __hash__(self) -> int:
         return self._hash
@@ -96,21 +73,14 @@ class Session:
 
 
 # A user context is part of the key of JAX's tracing, lowering and dispatch caches.
-_current = jax.make_user_context(None)
+thread_session = jax.make_user_context(None)
+set_process_session = thread_session.set_global
 
 
 def current_session() -> Session | None:
-    return _current.value
+    return thread_session.value
 
 
-def is_simulating() -> bool:
+def current_simulation() -> Simulation | None:
     session = current_session()
-    return bool(session and session.simulation)
-
-
-def thread_session(session: Session | None) -> contextlib.AbstractContextManager[None]:
-    return _current(session)
-
-
-def set_process_session(session: Session | None) -> None:
-    _current.set_global(session)
+    return session.simulation if session else None

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from mosaic_passes.ir.ops import round_up
 from mosaic_sim import Unsupported
 
 # Neither the C wrapper, nor the function that loads the kernel's binary.
@@ -47,7 +48,7 @@ class HostMemory:
         self._bytes = bytearray(_POINTER_BYTES)  # No allocation is at the null address.
 
     def allocate(self, size: int, alignment: int = _POINTER_BYTES) -> int:
-        address = _rounded_up(len(self._bytes), alignment)
+        address = round_up(len(self._bytes), alignment)
         self._bytes += bytes(address + size - len(self._bytes))
         return address
 
@@ -188,9 +189,9 @@ def _type(text: str) -> _Type:
         raise _unsupported(text)
     members, end, alignment = [], 0, max((t.alignment for t in types), default=1)
     for member in types:
-        members.append((_rounded_up(end, member.alignment), member))
+        members.append((round_up(end, member.alignment), member))
         end = members[-1][0] + member.size
-    return _Type(_rounded_up(end, alignment), alignment, tuple(members))
+    return _Type(round_up(end, alignment), alignment, tuple(members))
 
 
 def _split(text: str) -> list[str]:
@@ -207,10 +208,6 @@ def _split(text: str) -> list[str]:
 def _wrapped(value: int, type_: str) -> int:
     half = 256 ** _type(type_).size // 2
     return (value + half) % (2 * half) - half
-
-
-def _rounded_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
 
 
 def _unsupported(text: str) -> Unsupported:

@@ -1,12 +1,9 @@
 """One compiled kernel, run by the simulator on NumPy arrays."""
 
 import contextlib
-import dataclasses
 import math
-import numbers
 import sys
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import ml_dtypes
@@ -15,11 +12,11 @@ import numpy as np
 import mosaic_sim
 from mosaic_opt.launch import run_faults
 from mosaic_opt.launch.host_runtime import launch_of
+from mosaic_opt.launch.simulation import Simulation
 from mosaic_opt.results.errors import KernelError
 from mosaic_opt.results.kernels import LoweredKernel
-from mosaic_passes import Diagnostic, Target
+from mosaic_passes import Target
 from mosaic_passes.core.diagnostics import has_errors
-from mosaic_passes.driver.rule_settings import RuleSettings
 from mosaic_sim.engine.scheduler import Progress
 from mosaic_sim.ptx.elements import unpack
 from mosaic_sim.ptx.types import Array
@@ -30,26 +27,6 @@ _SECONDS_BEFORE_PROGRESS = 2
 class ArrayType(Protocol):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-
-
-@dataclasses.dataclass(eq=False)
-class Simulation:
-    """What the kernels of one call share. They run on XLA's threads, not on the caller's."""
-
-    step_limit: int | None = mosaic_sim.DEFAULT_STEP_LIMIT
-    lockstep: bool = True
-    checks: bool = True
-    rules: RuleSettings = dataclasses.field(default_factory=RuleSettings)
-    # Gets the warnings of a run.
-    report: Callable[[Diagnostic], object] = print
-    # The first exception in a kernel. XLA passes on only its text.
-    failure: BaseException | None = None
-    cancelled: threading.Event = dataclasses.field(default_factory=threading.Event)
-
-    def __post_init__(self) -> None:
-        limit = self.step_limit
-        if limit is not None and not (isinstance(limit, numbers.Real) and limit >= 1):
-            raise ValueError(f"step_limit is a positive number or None, not {limit!r}")
 
 
 class SimulatedKernel:
@@ -72,12 +49,8 @@ class SimulatedKernel:
 
     def __call__(self, *operands: Array) -> list[Array]:
         checks = run_faults.checks_for(self._kernel) if self._simulation.checks else None
-        try:
-            with self._diagnosing(checks):
-                return self._run(operands, checks)
-        except BaseException as error:
-            self._simulation.failure = self._simulation.failure or error
-            raise
+        with self._diagnosing(checks):
+            return self._run(operands, checks)
 
     def _run(self, operands: Sequence[Array], checks: mosaic_sim.Checks | None) -> list[Array]:
         self._stop_if_cancelled()

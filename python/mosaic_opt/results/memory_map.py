@@ -12,7 +12,14 @@ from mosaic_passes.core.diagnostics import Position, position_of
 from mosaic_passes.hardware.targets import TMEM_LANES, tmem_allocated_columns
 from mosaic_passes.ir.buffers import SLICE_SMEM, SLICE_TMEM, TMEM_ALLOC, Buffer, root_of
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.ops import attribute_value, element_bits, position, producer, uses
+from mosaic_passes.ir.ops import (
+    attribute_value,
+    element_bits,
+    integer_attribute,
+    position,
+    producer,
+    uses,
+)
 from mosaic_passes.rewrites.common.allocator import ALIAS, PADDED_VIEW, SCRATCH
 
 # A reduction to a scalar keeps one element for each warp.
@@ -119,7 +126,7 @@ def _tmem(kernel: Kernel) -> list[MemoryBuffer]:
     def start_of(value: ir.Value) -> int:
         op = producer(root := root_of(value))
         if op and op.name == SLICE_TMEM:
-            return start_of(op.operands[0]) + op.attributes["offset"].value
+            return start_of(op.operands[0]) + integer_attribute(op, "offset")
         return starts.get(root, 0)
 
     parts = {

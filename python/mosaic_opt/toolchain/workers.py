@@ -27,8 +27,7 @@ from mosaic_passes import TARGETS
 # The plugin never frees a kernel that it has compiled.
 _JOBS_PER_PROCESS = 200
 _INHERITED_SETTINGS = ("MOSAIC_GPU_", "JAX_", "XLA_")
-_SCRIPT = str(pathlib.Path(__file__).parents[1] / "jax_internals" / "native.py")
-_LIFELINE = str(pathlib.Path(__file__).parent / "lifeline.py")
+_SCRIPT = str(pathlib.Path(__file__).with_name("worker_process.py"))
 _HOST_CODE = re.compile(r"^(?=; ModuleID = )", re.MULTILINE)
 
 
@@ -89,9 +88,9 @@ class Worker:
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         ptxas, plugin, runtime = find_toolchain()
-        self._folder = tempfile.mkdtemp(prefix="mosaic-opt-")
-        self._resources.callback(shutil.rmtree, self._folder, ignore_errors=True)
-        self._tap = PtxasTap(ptxas, self._folder)
+        folder = tempfile.mkdtemp(prefix="mosaic-opt-")
+        self._resources.callback(shutil.rmtree, folder, ignore_errors=True)
+        self._tap = PtxasTap(ptxas, folder)
         ptxas = self._tap.ptxas
         environment = {k: v for k, v in os.environ.items() if not k.startswith(_INHERITED_SETTINGS)}
         environment |= {
@@ -104,7 +103,7 @@ class Worker:
             "CUDA_HOME": self._tap.cuda_root,
             "CUDA_ROOT": self._tap.cuda_root,
             "PATH": os.pathsep.join([str(ptxas.parent), os.environ.get("PATH", os.defpath)]),
-            "TMPDIR": self._folder,
+            "TMPDIR": folder,
         }
         self._connection, theirs = multiprocessing.Pipe()
         self._stdout, self._stderr = (tempfile.TemporaryFile(buffering=0) for _ in range(2))  # noqa: SIM115
@@ -114,7 +113,7 @@ class Worker:
         arguments = [plugin, *TARGETS[self._arch].capability, theirs.fileno()]
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-P", _LIFELINE, self._folder, _SCRIPT, *map(str, arguments)],
+                [sys.executable, "-P", _SCRIPT, *map(str, arguments)],
                 stdin=subprocess.PIPE,
                 stdout=self._stdout,
                 stderr=self._stderr,

@@ -18,7 +18,7 @@ from jaxlib.mlir import ir
 
 from mosaic_opt.jax_internals import devices
 from mosaic_opt.jax_internals.releases.patching import PatchSet, installed
-from mosaic_opt.jax_internals.session import Session, thread_session
+from mosaic_opt.jax_internals.session import Mode, Session, thread_session
 from mosaic_opt.toolchain.workers import worker_for
 from mosaic_passes.hardware.targets import target_named
 
@@ -88,7 +88,7 @@ def _lower(case):
 
     devices.start_backends_quietly()
     # The session only tells the stand-in device what to be.
-    session = Session(target=target_named(case.arch), offline=object())
+    session = Session(Mode.COMPILE, target_named(case.arch), call=object())
     with installed(*devices.PATCHES, recorder), thread_session(session):
         jax.jit(lambda *args: case.fn(*args)).trace(*case.args).lower(lowering_platforms=("cuda",))
     return modules

@@ -11,19 +11,29 @@ from typing import Any
 import jax
 from jax.experimental.mosaic.gpu import launch_context as launch
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import arith, llvm
+from jaxlib.mlir.dialects import llvm
 
 from mosaic_opt.jax_internals.releases import launches
+from mosaic_opt.results.errors import KernelError
 from mosaic_opt.results.kernels import LoweredKernel
 from mosaic_passes import Diagnostic
 from mosaic_passes.core.capture_record import ATTRIBUTE, CaptureRecord
+from mosaic_passes.ir.dialect import constant
 from mosaic_passes.ir.kernel import LAUNCH, Kernel, kernels_of
-from mosaic_passes.ir.ops import constant_value
+from mosaic_passes.ir.ops import (
+    constant_value,
+    integers_attribute,
+    owner,
+    position,
+    string_attribute,
+)
+from mosaic_passes.reading.loader import RULE as INVALID_INPUT
 
 DESCRIPTOR_PLACEHOLDER = "mosaic_opt.descriptor_memory"
 # On the op whose result the launch context has cached, with the name of that property.
 CACHED = "mosaic_opt.cached"
 CACHED_PROPERTIES = ("device_collective_metadata", "host_collective_metadata", "barrier_semaphore")
+RECAPTURE = "make the file with mosaic_opt.capture"
 
 _TMEM_ALLOCATION = re.compile(r"tcgen05\.alloc\.")
 
@@ -76,9 +86,8 @@ def lowered_text(module: ir.Module) -> str:
 
 def descriptor_key(key: tuple[Any, ...]) -> str:
     """JAX's cache key for a TMA descriptor, in a form that outlives the process."""
-    array, box, bounds, strides, swizzle, transforms, peer, element = launches.full_descriptor_key(
-        key
-    )
+    key = launches.full_descriptor_key(key)
+    array, box, bounds, strides, swizzle, transforms, peer, element = key
     if isinstance(peer, ir.Value):
         return ""
     argument = array.owner.attributes[launch.KERNEL_ARG_ID_ATTR].value
@@ -88,24 +97,30 @@ def descriptor_key(key: tuple[Any, ...]) -> str:
 
 
 def launched_kernel(module: ir.Module) -> Kernel:
-    [kernel] = (kernel for kernel in kernels_of(module.operation) if kernel.root.name == LAUNCH)
-    return kernel
+    """Raises `KernelError` unless there is just one."""
+    kernels = [kernel for kernel in kernels_of(module.operation) if kernel.root.name == LAUNCH]
+    if len(kernels) != 1:
+        message = f"lowering needs a module with one gpu.launch, but this has {len(kernels)}"
+        raise refusal(module.operation, message)
+    return kernels[0]
 
 
-def lowered_kernel(
-    module: ir.Module, serialized: ir.Module, diagnostics: tuple[Diagnostic, ...]
-) -> LoweredKernel:
+def refusal(op: ir.Operation, message: str, help_: str = RECAPTURE) -> KernelError:
+    return KernelError([Diagnostic(INVALID_INPUT, "error", message, *position(op), help=help_)])
+
+
+def lowered_kernel(module: ir.Module, serialized: ir.Module, **fields: Any) -> LoweredKernel:
     kernel, bytecode = launched_kernel(module), io.BytesIO()
     serialized.operation.write_bytecode(bytecode, desired_version=0)
-    name = module.operation.attributes.get("sym_name")
+    is_named = "sym_name" in module.operation.attributes
     return LoweredKernel(
-        name.value if name is not None else "kernel",
+        string_attribute(module.operation, "sym_name") if is_named else "kernel",
         bytecode.getvalue(),
         kernel.position,
         kernel.smem_bytes or 0,
         _tmem_columns(kernel),
-        diagnostics,
         threads=math.prod(block) if (block := kernel.block) else None,
+        **fields,
     )
 
 
@@ -114,7 +129,7 @@ def _tmem_columns(kernel: Kernel) -> int:
     in_assembly = [
         op
         for op in kernel.ops("llvm.inline_asm")
-        if _TMEM_ALLOCATION.search(op.attributes["asm_string"].value)
+        if _TMEM_ALLOCATION.search(string_attribute(op, "asm_string"))
     ]
     allocations = [*kernel.ops("nvvm.tcgen05.alloc"), *in_assembly]
     return sum(constant_value(op.operands[1]) or 0 for op in allocations)
@@ -124,7 +139,7 @@ def _text(module: ir.Module, record: CaptureRecord) -> str:
     record.write(module.operation)
     text = module.operation.get_asm(enable_debug_info=True)
     del module.operation.attributes[ATTRIBUTE]
-    return text
+    return str(text)
 
 
 def connect_descriptor_memory(placeholder: ir.Operation, memory: ir.Value) -> None:
@@ -140,7 +155,7 @@ def _emit_pending_descriptors(scratch: Any) -> None:
     _, load, _ = scratch._find_alloc_load_and_device_ptr()
     # JAX insists that the load is its memory's only user, so the host code gets a placeholder.
     with ir.InsertionPoint(load):
-        one = arith.constant(ir.IntegerType.get_signless(64), 1)
+        one = constant(ir.IntegerType.get_signless(64), 1)
         placeholder = llvm.AllocaOp(llvm.PointerType.get(), one, ir.IntegerType.get_signless(8))
         placeholder.attributes[DESCRIPTOR_PLACEHOLDER] = ir.UnitAttr.get()
         for emit in scratch.host_init:
@@ -149,7 +164,7 @@ def _emit_pending_descriptors(scratch: Any) -> None:
 
 
 def _offset_of(pointer: ir.Value) -> int:
-    return pointer.owner.attributes["rawConstantIndices"][0]
+    return integers_attribute(owner(pointer), "rawConstantIndices")[0]
 
 
 def _with_arguments(record: CaptureRecord, call: CallOptions, function: Any) -> CaptureRecord:

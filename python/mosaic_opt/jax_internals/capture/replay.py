@@ -10,38 +10,30 @@ from jax.experimental.mosaic.gpu import launch_context as launch
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import llvm
 
-from mosaic_opt.jax_internals import devices, failures, inference, trial_inference
+from mosaic_opt.jax_internals import devices, failures, inference
 from mosaic_opt.jax_internals.capture import recording
+from mosaic_opt.jax_internals.capture.recording import RECAPTURE, refusal
 from mosaic_opt.jax_internals.marks import signedness
 from mosaic_opt.jax_internals.releases import backports, launches, patching, support
-from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Session, thread_session
+from mosaic_opt.jax_internals.session import Session, thread_session
 from mosaic_opt.results.errors import KernelError
 from mosaic_opt.results.kernels import LoweredKernel
-from mosaic_passes import Diagnostic, Target, run_pipeline
-from mosaic_passes.analysis import inferred, signs
+from mosaic_passes import Diagnostic, run_pipeline
+from mosaic_passes.analysis import signs
 from mosaic_passes.core.capture_record import ATTRIBUTE, CaptureRecord
-from mosaic_passes.driver.rule_settings import RuleLevels, RuleSettings
-from mosaic_passes.ir.kernel import LAUNCH, Kernel, kernels_of
+from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import position
-from mosaic_passes.reading.loader import RULE as INVALID_INPUT
 from mosaic_passes.rules import find_violations
 from mosaic_passes.rules.memory import union_transforms
 
-_RECAPTURE = "make the file with mosaic_opt.capture"
 
-
-def lower(
-    module: ir.Module,
-    target: Target,
-    auto_barriers: bool | None = None,
-    time_limit: float | None = DEFAULT_TIME_LIMIT,
-    rules: RuleLevels | None = None,
-) -> None:
+def lower(module: ir.Module, session: Session, auto_barriers: bool | None) -> None:
     """Lowers `module` in place. `auto_barriers` overrides its record, or stands in for one."""
-    session = Session(
-        time_limit=time_limit, rules=RuleSettings.of(rules), target=target, offline=object()
-    )
-    kernel = _only_kernel(module)
+    kernel = recording.launched_kernel(module)
+    host = kernel.root.parent
+    in_host = host and host.name == "func.func" and len(kernel.root.block.arguments) == 2
+    if not in_host or not kernel.cluster:
+        raise refusal(kernel.root, "the gpu.launch is not one that JAX has built")
     record = CaptureRecord.read(module.operation) or _assumed_record(kernel, auto_barriers)
     if auto_barriers is not None:
         record = dataclasses.replace(record, auto_barriers=auto_barriers)
@@ -51,7 +43,7 @@ def lower(
         patching.installed(
             backports.PATCHES, *devices.PATCHES, inference.PATCHES, signedness.MENDS
         ),
-        inferred.lending(inferred.Inference(trial_inference.infer_on_copy)),
+        inference.lent_to_passes(),
         support.naming_what_is_missing(),
         thread_session(session),
         module.context,
@@ -93,35 +85,19 @@ def serialize(module: ir.Module) -> LoweredKernel:
     """A lowered module, in the form that the native pipeline takes."""
     del module.operation.attributes[ATTRIBUTE]
     with module.context, module.operation.location:
-        return recording.lowered_kernel(module, core._run_serde_pass(module, serialize=True), ())
-
-
-def _refuse(op: ir.Operation, message: str, help_: str) -> KernelError:
-    return KernelError([Diagnostic(INVALID_INPUT, "error", message, *position(op), help=help_)])
-
-
-def _only_kernel(module: ir.Module) -> Kernel:
-    kernels = [kernel for kernel in kernels_of(module.operation) if kernel.root.name == LAUNCH]
-    if len(kernels) != 1:
-        message = f"lowering needs a module with one gpu.launch, but this has {len(kernels)}"
-        raise _refuse(module.operation, message, _RECAPTURE)
-    [kernel] = kernels
-    in_host = kernel.root.parent.name == "func.func" and len(kernel.root.block.arguments) == 2
-    if not in_host or not kernel.cluster:
-        raise _refuse(kernel.root, "the gpu.launch is not one that JAX has built", _RECAPTURE)
-    return kernel
+        return recording.lowered_kernel(module, core._run_serde_pass(module, serialize=True))
 
 
 def _assumed_record(kernel: Kernel, auto_barriers: bool | None) -> CaptureRecord:
     """For a module without a record. A wrong guess would compile silently, so none is made."""
     missing = f"the module has no {ATTRIBUTE} attribute, so"
     if _tagged(kernel, launch.MOSAIC_GPU_SMEM_ALLOC_ATTR):
-        raise _refuse(kernel.root, f"{missing} its TMA descriptors are unknown", _RECAPTURE)
+        raise refusal(kernel.root, f"{missing} its TMA descriptors are unknown")
     if launch.COLLECTIVE_ATTR in kernel.module.attributes:
-        raise _refuse(kernel.root, f"{missing} its number of peers is unknown", _RECAPTURE)
+        raise refusal(kernel.root, f"{missing} its number of peers is unknown")
     if auto_barriers is None:
         message = f"{missing} it is unknown whether JAX should insert barriers"
-        raise _refuse(kernel.root, message, f"{_RECAPTURE}, or pass --auto-barriers=on or =off")
+        raise refusal(kernel.root, message, f"{RECAPTURE}, or pass --auto-barriers=on or =off")
     return CaptureRecord(jax.__version__, warpgroup_semantics=True, auto_barriers=auto_barriers)
 
 

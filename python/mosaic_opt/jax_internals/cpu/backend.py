@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 
+from mosaic_opt.jax_internals.devices import description_of
 from mosaic_opt.jax_internals.releases import patching, support
 from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
 from mosaic_opt.jax_internals.releases.patching import PatchSet
@@ -32,12 +33,8 @@ def posing_as(target: Target) -> Iterator[None]:
     with support.naming_what_is_missing():
         device, client = jax.Device, resolve("jax._src.lib:xla_client.Client")
         forget_backends = resolve(f"{_BRIDGE}:get_backend.cache_clear")
-    answers = {
+    answers = {(device, name): answer for name, answer in description_of(target).items()} | {
         (device, "platform"): _for_the_program(device.platform, "gpu"),
-        (device, "device_kind"): target.device_kind,
-        (device, "compute_capability"): ".".join(map(str, target.capability)),
-        (device, "core_count"): target.sm_count,
-        (device, "shared_memory_per_block_optin"): target.smem_bytes,
         (device, "__repr__"): lambda self: f"CudaDevice(id={self.id})",
         (device, "__str__"): lambda self: f"cuda:{self.id}",
         (client, "platform"): _for_the_program(client.platform, "gpu"),
@@ -114,13 +111,11 @@ def _measure(
     return lambda *args, **kwargs: (run(*args, **kwargs), times)
 
 
+@_PROFILER.wrap(f"{MOSAIC}.profiler:mosaic_gpu_lib._mosaic_gpu_ext._sync_all_devices")
 def _synchronize(_: Callable[[], None]) -> None:
     """A simulated call returns only when its kernel has ended."""
 
 
+@_CUDA_VERSION.wrap("jax._src.lib:cuda_versions.cuda_runtime_get_version")
 def _runtime_version(_: Callable[[], int]) -> int:
     return cuda_version()
-
-
-_CUDA_VERSION.wrap("jax._src.lib:cuda_versions.cuda_runtime_get_version")(_runtime_version)
-_PROFILER.wrap(f"{MOSAIC}.profiler:mosaic_gpu_lib._mosaic_gpu_ext._sync_all_devices")(_synchronize)

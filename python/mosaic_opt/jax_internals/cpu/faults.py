@@ -14,8 +14,8 @@ import jax
 from jax._src import dispatch
 
 from mosaic_opt.jax_internals.releases.patching import PatchSet
-from mosaic_opt.jax_internals.session import current_session
-from mosaic_opt.launch.simulated_kernel import Simulation
+from mosaic_opt.jax_internals.session import current_simulation
+from mosaic_opt.launch.simulation import Simulation
 from mosaic_opt.results.errors import KernelError
 
 PATCHES = PatchSet(reads=["jax._src.dispatch:runtime_tokens"])
@@ -37,24 +37,13 @@ def with_tickets(run: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-@PATCHES.wrap("jax._src.pjit:_get_fastpath_data")
-def _stay_in_python(
-    original: Callable[..., Any], executable: Any, *args: Any, **kwargs: Any
-) -> Any:
-    """From its second call on, a jitted function would bypass `_execute`."""
-    if getattr(getattr(executable, "unsafe_call", None), "has_host_callbacks", False):
-        return None
-    return original(executable, *args, **kwargs)
-
-
 @PATCHES.wrap("jax._src.interpreters.pxla:ExecuteReplicated.__call__")
 def _execute(original: Callable[..., Any], executable: Any, *args: Any) -> Any:
-    session = current_session()
-    if not (executable.has_host_callbacks and session and session.journal and session.simulation):
+    if not (executable.has_host_callbacks and (simulation := current_simulation())):
         return original(executable, *args)
     try:
         results = original(executable, *args)
-        _wait(results, session.simulation)
+        _wait(results, simulation)
         return results
     except Exception as error:
         ticket = _TICKET.search(str(error))
@@ -64,7 +53,7 @@ def _execute(original: Callable[..., Any], executable: Any, *args: Any) -> Any:
     # They hold the failure too, and would raise it in later calls and at exit.
     dispatch.runtime_tokens.clear()
     if isinstance(failure, KernelError):
-        session.journal.on_fault(failure)
+        simulation.on_fault(failure)
     raise failure
 
 

@@ -13,15 +13,15 @@ from jax._src import core as jax_core
 from jax.experimental.mosaic.gpu import core
 
 from mosaic_opt.jax_internals.cpu import faults, program
-from mosaic_opt.jax_internals.hook import hooks
+from mosaic_opt.jax_internals.hook.findings import collecting
 from mosaic_opt.jax_internals.releases import pallas
 from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
 from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_opt.jax_internals.releases.ptx import with_true_locations
-from mosaic_opt.jax_internals.session import current_session, is_simulating
+from mosaic_opt.jax_internals.session import current_session, current_simulation
 from mosaic_opt.launch.simulated_kernel import SimulatedKernel
+from mosaic_opt.launch.simulation import Simulation
 from mosaic_opt.results.errors import KernelError
-from mosaic_opt.results.journal import Journal
 from mosaic_opt.toolchain import assembler
 from mosaic_passes import Diagnostic
 from mosaic_passes.rules.at_run_time import NOT_SIMULATED
@@ -37,7 +37,7 @@ _Platforms = tuple[tuple[str, ...] | None, ...]
 @PATCHES.wrap("jax._src.interpreters.mlir:_get_lowering_rules")
 def _lowering_rules(original: Callable[..., Any], ctx: Any, primitive: Any, *args: Any) -> Any:
     by_platform, default, inline = original(ctx, primitive, *args)
-    if is_simulating() and primitive in _by_primitive() and "cpu" in ctx.platforms:
+    if current_simulation() and primitive in _by_primitive() and "cpu" in ctx.platforms:
         default = functools.partial(_by_primitive()[primitive], default)
     return by_platform, default, inline
 
@@ -49,7 +49,7 @@ def _lower_plain_kernel(_: None, ctx: Any, *args: Any, **params: Any) -> Any:
 def _lower_pallas_kernel(
     cpu_rule: Callable[..., Any], gpu_rule: Callable[..., Any], ctx: Any, *args: Any, **params: Any
 ) -> Any:
-    if not (is_simulating() and pallas.is_kernel(params)):
+    if not (current_simulation() and pallas.is_kernel(params)):
         return cpu_rule(ctx, *args, **params)
     return program.lower_kernel(gpu_rule, ctx, *args, **params)
 
@@ -104,16 +104,14 @@ def _has_kernel(jaxpr: Any) -> bool:
 def _call_simulator(original: Callable[..., Any], ctx: Any, *operands: Any, **params: Any) -> Any:
     """Replaces the custom call that JAX emits."""
     results = original(ctx, *operands, **params)
-    session, found = current_session(), hooks.findings.get()
+    session, found = current_session(), collecting.get()
     if not (session and session.simulation and session.target and found):
         return results
     if not len(results):  # XLA drops such a call, on a GPU too.
         found.ptx = assembler.to_ptx(found.kernels[-1], session.target.name)
         return results
-    kernel, call = found.kernels[-1], results[0].owner
-    journal = session.journal
-    is_run = not (journal and journal.check_only)
-    if is_run and core._has_communication(params["module"]):
+    kernel, call, simulation = found.kernels[-1], results[0].owner, session.simulation
+    if not simulation.check_only and core._has_communication(params["module"]):
         message = "the kernel communicates with other GPUs, and the simulator models only one"
         raise KernelError([Diagnostic(NOT_SIMULATED.name, "error", message, *kernel.position)])
     aliases = {result: operand for operand, result in params.get("input_output_aliases", ())}
@@ -123,16 +121,11 @@ def _call_simulator(original: Callable[..., Any], ctx: Any, *operands: Any, **pa
     found.ptx, host_code = assembler.to_ptx_and_host_code(kernel, session.target.name)
     if "MOSAIC_GPU_DUMP_PTX" in os.environ:  # As JAX does when it compiles for a GPU.
         print(found.ptx, flush=True)
-    run: Callable[..., Any]
-    if journal and not is_run:
-        run = functools.partial(_skip, journal, ctx.avals_out)
-    else:
-        ptx = with_true_locations(found.ptx)
-        run = SimulatedKernel(
-            kernel, session.target, ctx.avals_out, aliases, session.simulation, ptx, host_code
-        )
-    if journal:
-        run = faults.with_tickets(run)
+    run: Callable[..., Any] = functools.partial(_skip, simulation, ctx.avals_out)
+    if not simulation.check_only:
+        ptx, target = with_true_locations(found.ptx), session.target
+        run = SimulatedKernel(kernel, target, ctx.avals_out, aliases, simulation, ptx, host_code)
+    run = faults.with_tickets(run)
     outputs, _, _ = resolve(_CALLBACK)(
         ctx, run, None, list(operands), ctx.avals_in, ctx.avals_out, has_side_effect=False
     )
@@ -141,6 +134,6 @@ def _call_simulator(original: Callable[..., Any], ctx: Any, *operands: Any, **pa
     return outputs
 
 
-def _skip(journal: Journal, results: Any, *operands: Any) -> list[Any]:
-    journal.skipped_calls += 1
+def _skip(simulation: Simulation, results: Any, *operands: Any) -> list[Any]:
+    simulation.skipped_calls += 1
     return [np.zeros(result.shape, result.dtype) for result in results]

@@ -9,7 +9,7 @@ from typing import Any
 
 from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
 from mosaic_opt.jax_internals.releases.patching import PatchSet
-from mosaic_opt.jax_internals.session import current_session
+from mosaic_opt.jax_internals.session import Mode, current_session
 from mosaic_passes.hardware.targets import TMEM_LANES
 from mosaic_passes.ir.ops import round_up
 
@@ -19,9 +19,10 @@ _UNION_COLUMNS = 4
 
 
 def _is_lenient() -> bool:
-    session = current_session()
-    dumps = session and session.journal and session.journal.dump
-    return bool(session and (session.legalize or session.capture or dumps))
+    if not (session := current_session()):
+        return False
+    dumps = session.simulation and session.simulation.dump
+    return bool(session.legalize or session.mode is Mode.CAPTURE or dumps)
 
 
 @PATCHES.wrap(f"{PALLAS}.core:infer_tmem_layout")

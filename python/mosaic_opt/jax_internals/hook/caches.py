@@ -36,7 +36,7 @@ def _drop_stale_entries(cache: Any) -> None:
         match key:
             case (weakref.ref() as held, tuple(context), *_) if (subject := held()) is not None:
                 subjects[id(subject)] = subject
-                is_stale = any(isinstance(part, Session) and part.offline for part in context)
+                is_stale = any(isinstance(part, Session) and part.call for part in context)
                 (stale if is_stale else own)[id(subject)] += 1
     for identity, count in stale.items():
         if count > CALLS_PER_SWEEP * own[identity]:

@@ -6,7 +6,6 @@ verifier nor layout inference has seen it. Every wrapper is inert in a thread wi
 
 import contextlib
 import contextvars
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
@@ -22,12 +21,13 @@ from mosaic_opt.jax_internals import devices, failures, inference, locations
 from mosaic_opt.jax_internals.capture import recording
 from mosaic_opt.jax_internals.capture.recording import CallOptions
 from mosaic_opt.jax_internals.hook import any_shape, jax_first, lane_checks, lane_fallback
+from mosaic_opt.jax_internals.hook.findings import collecting
 from mosaic_opt.jax_internals.marks import bool_casts, signedness
 from mosaic_opt.jax_internals.releases import backports, pallas, patching, support
 from mosaic_opt.jax_internals.releases.buffers import modernize
 from mosaic_opt.jax_internals.releases.names import MOSAIC
-from mosaic_opt.jax_internals.releases.patching import PatchSet
-from mosaic_opt.jax_internals.session import Findings, Session, current_session, thread_session
+from mosaic_opt.jax_internals.releases.patching import PatchSet, bound
+from mosaic_opt.jax_internals.session import Mode, Session, current_session, thread_session
 from mosaic_opt.jax_internals.user_lines import keeping_frames
 from mosaic_opt.results.errors import KernelError, ToolchainError
 from mosaic_opt.results.memory_map import memory_map
@@ -51,8 +51,6 @@ PATCHES = (
 _HOOK = f"{core.__name__}._launch"
 _LAUNCH_SIGNATURE = inspect.signature(core._launch)
 
-# Where `check`, `compile` and `capture` collect their results.
-findings: contextvars.ContextVar[Findings | None] = contextvars.ContextVar("findings", default=None)
 # Set while Pallas lowers a kernel.
 _call: contextvars.ContextVar[CallOptions | None] = contextvars.ContextVar("call", default=None)
 # Set while a kernel is built: the modules that have come to the hook.
@@ -73,7 +71,9 @@ def installed() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _explaining(jaxpr: Any = None, lane_semantics: bool = False) -> Iterator[None]:
+def _explaining(
+    session: Session, jaxpr: Any = None, lane_semantics: bool = False
+) -> Iterator[None]:
     """Turns JAX's exceptions into diagnostics."""
     try:
         with keeping_frames():
@@ -82,8 +82,7 @@ def _explaining(jaxpr: Any = None, lane_semantics: bool = False) -> Iterator[Non
         raise
     except Exception as error:
         explained = failures.explain(error, jaxpr, lane_semantics)
-        rules = (current_session() or Session()).rules
-        raise KernelError(rules.apply_to_failure(explained, error)) from error
+        raise KernelError(session.rules.apply_to_failure(explained, error)) from error
 
 
 def offering_rewrites(
@@ -91,16 +90,12 @@ def offering_rewrites(
 ) -> list[Diagnostic]:
     """Offers to legalize if that lets `lower` succeed, unless the user has asked for it."""
     session = current_session()
-    if not session or session.legalize or session.capture:
+    if not session or session.legalize or session.mode is Mode.CAPTURE:
         return list(errors)
 
     def try_legalizing() -> bool:
-        token = findings.set(None)
-        try:
-            with thread_session(session.as_trial()):
-                lower()
-        finally:
-            findings.reset(token)
+        with bound(collecting, None), thread_session(session.as_trial()):
+            lower()
         return True
 
     return with_offers(errors, try_legalizing)
@@ -109,11 +104,8 @@ def offering_rewrites(
 @contextlib.contextmanager
 def _expecting_hook() -> Iterator[None]:
     """A release that builds its kernels in another way would leave them unchecked."""
-    token = _hooked.set(modules := list[ir.Module]())
-    try:
+    with bound(_hooked, modules := list[ir.Module]()):
         yield
-    finally:
-        _hooked.reset(token)
     if not modules:
         raise support.unsupported(f"builds kernels without calling {_HOOK}")
 
@@ -121,8 +113,8 @@ def _expecting_hook() -> Iterator[None]:
 @_TRACING.wrap("jax._src.pallas.mpmd:mpmd_map_tracing_context")
 @contextlib.contextmanager
 def _trace_kernel(original: Callable[..., Any], mesh: Any, *args: Any) -> Iterator[None]:
-    is_ours = current_session() and isinstance(mesh, pallas_core.Mesh) and not _call.get()
-    with _explaining() if is_ours else contextlib.nullcontext(), original(mesh, *args):
+    session = current_session() if isinstance(mesh, pallas_core.Mesh) and not _call.get() else None
+    with _explaining(session) if session else contextlib.nullcontext(), original(mesh, *args):
         yield
 
 
@@ -141,17 +133,14 @@ def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **p
             **details,
         )
         settings = {"compiler_params": options, "debug": params["debug"] and not call.is_stand_in}
-        token = _call.set(call)
-        try:
+        with bound(_call, call):
             return original(ctx, *args, **params | settings)
-        finally:
-            _call.reset(token)
 
     def lower(options: Any, remarks: tuple[Diagnostic, ...] = ()) -> Any:
-        is_lane = lane_fallback.is_lane(options)
-        if is_lane and not session.capture:
+        is_lane = pallas.is_lane(options)
+        if is_lane and session.mode is not Mode.CAPTURE:
             lane_checks.check(functools.partial(build, is_stand_in=True), options)
-        with _explaining(pallas.body_of(params), is_lane), _expecting_hook():
+        with _explaining(session, pallas.body_of(params), is_lane), _expecting_hook():
             return jax_first.build_with_retry(lambda: build(options, remarks=remarks))
 
     def lower_somehow() -> Any:
@@ -168,10 +157,9 @@ def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **p
         pass
     except KernelError as error:
         diagnostics = offering_rewrites(error.diagnostics, lower_aside)
-        if not (found := findings.get()):
+        if not (found := collecting.get()):
             raise KernelError(diagnostics) from error.__cause__
-        found.diagnostics += diagnostics
-        found.cause = found.cause or error.__cause__
+        found.add_failure(diagnostics, error.__cause__)
     # Nothing will run, and the function's other kernels still have to be seen.
     return [mlir.full_like_aval(ctx, 0, aval) for aval in ctx.avals_out]
 
@@ -179,9 +167,9 @@ def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **p
 @_PLAIN_KERNELS.wrap(f"{MOSAIC}.core:_kernel_to_module")
 def _lower_plain_kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """A kernel written with `as_gpu_kernel`, without Pallas."""
-    if not current_session():
+    if not (session := current_session()):
         return original(*args, **kwargs)
-    with _explaining(), _expecting_hook():
+    with _explaining(session), _expecting_hook():
         return jax_first.build_with_retry(lambda: original(*args, **kwargs))
 
 
@@ -199,13 +187,13 @@ def _launch(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator
 
 
 def _on_kernel(session: Session, launch_context: Any, warpgroup_semantics: bool) -> None:
-    module, call, found = launch_context.module, _call.get(), findings.get()
+    module, call, found = launch_context.module, _call.get(), collecting.get()
     _hooked.get([]).append(module)
     if warpgroup_semantics:
         modernize(module.operation)
-    if found and session.capture:
+    if found and session.mode is Mode.CAPTURE:
         found.texts.append(recording.capture_text(launch_context, warpgroup_semantics, call))
-        found.seen.append((module, ()))
+        found.hooked.append((module, {}))
         if call:
             raise _Captured
         return
@@ -227,25 +215,23 @@ def _on_kernel(session: Session, launch_context: Any, warpgroup_semantics: bool)
         session.report(diagnostic)
     if found:
         found.diagnostics += diagnostics
-        found.seen.append((module, tuple(diagnostics)))
+        fields: dict[str, Any] = {"diagnostics": tuple(diagnostics)}
         if not session.simulation:
-            found.memory[id(module)] = memory_map(recording.launched_kernel(module))
-        if session.simulation and session.simulation.checks and warpgroup_semantics:
-            found.buffers.append((module, statement_buffers(recording.launched_kernel(module))))
+            fields["memory"] = memory_map(recording.launched_kernel(module))
+        elif session.simulation.checks and warpgroup_semantics:
+            fields["buffers"] = statement_buffers(recording.launched_kernel(module))
+        found.hooked.append((module, fields))
 
 
 @_PATCHES.wrap(f"{MOSAIC}.core:_run_serde_pass")
 def _serialize(original: Callable[..., Any], module: ir.Module, **options: Any) -> ir.Module:
     """Every kernel passes here last, also one that was built before the session began."""
     serialized = original(module, **options)
-    found, session = findings.get(), current_session()
+    found, session = collecting.get(), current_session()
     if found and session:
-        remarks = next((remarks for seen, remarks in found.seen if seen is module), None)
-        if not session.capture:
-            kernel = recording.lowered_kernel(module, serialized, remarks or ())
-            buffers = next((buffers for seen, buffers in found.buffers if seen is module), None)
-            memory = found.memory.get(id(module))
-            found.kernels.append(dataclasses.replace(kernel, buffers=buffers, memory=memory))
-        elif remarks is None:
+        fields = next((fields for seen, fields in found.hooked if seen is module), None)
+        if session.mode is not Mode.CAPTURE:
+            found.kernels.append(recording.lowered_kernel(module, serialized, **fields or {}))
+        elif fields is None:
             found.texts.append(recording.lowered_text(module))
     return serialized

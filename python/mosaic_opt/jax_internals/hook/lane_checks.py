@@ -5,13 +5,12 @@ the rules whose verdict is the same under both.
 """
 
 import contextlib
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from jax.experimental.mosaic.gpu import core
 from jaxlib.mlir import ir
 
+from mosaic_opt.jax_internals.releases import pallas
 from mosaic_opt.results.errors import KernelError
 from mosaic_passes.rules.copies import tma_address, tma_alignment, tma_ignored_start
 from mosaic_passes.rules.memory import reduction_scratch, swizzle_phase, vector_alignment
@@ -28,12 +27,11 @@ _RULES = frozenset(
 
 def check(build: Callable[[Any], object], options: Any) -> None:
     """`build` takes the compiler's options, and ends with an exception at the hook."""
-    warpgroup = dataclasses.replace(options, lowering_semantics=core.LoweringSemantics.Warpgroup)
     errors, aside = [], ir.Module.create()
     # Much that works under Lane semantics does not under the other.
     with contextlib.suppress(Exception), ir.InsertionPoint(aside.body):
         try:
-            build(warpgroup)
+            build(pallas.under_warpgroup_semantics(options))
         except KernelError as error:
             errors = [d for d in error.diagnostics if d.severity == "error" and d.rule in _RULES]
     if errors:

@@ -7,16 +7,13 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from jax.experimental.mosaic.gpu import core
-
-from mosaic_opt.jax_internals import trial_inference, user_lines
+from mosaic_opt.jax_internals import inference, user_lines
 from mosaic_opt.jax_internals.hook import lane_agreement
 from mosaic_opt.jax_internals.marks import signedness
 from mosaic_opt.jax_internals.releases import pallas, support
-from mosaic_opt.jax_internals.session import Session, current_session
+from mosaic_opt.jax_internals.session import Mode, Session, current_session
 from mosaic_opt.results.errors import KernelError
 from mosaic_passes import Diagnostic, Note
-from mosaic_passes.analysis import inferred
 from mosaic_passes.driver.catalog import CATALOG
 from mosaic_passes.rules.async_store import signed_comparison
 from mosaic_passes.rules.memory import union_transforms
@@ -35,27 +32,25 @@ _SIGN_RULES = (
 )
 
 
-def is_lane(options: Any) -> bool:
-    return options.lowering_semantics == core.LoweringSemantics.Lane
-
-
 def lower_with_retry(
     lower: Callable[[Any, tuple[Diagnostic, ...]], Any], options: Any, body: Any
 ) -> Any:
     """`lower` takes the compiler's options, and remarks to report with the kernel."""
     session = current_session()
     try:
-        with inferred.lending(inferred.Inference(trial_inference.infer_on_copy)):
+        with inference.lent_to_passes():
             return lower(options, ())
     except KernelError as error:
         fixable = [d for d in error.diagnostics if _has_rewrite(d)]
-        if not (fixable and session and _may_retry(session) and is_lane(options)):
+        if not (fixable and session and _may_retry(session) and pallas.is_lane(options)):
             raise
         first = error
     cause = fixable[0]
     if not (notes := _differences(body, _setting(session, options))):
+        remark = Diagnostic(cause.rule, "remark", _REMARK, cause.file, cause.line, cause.column)
         try:
-            return _lower_as_warpgroup(lower, options, cause)
+            with inference.lent_to_passes(written_for_lane=True):
+                return lower(pallas.under_warpgroup_semantics(options), (remark,))
         except KernelError as second:
             notes = tuple(
                 Note(f"under Warpgroup semantics: {d.message}", d.file, d.line, d.column)
@@ -66,13 +61,6 @@ def lower_with_retry(
     raise KernelError(noted if d is cause else d for d in first.diagnostics) from first.__cause__
 
 
-def _lower_as_warpgroup(lower: Callable[..., Any], options: Any, cause: Diagnostic) -> Any:
-    remark = Diagnostic(cause.rule, "remark", _REMARK, cause.file, cause.line, cause.column)
-    warpgroup = dataclasses.replace(options, lowering_semantics=core.LoweringSemantics.Warpgroup)
-    with inferred.lending(inferred.Inference(trial_inference.infer_on_copy, written_for_lane=True)):
-        return lower(warpgroup, (remark,))
-
-
 def _setting(session: Session, options: Any) -> lane_agreement.Setting:
     checks_signs = session.rules.off.isdisjoint(rule.name for rule in _SIGN_RULES)
     checks_unions = union_transforms.RULE.name not in session.rules.off
@@ -80,7 +68,9 @@ def _setting(session: Session, options: Any) -> lane_agreement.Setting:
         auto_barriers=not options.unsafe_no_auto_barriers,
         keeps_signs=checks_signs and signedness.can_mark() and signedness.can_mend(),
         # A captured file does not say that its kernel was written for Lane semantics.
-        keeps_unions=checks_unions and not session.capture and trial_inference.is_available(),
+        keeps_unions=checks_unions
+        and session.mode is not Mode.CAPTURE
+        and inference.is_available(),
     )
 
 
@@ -103,4 +93,4 @@ def _has_rewrite(found: Diagnostic) -> bool:
 
 def _may_retry(session: Session) -> bool:
     """Where Lane is the default, few kernels with a fault could be captured otherwise."""
-    return session.legalize or (session.capture and pallas.LANE_IS_DEFAULT)
+    return session.legalize or (session.mode is Mode.CAPTURE and pallas.LANE_IS_DEFAULT)

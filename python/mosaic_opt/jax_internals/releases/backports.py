@@ -9,10 +9,10 @@ from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
-from mosaic_opt.jax_internals.releases.patching import PatchSet
+from mosaic_opt.jax_internals.releases.patching import PatchSet, bound
 from mosaic_passes.core.capture_record import SWIZZLE
 from mosaic_passes.hardware.targets import SWIZZLE_FOLLOWS_TILING
-from mosaic_passes.ir.ops import attribute_value
+from mosaic_passes.ir.ops import attribute_value, owner
 
 PATCHES = PatchSet()
 
@@ -20,11 +20,8 @@ _swizzle: contextvars.ContextVar[int | None] = contextvars.ContextVar("swizzle",
 
 
 def _lower_copy(original: Callable[..., Any], context: Any, op: Any) -> Any:
-    token = _swizzle.set(attribute_value(op.operation, SWIZZLE))
-    try:
+    with bound(_swizzle, attribute_value(op.operation, SWIZZLE)):
         return original(context, op)
-    finally:
-        _swizzle.reset(token)
 
 
 def _copy(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -38,16 +35,13 @@ def _read_registers(
     original: Callable[..., Any], value: ir.Value, *args: Any, **kwargs: Any
 ) -> Any:
     """0.10 wants their shape stated, which later releases take from the layout."""
-    attributes = value.owner.attributes
+    attributes = owner(value).attributes
     if "layout" in attributes and "registers_shape" not in attributes:
-        layout, i64 = (
-            layouts.from_layout_attr(attributes["layout"]),
-            ir.IntegerType.get_signless(64),
-        )
+        layout = layouts.from_layout_attr(attributes["layout"])
         sizes = layout.registers_shape(tuple(value.type.shape))
-        attributes["registers_shape"] = ir.ArrayAttr.get(
-            [ir.IntegerAttr.get(i64, n) for n in sizes]
-        )
+        i64 = ir.IntegerType.get_signless(64)
+        shape = [ir.IntegerAttr.get(i64, size) for size in sizes]
+        attributes["registers_shape"] = ir.ArrayAttr.get(shape)
     return original(value, *args, **kwargs)
 
 

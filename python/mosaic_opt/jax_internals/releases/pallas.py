@@ -4,6 +4,7 @@ From 0.11 on, every kernel is an `mpmd_map` with a lowering rule of its own. In 
 `core_map` become a `pallas_call`, which users can write directly up to 0.11.1.
 """
 
+import dataclasses
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -22,13 +23,23 @@ from mosaic_passes.core import releases
 _HAS_PALLAS_CALL = hasattr(registration, "pallas_call_lowering")
 _ONLY_PALLAS_CALL = _HAS_PALLAS_CALL and not hasattr(mpmd, "_mpmd_map_mgpu_lowering")
 
-LANE_IS_DEFAULT = pallas_core.CompilerParams().lowering_semantics == core.LoweringSemantics.Lane
 # From 0.11 on, each scoped buffer has an `alias_id`.
 NUMBERS_SCOPED_BUFFERS = releases.NUMBERS >= (0, 11)
 # 0.12.2 has moved the unions to the part of Pallas that all backends share.
 _UNION_MODULE = pallas_core.__name__ if hasattr(pallas_core, "RefUnion") else "jax._src.pallas.core"
 UNION = f"{_UNION_MODULE}:RefUnion"
 UNION_AVAL = f"{_UNION_MODULE}:AbstractRefUnion"
+
+
+def is_lane(options: Any) -> bool:
+    return options.lowering_semantics == core.LoweringSemantics.Lane
+
+
+LANE_IS_DEFAULT = is_lane(pallas_core.CompilerParams())
+
+
+def under_warpgroup_semantics(options: Any) -> Any:
+    return dataclasses.replace(options, lowering_semantics=core.LoweringSemantics.Warpgroup)
 
 
 def kernel_primitives() -> list[Any]:

@@ -1,15 +1,17 @@
 """Patches that are in place while anyone needs them, and not a moment longer."""
 
 import contextlib
+import contextvars
 import functools
 import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from mosaic_opt.jax_internals.releases import names, support
 
 Wrapper = Callable[..., Any]
+_Value = TypeVar("_Value")
 
 
 class _Patch(NamedTuple):
@@ -87,6 +89,16 @@ def installed(*sets: PatchSet) -> Iterator[None]:
         for patches in sets:
             stack.enter_context(patches.installed())
         yield
+
+
+@contextlib.contextmanager
+def bound(variable: contextvars.ContextVar[_Value], value: _Value) -> Iterator[None]:
+    """How a wrapper tells something to the wrappers that JAX calls inside it."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 @contextlib.contextmanager

@@ -1,19 +1,24 @@
 """The worker process: JAX's native pipeline, for a compile-only device.
 
-    python native.py PLUGIN MAJOR MINOR SOCKET
+    python worker_process.py PLUGIN MAJOR MINOR SOCKET
 
 It receives serialized modules, and answers None or an error. The plugin prints the PTX. This is a
 script on jaxlib alone, because importing JAX would take as long as compiling ten kernels.
+Standard input is a pipe from the parent, which never writes to it.
 """
 
+import contextlib
 import ctypes
 import os
 import resource
+import shutil
+import signal
 import sys
+import threading
 from multiprocessing.connection import Connection
 from typing import Any
 
-from jaxlib import _jax
+from jaxlib import _jax  # type: ignore[attr-defined]  # jaxlib ships no stub for it.
 from jaxlib.mlir import ir
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import stablehlo
@@ -73,17 +78,10 @@ def _compile(bytecode: bytes, device: Any) -> None:
     )
 
 
-def serve(plugin: str, major: int, minor: int, connection: Connection) -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    os.chdir(os.environ["TMPDIR"])  # MOSAIC_GPU_CUDA_ROOT is relative to it.
-    device = _compile_only_device(plugin, major, minor)
+def _serve(connection: Connection, device: Any) -> None:
     connection.send(None)
     while True:
-        try:
-            bytecode = connection.recv_bytes()
-        except (EOFError, OSError):
-            return
-        failure = None
+        bytecode, failure = connection.recv_bytes(), None
         try:
             _compile(bytecode, device)
         except Exception as error:
@@ -92,5 +90,22 @@ def serve(plugin: str, major: int, minor: int, connection: Connection) -> None:
         connection.send(failure)
 
 
+def _end_with_parent(folder: str) -> None:
+    """Leaves nothing behind, even if that is killed."""
+    os.read(0, 1)
+    # A ptxas that still runs may add a file while the folder is being emptied.
+    for _ in range(3):
+        shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
 if __name__ == "__main__":
-    serve(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), Connection(int(sys.argv[4])))
+    plugin, (major, minor, socket) = sys.argv[1], map(int, sys.argv[2:])
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.chdir(folder := os.environ["TMPDIR"])  # MOSAIC_GPU_CUDA_ROOT is relative to it.
+    watcher = threading.Thread(target=_end_with_parent, args=(folder,), daemon=True)
+    watcher.start()
+    device = _compile_only_device(plugin, major, minor)
+    with contextlib.suppress(EOFError, OSError):
+        _serve(Connection(socket), device)
+    watcher.join()  # The parent is gone, and the watcher is about to notice.
