@@ -12,7 +12,7 @@ from mosaic_passes.reading.loader import decode
 from support.properties import mutations, seeded
 
 STORED = pathlib.Path(__file__).parents[2] / "tools" / "Inputs" / "capture-v1.mlir"
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]
 WORDS = st.text(st.characters(codec="utf-8", exclude_categories=["Cc"]), max_size=12) | st.text(
     '"\\/({<>ab', max_size=12
 )
