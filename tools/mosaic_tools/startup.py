@@ -11,6 +11,8 @@ from typing import Any, NoReturn
 
 
 class _DeferredNumPy(ModuleType):
+    """`importlib.util.LazyLoader` would not do: an `import` statement loads its module."""
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)

@@ -65,7 +65,7 @@ def check(
     else:
         for kernel in found.kernels:
             try:
-                assembler.to_ptx(kernel, arch)
+                assembler.to_ptx_and_host_code(kernel, arch)
             except KernelError as error:
                 diagnostics += [d for d in error.diagnostics if d.severity == "error"]
     return Report(tuple(session.rules.apply(diagnostics)))

@@ -67,15 +67,10 @@ class SimulatedKernel:
         ]
         sizes = self._program.parameter_sizes
         launch = launch_of(self._host_code, inputs + outputs, sizes, self._target.sm_count)
-        with self._progress(math.prod(launch.grid)) as progress:
-            limit, lockstep = self._simulation.step_limit, self._simulation.lockstep
+        limit, lockstep = self._simulation.step_limit, self._simulation.lockstep
+        with self._progress(math.prod(launch.grid)) as report:
             self._program.run(
-                launch,
-                memory,
-                step_limit=limit,
-                lockstep=lockstep,
-                progress=progress,
-                checks=checks,
+                launch, memory, step_limit=limit, lockstep=lockstep, progress=report, checks=checks
             )
         return [
             _from_bytes(memory.contents(address), result)

@@ -20,12 +20,8 @@ _MAX_CAUSES = 3
 _TARGET = re.compile(r"^\.target (\w+)", re.MULTILINE)
 
 
-def to_ptx(kernel: LoweredKernel, arch: str) -> str:
-    """The kernel's PTX. JAX's pipeline ends with ptxas, so the PTX is known to assemble."""
-    return to_ptx_and_host_code(kernel, arch)[0]
-
-
 def to_ptx_and_host_code(kernel: LoweredKernel, arch: str) -> tuple[str, str]:
+    """JAX's pipeline ends with ptxas, so the PTX is known to assemble."""
     result = _compile(kernel, arch)
     return result.stdout, result.host_code
 

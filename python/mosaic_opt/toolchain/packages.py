@@ -25,6 +25,8 @@ class Toolchain(NamedTuple):
     # The PJRT plugin, and the library that a kernel's host code is linked with.
     plugin: pathlib.Path
     runtime: pathlib.Path
+    # That of ptxas, as 13010 for 13.1.
+    cuda_version: int
 
 
 def is_part_of_jax(filename: str) -> bool:
@@ -36,11 +38,7 @@ def find_ptxas() -> pathlib.Path:
 
 
 def find_toolchain() -> Toolchain:
-    return _installed()[1]
-
-
-def _installed() -> tuple[str, Toolchain]:
-    """The first toolchain that is whole and suits jaxlib, with its compiler's distribution."""
+    """The first that is whole and suits jaxlib."""
     mismatch = None
     for extra, (plugin, compiler) in _EXTRAS.items():
         pjrt = plugin.replace("plugin", "pjrt")
@@ -48,10 +46,12 @@ def _installed() -> tuple[str, Toolchain]:
             if found := _mismatch(plugin, extra) or _mismatch(pjrt, extra):
                 mismatch = mismatch or found
                 continue
-            return compiler, Toolchain(
+            major, minor = map(int, importlib.metadata.version(compiler).split(".")[:2])
+            return Toolchain(
                 _file_of(compiler, "ptxas"),
                 _file_of(pjrt, "xla_cuda_plugin.so"),
                 _file_of(plugin, "libmosaic_gpu_runtime.so"),
+                1000 * major + 10 * minor,
             )
     raise mismatch or ToolchainError(
         "making PTX needs JAX's CUDA plugin and NVIDIA's ptxas, though no GPU; in a checkout of "
@@ -85,10 +85,3 @@ def ptx_isa_version() -> int | None:
         return None
     version = re.search(r"current version is '(\d+)\.(\d)'", refusal)
     return int(version[1] + version[2]) if version else None
-
-
-def cuda_version() -> int:
-    """That of the wheel's ptxas, as 13010 for 13.1."""
-    compiler = _installed()[0]
-    major, minor = map(int, importlib.metadata.version(compiler).split(".")[:2])
-    return 1000 * major + 10 * minor

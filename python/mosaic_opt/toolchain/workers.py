@@ -87,7 +87,7 @@ class Worker:
         return self._process
 
     def _spawn(self) -> subprocess.Popen[bytes]:
-        ptxas, plugin, runtime = find_toolchain()
+        ptxas, plugin, runtime, _ = find_toolchain()
         folder = tempfile.mkdtemp(prefix="mosaic-opt-")
         self._resources.callback(shutil.rmtree, folder, ignore_errors=True)
         self._tap = PtxasTap(ptxas, folder)

@@ -57,17 +57,17 @@ def _run(options: argparse.Namespace, *, isolated: bool) -> int:
         else (process(path) for path in options.inputs)
     )
     reported: list[Diagnostic] = []
-    status = 0
+    status, is_text, color = 0, options.output_format == "text", wants_color(sys.stderr)
     with contextlib.closing(outcomes):
         for path, outcome in zip(options.inputs, outcomes, strict=True):
             name = files.display_name(path)
             if isinstance(outcome, isolation.Crash):
-                outcome = Outcome(
-                    b"", [unforeseen(f"the compiler crashed ({outcome.cause})", name)]
-                )
+                crash = unforeseen(f"the compiler crashed ({outcome.cause})", name)
+                outcome = Outcome(diagnostics=[crash])
             if len(options.inputs) > 1:
                 outcome.diagnostics = [_naming_input(d, name) for d in outcome.diagnostics]
-            _print_as_text(outcome.diagnostics, {name: outcome.text}, options)
+            for diagnostic in outcome.diagnostics if is_text else ():
+                print(diagnostic.render(color=color, sources={name: outcome.text}), file=sys.stderr)
             reported += outcome.diagnostics
             try:
                 if outcome.wrong_call:
@@ -76,7 +76,9 @@ def _run(options: argparse.Namespace, *, isolated: bool) -> int:
             except UsageError as error:
                 status = _complain(error)
                 reported.append(Diagnostic(RULE, "error", str(error), name))
-    _print_as_document(reported, options)
+    # Standard error would not do for what a program reads: JAX and MLIR log there.
+    if not is_text and (document := format_diagnostics(reported, options.output_format)):
+        files.write_output("-", f"{document}\n".encode())
     return status or int(has_errors(reported))
 
 
@@ -90,21 +92,3 @@ def _naming_input(diagnostic: Diagnostic, name: str) -> Diagnostic:
     if diagnostic.file in (name, None):
         return dataclasses.replace(diagnostic, file=name)
     return dataclasses.replace(diagnostic, notes=(*diagnostic.notes, Note("in this input", name)))
-
-
-def _print_as_document(diagnostics: Sequence[Diagnostic], options: argparse.Namespace) -> None:
-    """Standard error would not do for what a program reads: JAX and MLIR log there."""
-    if options.output_format == "text":
-        return
-    if document := format_diagnostics(diagnostics, options.output_format):
-        files.write_output("-", f"{document}\n".encode())
-
-
-def _print_as_text(
-    diagnostics: Sequence[Diagnostic], sources: dict[str, str], options: argparse.Namespace
-) -> None:
-    if options.output_format != "text":
-        return
-    color = wants_color(sys.stderr)
-    for diagnostic in diagnostics:
-        print(diagnostic.render(color=color, sources=sources), file=sys.stderr)

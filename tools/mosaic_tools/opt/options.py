@@ -2,17 +2,16 @@
 
 import argparse
 import functools
-import os
+import pathlib
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from mosaic_passes import PASSES, TARGETS, new_context
-from mosaic_passes.driver.catalog import CATALOG, rule_named
+from mosaic_passes.driver.catalog import rule_named
 from mosaic_passes.driver.formats import FORMATS
 from mosaic_passes.driver.pipeline import check_passes, parse_pipeline
-from mosaic_passes.driver.rule_settings import RuleSettings
-from mosaic_tools.common.gpu_options import at_level, seconds
+from mosaic_tools.common.options import declare_rules, rule_settings
 
 # Any pass that jaxlib has registered works as a flag. These are the ones worth listing.
 NATIVE_PASSES = {
@@ -25,6 +24,7 @@ NATIVE_PASSES = {
     "symbol-dce": "Remove unused symbols",
 }
 
+_CMAKE_DIR = pathlib.Path(__file__).absolute().parents[1] / "cmake"
 _COMPILED_KINDS = ("ptx", "cubin", "resources", "resources-json")
 _LONG_FLAG = re.compile(r"--?([a-z][\w-]+)(?:=(.*))?", re.DOTALL)
 
@@ -33,49 +33,32 @@ class UsageError(Exception):
     """A wrong call, as opposed to a fault in the input."""
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        from importlib.metadata import version  # Slow to import.
+class _Print(argparse.Action):
+    """Prints the text that `const` makes of the flag's values, and ends the command."""
 
-        print(f"mosaic-opt {version('mosaic-opt')} (jaxlib {version('jaxlib')})")
-        parser.exit()
-
-
-class _CMakeDir(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        print(os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "cmake"))
-        parser.exit()
-
-
-class _ListPasses(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        ours = {name: pass_.description for name, pass_ in PASSES.items()}
-        for name, description in (ours | NATIVE_PASSES).items():
-            print(f"--{name:<28}{description}")
-        parser.exit()
-
-
-# The reference imports the rewrites, which verifying alone should not pay for.
-class _ListRules(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        from mosaic_tools import reference
-
-        print(reference.listing(), flush=True)
-        parser.exit()
-
-
-class _Explain(argparse.Action):
-    def __call__(
-        self, parser: argparse.ArgumentParser, namespace: Any, values: Any, *_: Any, **__: Any
-    ) -> None:
-        from mosaic_tools import reference
-
+    def __call__(self, parser: argparse.ArgumentParser, _: Any, values: Any, *__: Any) -> None:
         try:
-            rule = rule_named(values)
+            print(self.const(*values), flush=True)
         except ValueError as error:
             parser.error(str(error))
-        print(reference.explanation(rule), flush=True)
         parser.exit()
+
+
+def _version() -> str:
+    from importlib.metadata import version  # Slow to import.
+
+    return f"mosaic-opt {version('mosaic-opt')} (jaxlib {version('jaxlib')})"
+
+
+def _passes() -> str:
+    ours = {name: pass_.description for name, pass_ in PASSES.items()}
+    return "\n".join(f"--{name:<28}{text}" for name, text in (ours | NATIVE_PASSES).items())
+
+
+def _rules(name: str | None = None) -> str:
+    from mosaic_tools import reference  # It imports the rewrites, which verifying does not need.
+
+    return reference.listing() if name is None else reference.explanation(rule_named(name))
 
 
 def _byte_count(text: str) -> int:
@@ -111,22 +94,8 @@ def _parser() -> argparse.ArgumentParser:
         default="text",
         help="of the diagnostics; all but text go to standard output, in place of the IR",
     )
-    for flag, level, help_ in (
-        ("--disable-rule", "off", "turn a rule off, along with its rewrite"),
-        ("--error-rule", "error", "raise a rule's warnings to errors"),
-    ):
-        add(
-            flag,
-            dest="levels",
-            action="append",
-            default=[],
-            type=functools.partial(at_level, level),
-            metavar="RULE",
-            help=f"{help_}; may be repeated",
-        )
-    add("--time-limit", type=seconds, metavar="SECONDS", help="for layout inference; 0 for none")
+    declare_rules(add)
     for flag, help_ in {
-        "--warnings-as-errors": "raise all warnings to errors",
         "--split-input-file": "treat the parts between '// -----' lines separately",
         "--verify-diagnostics": "match the diagnostics against expected-* comments",
         "--mlir-print-ir-after-all": "print the IR after each pass",
@@ -135,16 +104,17 @@ def _parser() -> argparse.ArgumentParser:
         "--mlir-timing": "print the time that each pass took",
     }.items():
         add(flag, action="store_true", help=help_)
-    add("--list-passes", action=_ListPasses, nargs=0, help="list the passes")
-    add("--list-rules", action=_ListRules, nargs=0, help="list the rules")
-    add("--explain", action=_Explain, metavar="RULE", help="describe a rule")
-    add("--cmake-dir", action=_CMakeDir, nargs=0, help="print the CMake package's folder")
-    add("--version", action=_Version, nargs=0, help="print the version")
+    prints = functools.partial(add, action=_Print, nargs=0)
+    prints("--list-passes", const=_passes, help="list the passes")
+    prints("--list-rules", const=_rules, help="list the rules")
+    prints("--explain", const=_rules, nargs=1, metavar="RULE", help="describe a rule")
+    prints("--cmake-dir", const=lambda: _CMAKE_DIR, help="print the CMake package's folder")
+    prints("--version", const=_version, help="print the version")
     return parser
 
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
-    """The options, with `passes` and `rules` filled in. Exits with status 2 on a wrong call."""
+    """The options, with `passes` and `settings` filled in. Exits with status 2 on a wrong call."""
     parser = _parser()
     known = set(re.findall(r"--[\w-]+", parser.format_help().partition("options:")[2]))
     end = argv.index("--") if "--" in argv else len(argv)
@@ -176,10 +146,8 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         options.output = "-" if options.output is None else options.output
     elif options.output == "-":
         parser.error(f"--output-format={options.output_format} takes standard output; use -o FILE")
-    options.rules = dict.fromkeys(CATALOG if options.warnings_as_errors else (), "error")
-    options.rules.update(options.levels)
     try:
-        RuleSettings.of(options.rules)
+        options.settings = rule_settings(options)
         options.passes = list(flags.values()) or parse_pipeline(options.pass_pipeline or "")
         if set(options.passes) - set(PASSES):  # A context takes time to make.
             check_passes(options.passes, new_context())

@@ -8,13 +8,7 @@ from typing import TYPE_CHECKING, Any
 from jaxlib.mlir import ir
 from jaxlib.mlir.passmanager import PassManager
 
-from mosaic_passes import (
-    PASSES,
-    Diagnostic,
-    DiagnosticError,
-    load,
-    run_pipeline,
-)
+from mosaic_passes import PASSES, Diagnostic, DiagnosticError, load, run_pipeline
 from mosaic_passes.core.diagnostics import describe_exception, has_errors, printable
 from mosaic_passes.core.releases import INSTALLED, UnsupportedRelease, is_tested
 from mosaic_passes.driver.catalog import PASS_FAILED
@@ -104,7 +98,7 @@ def _process(
             passes,
             arch=options.arch,
             auto_barriers=options.auto_barriers,
-            rules=options.rules,
+            rules=options.settings["rules"],
             configure=configure,
             # The lowering then has the first word, and the rules explain its failure.
             jax_limits=None if options.emit == "mlir" or is_tested(INSTALLED) else "off",
@@ -125,19 +119,16 @@ def _emit(module: ir.Module, options: argparse.Namespace) -> bytes:
         # Importing JAX takes longer than all that the passes do.
         from mosaic_opt import ToolchainError, modules
 
-        settings: dict[str, Any] = {"rules": options.rules}
-        if options.time_limit is not None:
-            settings["time_limit"] = options.time_limit or None
+        barriers, settings = options.auto_barriers, options.settings
         try:
             if options.emit != "lowered":
-                settings["max_spill_bytes"] = options.max_spill_bytes
-                kernel = modules.to_binary(module, options.auto_barriers, **settings)
-                return _compiled_as(options.emit, kernel)
+                settings = settings | {"max_spill_bytes": options.max_spill_bytes}
+                return _compiled_as(options.emit, modules.to_binary(module, barriers, **settings))
         except ToolchainError as error:
             raise UsageError(error) from None
-        modules.lower(module, options.auto_barriers, **settings)
+        modules.lower(module, barriers, **settings)
         module.operation.attributes[input_checks.LOWERED] = ir.UnitAttr.get(module.context)
-    return (module.operation.get_asm(**_print_options(options)).rstrip("\n") + "\n").encode()
+    return (str(module.operation.get_asm(**_print_options(options))).rstrip("\n") + "\n").encode()
 
 
 def _compiled_as(kind: str, kernel: "CompiledKernel") -> bytes:
@@ -149,7 +140,7 @@ def _compiled_as(kind: str, kernel: "CompiledKernel") -> bytes:
     return kernel.cubin if kind == "cubin" else kernel.ptx.encode()
 
 
-def _print_options(options: argparse.Namespace) -> dict[str, bool]:
+def _print_options(options: argparse.Namespace) -> dict[str, Any]:
     return {
         "enable_debug_info": options.mlir_print_debuginfo,
         "print_generic_op_form": options.mlir_print_op_generic,

@@ -8,7 +8,7 @@ import pytest
 
 from mosaic_passes import Diagnostic, DiagnosticError
 from mosaic_tools.common.gpu_on_import import GpuOnImport
-from mosaic_tools.common.gpu_options import ZEROS_NOTICE
+from mosaic_tools.common.options import ZEROS_NOTICE
 
 # An exception that got no further than these has not reached the test.
 _THREAD_RUNNERS = ("threading", "concurrent.futures.", "multiprocessing.pool", "asyncio.")
@@ -71,7 +71,8 @@ class SimulatedSuite:
             text = "\n".join(map(str, diagnostics))
             call.excinfo = _as_failure(faults[-1])
             report.outcome = "failed"
-            report.longrepr = _without_traceback(item, text)
+            bare = pytest.fail.Exception(text, pytrace=False)
+            report.longrepr = item.repr_failure(_as_failure(bare))
         elif isinstance(error, AssertionError) and gpu.skipped_calls > self._skipped_before_test:
             report.outcome = "skipped"
             line = (item.location[1] or 0) + 1
@@ -112,10 +113,3 @@ def _as_failure(fault: BaseException) -> pytest.ExceptionInfo[BaseException]:
         raise fault
     except BaseException:
         return pytest.ExceptionInfo.from_current()
-
-
-def _without_traceback(item: pytest.Item, text: str) -> Any:
-    try:
-        pytest.fail(text, pytrace=False)
-    except pytest.fail.Exception:
-        return item.repr_failure(pytest.ExceptionInfo.from_current())

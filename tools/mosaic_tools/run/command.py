@@ -4,7 +4,7 @@ import argparse
 import importlib.metadata
 from collections.abc import Sequence
 
-from mosaic_tools.common import gpu_options
+from mosaic_tools.common.options import declare_gpu, gpu_settings
 from mosaic_tools.run import programs
 
 
@@ -17,10 +17,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("name a module after -m" if options.is_module else "name a script to run")
     try:
         program = (programs.module if options.is_module else programs.script)(command)
-        settings = gpu_options.settings_from(options)
+        settings = gpu_settings(options)
     except ValueError as error:
         parser.error(str(error))
-    # It imports jaxlib, which has to wait for `settings_from`.
+    # It imports jaxlib, which has to wait for `gpu_settings`.
     from mosaic_tools.run.program_run import ProgramRun
 
     return ProgramRun(settings).status_of(program)
@@ -34,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    gpu_options.declare(add, "", "the GPU, such as sm_90a; by default sm_100a")
+    declare_gpu(add, "", "the GPU, such as sm_90a; by default sm_100a")
     add("--version", action="version", version=importlib.metadata.version("mosaic-opt"))
     add("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
     add("command", nargs=argparse.REMAINDER, metavar="SCRIPT", help="and its own arguments")

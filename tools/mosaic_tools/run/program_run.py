@@ -10,14 +10,10 @@ from mosaic_passes.core.diagnostics import wants_color
 from mosaic_passes.driver.catalog import NO_KERNEL
 from mosaic_passes.driver.rule_settings import RuleSettings
 from mosaic_tools.common.gpu_on_import import GpuOnImport
-from mosaic_tools.common.gpu_options import ZEROS_NOTICE
+from mosaic_tools.common.options import ZEROS_NOTICE
 from mosaic_tools.run import programs
 
 _INTERRUPTED = 128 + signal.SIGINT
-
-
-class _Refused(BaseException):
-    """Passes through the script's own handlers."""
 
 
 class ProgramRun:
@@ -43,7 +39,7 @@ class ProgramRun:
             )
             status = self._run(program)
             programs.join_threads()
-        except (_Refused, programs.NotFound) as reason:
+        except programs.CannotRun as reason:
             _say(f"error: {reason}")
             return 2
         except KeyboardInterrupt:
@@ -70,7 +66,7 @@ class ProgramRun:
                 return exit_.code or 0
             print(exit_.code, file=sys.stderr)
             return 1
-        except (_Refused, programs.NotFound, KeyboardInterrupt):
+        except (programs.CannotRun, KeyboardInterrupt):
             raise
         except BaseException as error:
             if not self._explain(error):
@@ -112,7 +108,7 @@ class ProgramRun:
 
 
 def _refuse(reason: str) -> NoReturn:
-    raise _Refused(reason)
+    raise programs.CannotRun(reason)
 
 
 def _say(message: str) -> None:

@@ -15,8 +15,8 @@ Program = Callable[[], object]
 _OUR_PACKAGES = ("mosaic_tools", "mosaic_opt", "runpy")
 
 
-class NotFound(Exception):
-    """There is no such module, or it cannot be run."""
+class CannotRun(BaseException):
+    """No `Exception`, so that it passes through the program's own handlers."""
 
 
 def script(command: Sequence[str]) -> Program:
@@ -50,7 +50,7 @@ def _run_module(name: str, argv: Sequence[str], first_path: str) -> None:
         runpy._run_module_as_main(name, alter_argv=name != "__main__")  # type: ignore[attr-defined]
     except SystemExit as exit_:
         if isinstance(exit_.__context__, runpy._Error):  # type: ignore[attr-defined]
-            raise NotFound(exit_.__context__) from None
+            raise CannotRun(exit_.__context__) from None
         raise
 
 

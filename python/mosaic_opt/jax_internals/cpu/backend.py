@@ -15,7 +15,7 @@ from mosaic_opt.jax_internals.devices import description_of
 from mosaic_opt.jax_internals.releases import patching, support
 from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
 from mosaic_opt.jax_internals.releases.patching import PatchSet
-from mosaic_opt.toolchain.packages import cuda_version
+from mosaic_opt.toolchain.packages import find_toolchain
 from mosaic_passes import Target
 
 _BRIDGE = "jax._src.xla_bridge"
@@ -39,7 +39,7 @@ def posing_as(target: Target) -> Iterator[None]:
         (device, "__str__"): lambda self: f"cuda:{self.id}",
         (client, "platform"): _for_the_program(client.platform, "gpu"),
         (client, "platform_version"): _for_the_program(
-            client.platform_version, f"PJRT C API\ncuda {cuda_version()}"
+            client.platform_version, f"PJRT C API\ncuda {find_toolchain().cuda_version}"
         ),
     }
     with contextlib.ExitStack() as stack:
@@ -118,4 +118,4 @@ def _synchronize(_: Callable[[], None]) -> None:
 
 @_CUDA_VERSION.wrap("jax._src.lib:cuda_versions.cuda_runtime_get_version")
 def _runtime_version(_: Callable[[], int]) -> int:
-    return cuda_version()
+    return find_toolchain().cuda_version

@@ -107,23 +107,23 @@ def _call_simulator(original: Callable[..., Any], ctx: Any, *operands: Any, **pa
     session, found = current_session(), collecting.get()
     if not (session and session.simulation and session.target and found):
         return results
+    kernel, target, simulation = found.kernels[-1], session.target, session.simulation
     if not len(results):  # XLA drops such a call, on a GPU too.
-        found.ptx = assembler.to_ptx(found.kernels[-1], session.target.name)
+        found.ptx, _ = assembler.to_ptx_and_host_code(kernel, target.name)
         return results
-    kernel, call, simulation = found.kernels[-1], results[0].owner, session.simulation
     if not simulation.check_only and core._has_communication(params["module"]):
         message = "the kernel communicates with other GPUs, and the simulator models only one"
         raise KernelError([Diagnostic(NOT_SIMULATED.name, "error", message, *kernel.position)])
     aliases = {result: operand for operand, result in params.get("input_output_aliases", ())}
     for i in range(1, len(params["inout_types"]) + 1):
         aliases[len(results) - i] = len(operands) - i
-    call.erase()
-    found.ptx, host_code = assembler.to_ptx_and_host_code(kernel, session.target.name)
+    results[0].owner.erase()
+    found.ptx, host_code = assembler.to_ptx_and_host_code(kernel, target.name)
     if "MOSAIC_GPU_DUMP_PTX" in os.environ:  # As JAX does when it compiles for a GPU.
         print(found.ptx, flush=True)
     run: Callable[..., Any] = functools.partial(_skip, simulation, ctx.avals_out)
     if not simulation.check_only:
-        ptx, target = with_true_locations(found.ptx), session.target
+        ptx = with_true_locations(found.ptx)
         run = SimulatedKernel(kernel, target, ctx.avals_out, aliases, simulation, ptx, host_code)
     run = faults.with_tickets(run)
     outputs, _, _ = resolve(_CALLBACK)(

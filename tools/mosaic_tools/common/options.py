@@ -1,4 +1,4 @@
-"""The options that `mosaic-run` and the pytest plugin share. Declaring them imports no jaxlib."""
+"""The options that the commands and the pytest plugin share. Declaring them imports no jaxlib."""
 
 import argparse
 import functools
@@ -10,7 +10,7 @@ from typing import Any
 ZEROS_NOTICE = "kernels are compiled but not run, and their outputs are zeros"
 
 
-def seconds(text: str) -> float:
+def _seconds(text: str) -> float:
     try:
         number = float(text)
     except ValueError:
@@ -26,27 +26,30 @@ def _steps(text: str) -> int:
     return int(text)
 
 
-def at_level(level: str, rule: str) -> tuple[str, str]:
-    return rule, level
+def _add(add: Callable[..., object], prefix: str, name: str, help_: str, **details: Any) -> None:
+    """The results have one name under any prefix, and that cannot clash with pytest's."""
+    dest = details.pop("dest", name.replace("-", "_"))
+    add(f"--{prefix}{name}", dest=f"mosaic_{dest}", help=help_, **details)
 
 
-def declare(add_argument: Callable[..., object], prefix: str, arch_help: str) -> None:
-    def add(name: str, help_: str, dest: str = "", **details: Any) -> None:
-        dest = f"mosaic_{dest or name.replace('-', '_')}"
-        add_argument(f"--{prefix}{name}", dest=dest, help=help_, **details)
+def declare_rules(add_argument: Callable[..., object], prefix: str = "") -> None:
+    add = functools.partial(_add, add_argument, prefix)
+    add_level = functools.partial(add, dest="levels", action="append", metavar="RULE")
+    off = "turn a rule off, along with its rewrite; may be repeated"
+    raised = "raise a rule's warnings to errors; may be repeated"
+    add_level("disable-rule", off, type=lambda rule: (rule, "off"))
+    add_level("error-rule", raised, type=lambda rule: (rule, "error"))
+    add("warnings-as-errors", "raise all warnings about kernels to errors", action="store_true")
+    add("time-limit", "for layout inference; 0 for none", type=_seconds, metavar="SECONDS")
 
+
+def declare_gpu(add_argument: Callable[..., object], prefix: str, arch_help: str) -> None:
+    add = functools.partial(_add, add_argument, prefix)
     add("arch", arch_help, metavar="ARCH")
     add("legalize", "rewrite the kernels that JAX cannot lower", action="store_true")
     add("check-only", "compile the kernels without running them", action="store_true")
     add("dump", "save each kernel's .mlir and .ptx in this folder", metavar="DIR")
-    for name, level, help_ in (
-        ("disable-rule", "off", "turn a rule off, along with its rewrite; may be repeated"),
-        ("error-rule", "error", "raise a rule's warnings to errors; may be repeated"),
-    ):
-        kind = functools.partial(at_level, level)
-        add(name, help_, "levels", action="append", type=kind, metavar="RULE")
-    add("warnings-as-errors", "raise all warnings about kernels to errors", action="store_true")
-    add("time-limit", "for layout inference; 0 for none", type=seconds, metavar="SECONDS")
+    declare_rules(add_argument, prefix)
     add("step-limit", "after which a kernel is endless; 0 for none", type=_steps, metavar="STEPS")
     add("no-checks", "do not look for races and bad memory accesses", action="store_true")
     add("no-lockstep", "run the warps of a warpgroup one at a time", action="store_true")
@@ -54,36 +57,43 @@ def declare(add_argument: Callable[..., object], prefix: str, arch_help: str) ->
 
 def any_given(options: argparse.Namespace) -> bool:
     parser = argparse.ArgumentParser()
-    declare(parser.add_argument, "", "")
+    declare_gpu(parser.add_argument, "", "")
     defaults = vars(parser.parse_args([]))
     return any(getattr(options, name) is not default for name, default in defaults.items())
 
 
-def settings_from(options: argparse.Namespace) -> dict[str, Any]:
+def rule_settings(options: argparse.Namespace) -> dict[str, Any]:
+    """The arguments `rules` and `time_limit`. Raises `ValueError` for a wrong call."""
+    from mosaic_passes.driver.catalog import CATALOG
+    from mosaic_passes.driver.rule_settings import RuleSettings
+
+    raised = CATALOG if options.mosaic_warnings_as_errors else ()
+    rules: dict[str, Any] = dict.fromkeys(raised, "error") | dict(options.mosaic_levels or ())
+    RuleSettings.of(rules)
+    return {"rules": rules} | _limit("time_limit", options.mosaic_time_limit)
+
+
+def gpu_settings(options: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `SimulatedGpu`. Raises `ValueError` for a wrong call."""
     # jaxlib reads this as it loads, here before JAX has had its chance to set it.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
-    from mosaic_passes.driver.catalog import CATALOG
-    from mosaic_passes.driver.rule_settings import RuleSettings
     from mosaic_passes.hardware.targets import DEFAULT_ARCH, target_named
 
-    rules: dict[str, Any] = dict.fromkeys(
-        CATALOG if options.mosaic_warnings_as_errors else (), "error"
-    )
-    rules.update(options.mosaic_levels or ())
-    RuleSettings.of(rules)
     arch, dump = options.mosaic_arch, options.mosaic_dump
-    limits = {"time_limit": options.mosaic_time_limit, "step_limit": options.mosaic_step_limit}
     return {
+        **rule_settings(options),
+        **_limit("step_limit", options.mosaic_step_limit),
         "arch": target_named(DEFAULT_ARCH if arch is None else arch).name,
         "legalize": options.mosaic_legalize,
         "check_only": options.mosaic_check_only,
-        "rules": rules,
         "checks": not options.mosaic_no_checks,
         "lockstep": not options.mosaic_no_lockstep,
-        **{name: limit or None for name, limit in limits.items() if limit is not None},
         "dump": None if dump is None else _writable_folder(dump),
     }
+
+
+def _limit(name: str, given: float | None) -> dict[str, float | None]:
+    return {} if given is None else {name: given or None}
 
 
 def _writable_folder(path: str) -> str:
