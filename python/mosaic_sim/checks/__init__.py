@@ -1,1 +1,1 @@
-"""Finds races, stray accesses and uses of uninitialized memory while a kernel runs."""
+"""The listeners that find races, stray accesses and uses of uninitialized memory."""

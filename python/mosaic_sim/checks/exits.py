@@ -1,7 +1,8 @@
 """Whether a block outlives the accesses to its shared memory."""
 
 from mosaic_sim.checks.findings import Checks, EarlyExit, UnfinishedCopy
-from mosaic_sim.checks.order import ACTOR, EPOCH, PC_SHIFT, Order, Stream
+from mosaic_sim.checks.opcodes import Stream
+from mosaic_sim.checks.order import ACTOR, Order
 from mosaic_sim.checks.races import Place
 from mosaic_sim.checks.reports import Side
 
@@ -11,23 +12,29 @@ _OWNED = "shared memory is a block's own only while that block executes"
 _FROM_PEERS = ("multicast", "st.async", "red.async")
 
 
-def check_own_copies(order: Order, checks: Checks, place: Place) -> None:
+def check_exits(order: Order, checks: Checks, places: list[Place]) -> None:
+    """Once the cluster has ended: what a block's warps never learned of can outlast them."""
+    for place in places:
+        _check_own_copies(order, checks, place)
+        if len(order.cluster.blocks) > 1:
+            _check_peers(order, checks, place)
+
+
+def _check_own_copies(order: Order, checks: Checks, place: Place) -> None:
     block = place.block
     readers = [
         (Stream.BULK_STORE, order.warps_of(group, (0,))[0] // 4) for group in block.warpgroups
     ]
     for stamp in place.shadow.unknown_reads(order.known_to(block), readers):
-        site = block.device.module.instructions[stamp % EPOCH >> PC_SHIFT].site
         message = f"{block.name} can exit while this copy still reads its shared memory"
-        checks.report(UnfinishedCopy(message), site, because=_OWNED)
+        checks.report(UnfinishedCopy(message), order.instruction_of(stamp).site, because=_OWNED)
 
 
-def check_exit(order: Order, checks: Checks, place: Place) -> None:
-    """Once the cluster has ended: what the block's warps never learned of can outlast them."""
+def _check_peers(order: Order, checks: Checks, place: Place) -> None:
     block = place.block
     known = order.known_to(block)
     for stamp, is_write in place.shadow.unknown_to(known):
-        instruction = block.device.module.instructions[stamp % EPOCH >> PC_SHIFT]
+        instruction = order.instruction_of(stamp)
         stream, warp = order.owner(stamp & ACTOR)
         if warp is None:
             is_from_peer = any(part in instruction.opcode for part in _FROM_PEERS)

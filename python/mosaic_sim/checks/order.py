@@ -5,16 +5,25 @@ stamp: its actor, and that actor's epoch. It happens before whoever has that epo
 A stream counts in the epochs of its warp, and an mbarrier in phases.
 """
 
-import enum
 from collections import defaultdict, deque
 from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.machine.masks import WARP, WARPGROUP
-from mosaic_sim.machine.state import Block, Cluster, Threads, Warpgroup
+from mosaic_sim.checks.opcodes import Stream, stream_of
+from mosaic_sim.machine.masks import WARPS
+from mosaic_sim.machine.state import (
+    Block,
+    Cluster,
+    Deferred,
+    OperationCompleting,
+    OperationStarted,
+    Threads,
+    Warpgroup,
+)
 from mosaic_sim.ptx.errors import Site
+from mosaic_sim.ptx.syntax import Instruction
 from mosaic_sim.ptx.types import Array
 
 # From the top, a stamp has the epoch, the pc, whether the access is atomic, and the actor. A clock
@@ -26,31 +35,7 @@ ACTOR = ATOMIC - 1
 # The actor of a stamp that is before everything.
 NOBODY = 0
 
-_WARPS = WARPGROUP // WARP
 _SPARE_BARRIERS = 16
-
-
-class Stream(enum.IntEnum):
-    WARP = 0
-    # Not a stream: what is known of a warp as of a proxy fence.
-    FENCED = 1
-    TENSOR_CORE = 2
-    BULK_STORE = 3
-    COPY = 4
-    WGMMA = 5
-    TMEM_LOAD = 6
-    TMEM_STORE = 7
-    # Not a stream: a warp's epoch at its last tcgen05.fence::before_thread_sync.
-    TENSOR_FENCED = 8
-    # Not a stream: a warp's epoch when another of its warpgroup arrived in the name of all.
-    REPRESENTED = 9
-    # Not a stream: what is known of a warp as of the releasing half of a proxy fence.
-    RELEASED = 10
-    # Not a stream: a warp's last store into another block, as far as the scopes of the barriers
-    # on the way make it visible.
-    IN_SCOPE = 11
-    # Not a stream: the same, if the barriers that JAX puts between blocks had the cluster's scope.
-    IN_JAX_SCOPE = 12
 
 
 class Viewpoint(NamedTuple):
@@ -69,10 +54,10 @@ class Viewpoint(NamedTuple):
 class Meeting:
     """One round of a barrier. Those who wait for it learn all that those who arrive knew."""
 
-    def __init__(self, order: "Order") -> None:
+    def __init__(self, order: "Order", is_over: bool = False) -> None:
         self._order = order
         self.clock = np.zeros(order.width, np.int64)
-        self._sleepers: list[int] | None = []
+        self._sleepers: list[int] | None = None if is_over else []
 
     def arrive(self, warps: Array) -> None:
         self.add(self._order.release(warps))
@@ -94,8 +79,11 @@ class Meeting:
 
 
 class Order:
+    # Of the asynchronous operation that is completing, as of its issue.
+    completing: Viewpoint
+
     def __init__(self, cluster: Cluster, barriers_per_block: int) -> None:
-        self.cluster, self.count = cluster, _WARPS * len(cluster.warpgroups)
+        self.cluster, self.count = cluster, WARPS * len(cluster.warpgroups)
         self._first_barrier = self.actor(Stream.WARP, 0) + len(Stream) * self.count
         self._slices = [slice(self.actor(s, 0), self.actor(s, self.count)) for s in Stream]
         barriers = len(cluster.blocks) * (barriers_per_block + _SPARE_BARRIERS)
@@ -104,7 +92,7 @@ class Order:
         # A view of what each warp knows of itself.
         self.epochs = self.clocks.reshape(-1)[self.actor(Stream.WARP, 0) :: self.width + 1]
         self.epochs += EPOCH
-        self._first_warps = {group: _WARPS * i for i, group in enumerate(cluster.warpgroups)}
+        self._first_warps = {group: WARPS * i for i, group in enumerate(cluster.warpgroups)}
         self._warps: dict[tuple[int, tuple[int, ...]], Array] = {}
         self._barriers: dict[Hashable, int] = {}
         # The groups that have been committed and not yet waited for.
@@ -116,8 +104,10 @@ class Order:
         # By an mbarrier's block, and a warp of another: the epoch and site of its last arrival.
         self.remote_arrivals: dict[Block, dict[int, tuple[int, Site]]] = defaultdict(dict)
         # Atomic and volatile accesses are taken to synchronize with all earlier ones.
-        self.atomics = Meeting(self)
-        self.atomics.end()
+        self.atomics = Meeting(self, is_over=True)
+        self._in_flight: dict[Deferred, Viewpoint] = {}
+        cluster.events.listen(OperationStarted, self._start)
+        cluster.events.listen(OperationCompleting, self._complete)
 
     def actor(self, stream: Stream, warp: int) -> int:
         return 1 + stream * self.count + warp
@@ -137,16 +127,19 @@ class Order:
         stream, warp = divmod(actor - 1, self.count)
         return Stream(stream), warp
 
+    def instruction_of(self, stamp: int) -> Instruction:
+        return self.cluster.device.module.instructions[stamp % EPOCH >> PC_SHIFT]
+
     def block_of(self, warp: int) -> Block:
-        return self.cluster.warpgroups[warp // _WARPS].block
+        return self.cluster.warpgroups[warp // WARPS].block
 
     def describe(self, warp: int) -> str:
-        group = self.cluster.warpgroups[warp // _WARPS]
-        name = f"warp {group.index * _WARPS + warp % _WARPS}"
+        group = self.cluster.warpgroups[warp // WARPS]
+        name = f"warp {group.index * WARPS + warp % WARPS}"
         return f"{name} of {group.block.name}" if len(self.cluster.blocks) > 1 else name
 
-    def warps(self, t: Threads, within: tuple[int, ...] | None = None) -> Array:
-        return self.warps_of(t.warpgroup, within or t.mask.warps)
+    def warps(self, t: Threads | Deferred) -> Array:
+        return self.warps_of(t.warpgroup, t.mask.warps)
 
     def warps_of(self, group: Warpgroup, within: tuple[int, ...]) -> Array:
         key = self._first_warps[group], within
@@ -156,9 +149,9 @@ class Order:
 
     def warps_in(self, block: Block) -> slice:
         first = self._first_warps[block.warpgroups[0]]
-        return slice(first, first + _WARPS * len(block.warpgroups))
+        return slice(first, first + WARPS * len(block.warpgroups))
 
-    def viewpoint(self, t: Threads, stream: Stream | None) -> Viewpoint:
+    def viewpoint(self, t: Threads | Deferred, stream: Stream | None) -> Viewpoint:
         """Holds only until the warps go on, as it may share their clocks."""
         rows = _as_index(warps := self.warps(t))
         tensor_clock = self._tensor_clocks[warps[0]]
@@ -167,12 +160,16 @@ class Order:
     def known_to(self, block: Block) -> Array:
         return self.clocks[self.warps_in(block)].max(axis=0)
 
-    def issue(self, t: Threads, stream: Stream | None) -> Viewpoint:
+    def _start(self, started: OperationStarted) -> None:
         """What the warps do from here on is not before the operation."""
-        _, warps, clocks, epochs, tensor_clock = self.viewpoint(t, stream)
-        view = Viewpoint(stream, warps, clocks.copy(), epochs.copy(), tensor_clock)
+        operation = started.operation
+        opcode = self.cluster.device.module.instructions[operation.pc].opcode
+        stream, warps, clocks, epochs, tensor = self.viewpoint(operation, stream_of(opcode))
+        self._in_flight[operation] = Viewpoint(stream, warps, clocks.copy(), epochs.copy(), tensor)
         self.epochs[warps] += EPOCH
-        return view
+
+    def _complete(self, completing: OperationCompleting) -> None:
+        self.completing = self._in_flight.pop(completing.operation)
 
     def release(self, warps: Array) -> Array:
         """All that the warps know. What they do from here on is not part of it."""
@@ -185,17 +182,9 @@ class Order:
         for stream in (Stream.IN_SCOPE, Stream.IN_JAX_SCOPE):
             self.clocks[warps, warps + self.actor(stream, 0)] = self.epochs[warps]
 
-    def fence_proxy(self, t: Threads) -> None:
+    def fence_proxy(self, t: Threads, as_of: Stream = Stream.FENCED) -> None:
         warps = self.warps(t)
-        self.clocks[warps, self.actors(Stream.FENCED)] = self.clocks[
-            warps, self.actors(Stream.WARP)
-        ]
-        self.epochs[warps] += EPOCH
-
-    def release_proxy(self, t: Threads) -> None:
-        warps = self.warps(t)
-        known = self.clocks[warps, self.actors(Stream.WARP)]
-        self.clocks[warps, self.actors(Stream.RELEASED)] = known
+        self.clocks[warps, self.actors(as_of)] = self.clocks[warps, self.actors(Stream.WARP)]
         self.epochs[warps] += EPOCH
 
     def acquire_proxy(self, t: Threads) -> None:
@@ -213,7 +202,7 @@ class Order:
         self.unreleased.update(zip(warps.tolist(), ended.tolist(), strict=True))
 
     def represent_warpgroup(self, t: Threads) -> None:
-        everyone = self.warps(t, t.warpgroup.live.warps)
+        everyone = self.warps_of(t.warpgroup, t.warpgroup.live.warps)
         represented = everyone + self.actor(Stream.REPRESENTED, 0)
         self.clocks[self.warps(t)[:, None], represented] = self.epochs[everyone]
         released = self.actors(Stream.RELEASED)

@@ -4,16 +4,15 @@ A wait names only a parity. It means one phase only if the waiter knows that the
 ended, and if the phase after cannot end until the wait is over.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
-from mosaic_sim.checks.findings import Checks, Race, SkippedPhase
-from mosaic_sim.checks.observers import has_cluster_scope
-from mosaic_sim.checks.order import EPOCH, NOBODY, Meeting, Order, Stream
-from mosaic_sim.checks.regions import check_barrier
-from mosaic_sim.machine.masks import Mask
-from mosaic_sim.machine.state import Block, Deferred, Threads, Warpgroup
+from mosaic_sim.checks.findings import Race, SkippedPhase
+from mosaic_sim.checks.opcodes import Stream, has_cluster_scope
+from mosaic_sim.checks.order import EPOCH, NOBODY, Meeting
+from mosaic_sim.checks.races import RaceDetector
+from mosaic_sim.checks.regions import Buffers
+from mosaic_sim.machine.mbarrier import MBarrier, PhaseAwaited, PhaseEnded, Signalled
+from mosaic_sim.machine.state import Threads, Warpgroup
 from mosaic_sim.ptx.errors import Site
 from mosaic_sim.ptx.types import Array
 
@@ -25,40 +24,33 @@ _INITIALIZATION = (
 
 
 class PhaseHistory:
-    def __init__(
-        self,
-        order: Order,
-        checks: Checks,
-        block: Block,
-        offset: int,
-        name: str,
-        stamp_writes: Callable[[Block, int], None],
-    ) -> None:
-        """`stamp_writes` gives the operation that is completing the stamp of a phase."""
-        self._order, self._checks, self._block, self._name = order, checks, block, name
-        self._stamp_writes, self._actor = stamp_writes, order.barrier_actor(name)
+    def __init__(self, barrier: MBarrier, races: RaceDetector) -> None:
+        order, block = races.order, barrier.block
+        self._races, self._order, self._checks = races, order, races.checks
+        self._block, self._device, self._name = block, block.device, barrier.name
+        self._buffers = Buffers(races.checks.barriers, races.checks, block.device)
+        self._actor = order.barrier_actor(barrier.name)
         # A barrier that is initialized again goes on counting.
         self._first = int(order.clocks[:, self._actor].max()) // EPOCH
-        self._phase, self._offset = 0, offset - block.dynamic_start
-        maker = block.device.actor
-        assert isinstance(maker, Threads)
-        self._maker, self._made_at = int(order.warps(maker)[0]), maker.site
+        self._phase, self._offset = 0, barrier.offset - block.dynamic_start
+        self._maker = int(order.warps(block.device.actor)[0])
+        self._made_at = block.device.instruction.site
         self._made_in = int(order.epochs[self._maker])
         # The warps that are known to come after the initialization.
         self._users: set[int] = set()
-        self._current, self._previous = Meeting(order), Meeting(order)
-        self._previous.end()
+        self._current, self._previous = Meeting(order), Meeting(order, is_over=True)
         # What those two phases give only to a wait at the cluster's scope.
-        self._current_wide, self._previous_wide = Meeting(order), Meeting(order)
-        self._previous_wide.end()
+        self._current_wide, self._previous_wide = Meeting(order), Meeting(order, is_over=True)
         self._ended_at: Site | None = None
         # By phase and warpgroup: which warps wait, in which epochs, and where.
         self._waits: dict[int, dict[Warpgroup, list[tuple[Array, Array, Site]]]] = {}
+        barrier.events.listen(Signalled, self._signal)
+        barrier.events.listen(PhaseAwaited, self._wait)
+        barrier.events.listen(PhaseEnded, self._end_phase)
 
-    def signal(self, delivers_bytes: bool) -> None:
-        """An arrival, or the completion of a copy, by whoever is acting."""
-        order, actor = self._order, self._block.device.actor
-        check_barrier(self._checks, self._block.device, self._offset)
+    def _signal(self, signal: Signalled) -> None:
+        order, actor = self._order, self._device.actor
+        self._check_buffers()
         if isinstance(actor, Threads):
             self._check_initialized(warps := order.warps(actor), order.clocks)
             # Pallas has one warp arrive at a ClusterBarrier, with no barrier after the others'
@@ -69,18 +61,19 @@ class PhaseHistory:
                 arrival = int(order.epochs[warps[0]]), actor.site
                 order.remote_arrivals[self._block][int(warps[0])] = arrival
             self._publish(order.release(warps))
-        elif isinstance(actor, Deferred) and (view := actor.viewpoint):
+        else:
+            view = order.completing
             self._check_initialized(view.warps, dict(zip(view.warps, view.clocks, strict=True)))
             self._publish(view.clocks.max(axis=0))
             if view.stream is not None:
                 own = view.warps + order.actor(view.stream, 0)
                 self._current.clock[own] = np.maximum(self._current.clock[own], view.epochs)
-            elif delivers_bytes:
+            elif signal.delivers_bytes:
                 stamp = self._epoch(self._phase) * EPOCH | self._actor
-                self._stamp_writes(self._block, stamp if self._actor != NOBODY else 0)
+                self._races.stamp_completed(self._block, stamp if self._actor != NOBODY else 0)
 
-    def end_phase(self) -> None:
-        ended, self._ended_at = self._current, self._block.device.actor_site
+    def _end_phase(self, event: PhaseEnded) -> None:
+        ended, self._ended_at = self._current, self._device.instruction.site
         ended.add(self._previous.clock)
         ended.clock[self._actor] = (self._epoch(self._phase) + 1) * EPOCH - 1
         known = ended.clock[self._order.actors(Stream.WARP)]
@@ -97,17 +90,21 @@ class PhaseHistory:
         self._previous_wide, self._current_wide = self._current_wide, Meeting(self._order)
         self._phase += 1
 
-    def wait(self, t: Threads, mask: Mask, blocks: bool) -> None:
-        """For the phase under way if `blocks`, and otherwise for the one before."""
+    def _wait(self, awaited: PhaseAwaited) -> None:
+        (mask, blocks), group, site = (
+            awaited,
+            self._device.actor.warpgroup,
+            self._device.instruction.site,
+        )
         order, phase = self._order, self._phase - (not blocks)
-        warps = order.warps(t, mask.warps)
-        check_barrier(self._checks, self._block.device, self._offset)
+        warps = order.warps_of(group, mask.warps)
+        self._check_buffers()
         self._check_initialized(warps, order.clocks)
         known = order.clocks[warps, self._actor]
         if phase > 0 and self._actor != NOBODY and known.min() < self._epoch(phase - 1) * EPOCH:
             missed = max(int(known.min()) // EPOCH - self._first, 0)
             problem = f"it has not waited for it, and phase {self._phase} has already begun"
-            self._report(int(warps[known.argmin()]), t.site, missed, problem)
+            self._report(int(warps[known.argmin()]), site, missed, problem)
         (self._current if blocks else self._previous).wait(warps)
         if self._acts_at_cluster_scope():
             (self._current_wide if blocks else self._previous_wide).wait(warps)
@@ -115,16 +112,16 @@ class PhaseHistory:
         if phase >= 0 and (is_news := known < self._epoch(phase) * EPOCH).any():
             order.epochs[warps] += EPOCH
             waiting = warps[is_news]
-            waits = self._waits.setdefault(phase, {}).setdefault(t.warpgroup, [])
-            waits.append((waiting, order.epochs[waiting], t.site))
+            waits = self._waits.setdefault(phase, {}).setdefault(group, [])
+            waits.append((waiting, order.epochs[waiting], site))
 
     def _publish(self, clock: Array) -> None:
         """Stores from other blocks get across only if the signal and the wait both reach there."""
-        order, actor = self._order, self._block.device.actor
+        order, actor = self._order, self._device.actor
         if actor.warpgroup.block is not self._block:
             is_wide_arrival = isinstance(actor, Threads) and self._acts_at_cluster_scope()
             # An asynchronous operation always signals at the cluster's scope.
-            if is_wide_arrival or isinstance(actor, Deferred):
+            if is_wide_arrival or not isinstance(actor, Threads):
                 self._current_wide.add(clock)
             clock[order.actors(Stream.IN_SCOPE)] = 0
             if is_wide_arrival:
@@ -132,14 +129,17 @@ class PhaseHistory:
         self._current.add(clock)
 
     def _acts_at_cluster_scope(self) -> bool:
-        device = self._block.device
-        return has_cluster_scope(device.module.instructions[device.actor.pc].opcode)
+        return has_cluster_scope(self._device.instruction.opcode)
+
+    def _check_buffers(self) -> None:
+        offset, text = self._offset, "the mbarrier at byte {} of shared memory"
+        self._buffers.check(offset, offset + 1, lambda: np.array([offset]), text)
 
     def _check_initialized(self, warps: Array, clocks: Array | dict[int, Array]) -> None:
         """`clocks` are by warp."""
         if self._users.issuperset(warps.tolist()):
             return
-        order, device, needed = self._order, self._block.device, self._made_in
+        order, device, needed = self._order, self._device, self._made_in
         is_remote = device.actor.warpgroup.block is not self._block
         if is_remote and (self._maker, needed) in order.unreleased:
             needed += EPOCH
@@ -150,7 +150,7 @@ class PhaseHistory:
             who = order.describe(warp)
             message = f"{who} uses {self._name}, and nothing orders that with its initialization"
             finding = Race(message, [("it is initialized here", self._made_at)])
-            self._checks.report(finding, device.actor_site, who, _INITIALIZATION)
+            self._checks.report(finding, device.instruction.site, who, _INITIALIZATION)
 
     def _epoch(self, phase: int) -> int:
         return self._first + phase + 1

@@ -1,46 +1,29 @@
 """Which operations of the tensor cores follow each other without a commit and a wait."""
 
-from typing import NamedTuple
-
-from mosaic_sim.checks.order import ACTOR, EPOCH, Order, Stream
-from mosaic_sim.machine.state import Deferred
+from mosaic_sim.checks.opcodes import Stream
+from mosaic_sim.checks.order import ACTOR, EPOCH, Order
+from mosaic_sim.machine.tensor_memory import MmaRunning
 from mosaic_sim.ptx.types import Array
 
 
-class Pipeline(NamedTuple):
-    """The MMAs that agree in all of this execute in the order of their issue.
+class Pipelines:
+    """The MMAs that agree in all of `MmaRunning` execute in the order of their issue.
 
     The ISA's shape includes K. It is left out, as JAX mixes K=96 and K=64 within one product.
     """
 
-    blocks: int
-    m: int
-    n: int
-    # Of the accumulator's address.
-    lane: int
-    column: int
-
-    def __str__(self) -> str:
-        pair = " on a pair of blocks" * (self.blocks > 1)
-        return f"{self.m}x{self.n}{pair} at lane {self.lane}, column {self.column}"
-
-
-class Pipelines:
     def __init__(self, order: Order) -> None:
         self._order = order
         # By the actor and the epoch of an MMA's stamp.
-        self._of_mmas: dict[tuple[int, int], Pipeline] = {}
+        self._of_mmas: dict[tuple[int, int], MmaRunning] = {}
+        order.cluster.events.listen(MmaRunning, self._enter)
 
-    def enter(self, pipeline: Pipeline) -> None:
-        """The operation that is about to complete is an MMA of `pipeline`."""
-        operation = self._order.cluster.device.actor
-        assert isinstance(operation, Deferred)
-        assert operation.viewpoint
-        warps, epochs = operation.viewpoint.warps, operation.viewpoint.epochs
-        for warp, epoch in zip(warps.tolist(), epochs.tolist(), strict=True):
-            self._of_mmas[self._order.actor(Stream.TENSOR_CORE, warp), epoch // EPOCH] = pipeline
+    def _enter(self, mma: MmaRunning) -> None:
+        view = self._order.completing
+        for warp, epoch in zip(view.warps.tolist(), view.epochs.tolist(), strict=True):
+            self._of_mmas[self._order.actor(Stream.TENSOR_CORE, warp), epoch // EPOCH] = mma
 
-    def differing(self, first: int, second: int) -> tuple[Pipeline, Pipeline] | None:
+    def differing(self, first: int, second: int) -> tuple[MmaRunning, MmaRunning] | None:
         """The pipelines of two stamps, if those are of MMAs that do not share one."""
         one = self._of_mmas.get((first & ACTOR, first // EPOCH))
         other = self._of_mmas.get((second & ACTOR, second // EPOCH))

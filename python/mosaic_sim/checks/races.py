@@ -8,8 +8,8 @@ import numpy as np
 
 from mosaic_sim.checks import reports
 from mosaic_sim.checks.findings import Checks
-from mosaic_sim.checks.observers import is_atomic, stream_of
-from mosaic_sim.checks.order import ACTOR, ATOMIC, EPOCH, PC_SHIFT, Order, Stream, Viewpoint
+from mosaic_sim.checks.opcodes import Stream, is_async_proxy, is_atomic, stream_of
+from mosaic_sim.checks.order import ACTOR, ATOMIC, EPOCH, PC_SHIFT, Order, Viewpoint
 from mosaic_sim.checks.pipelines import Pipelines
 from mosaic_sim.checks.shadow import Access, Shadow
 from mosaic_sim.machine.masks import WARP
@@ -44,12 +44,12 @@ class _Conflict(NamedTuple):
 
 class RaceDetector:
     def __init__(self, order: Order, checks: Checks) -> None:
-        self._order, self._checks, self._device = order, checks, order.cluster.device
+        self.order, self.checks, self._device = order, checks, order.cluster.device
         # The accesses of the operation that is completing on an mbarrier.
         self._unstamped: list[tuple[Place, Access, bool]] = []
         # The blocks into whose shared memory a thread of another has stored.
         self._stored_into: set[Block] = set()
-        self.pipelines = Pipelines(order)
+        self._pipelines = Pipelines(order)
 
     def access(
         self,
@@ -67,15 +67,15 @@ class RaceDetector:
         order of the executing threads.
         """
         actor = self._device.actor
-        opcode = self._device.module.instructions[actor.pc].opcode
+        opcode = self._device.instruction.opcode
         view = self._viewpoint(opcode)
         marks = actor.pc << PC_SHIFT | ATOMIC * is_atomic(opcode)
-        first_actor = self._order.actor(view.stream or Stream.WARP, 0)
+        first_actor = self.order.actor(view.stream or Stream.WARP, 0)
         stamps = view.epochs + view.warps + (marks + first_actor - (EPOCH - 1))
         owners = None if len(view.warps) == 1 else self._owners(len(rows), quarters)
         follows = None
         if view.stream is Stream.TENSOR_CORE and not place.is_shared:
-            follows = functools.partial(self.pipelines.follows, stamps.item(0), view.clocks)
+            follows = functools.partial(self._pipelines.follows, stamps.item(0), view.clocks)
         access = Access(rows, width, *bounds, self._known(view, place), owners, stamps, follows)
 
         clocks = access.clocks
@@ -86,7 +86,7 @@ class RaceDetector:
             conflicts = list(place.shadow.unordered_reads(access, self._with_represented(clocks)))
         if not conflicts and is_write and _TRY_CANCEL in opcode:
             conflicts = list(place.shadow.unordered_reads(access, self._as_of_proxy_fences(clocks)))
-        if place.is_shared and _is_async_proxy(opcode):
+        if place.is_shared and is_async_proxy(opcode):
             clocks = self._as_of_proxy_fences(clocks)
         written = place.shadow.unordered_writes(access, clocks)
         benign = None
@@ -99,7 +99,7 @@ class RaceDetector:
         if place.is_shared and actor.warpgroup.block is not place.block:
             if is_write and view.stream is Stream.WARP:
                 self._stored_into.add(place.block)
-                self._order.stored_remotely(view.warps)
+                self.order.stored_remotely(view.warps)
         elif place.is_shared and place.block in self._stored_into and not written:
             self._check_scopes(place, access, view, is_write)
 
@@ -127,9 +127,8 @@ class RaceDetector:
     def _viewpoint(self, opcode: str) -> Viewpoint:
         actor = self._device.actor
         if not isinstance(actor, Threads):
-            assert actor.viewpoint
-            return actor.viewpoint
-        view = self._order.viewpoint(actor, stream_of(opcode))
+            return self.order.completing
+        view = self.order.viewpoint(actor, stream_of(opcode))
         if view.stream is not Stream.WGMMA:
             return view
         # Every warp reads all of B, and the first stands for all when they wait.
@@ -148,7 +147,7 @@ class RaceDetector:
 
     def _known(self, view: Viewpoint, place: Place) -> Array:
         """The clocks, with the order that the hardware keeps without being asked."""
-        order, clocks = self._order, view.clocks
+        order, clocks = self.order, view.clocks
         if place.is_shared or view.stream is Stream.TENSOR_CORE:
             return clocks
         clocks = clocks.copy()
@@ -163,19 +162,19 @@ class RaceDetector:
         return clocks
 
     def _with_represented(self, clocks: Array) -> Array:
-        known, warps = clocks.copy(), self._order.actors(Stream.WARP)
-        represented = clocks[:, self._order.actors(Stream.REPRESENTED)]
+        known, warps = clocks.copy(), self.order.actors(Stream.WARP)
+        represented = clocks[:, self.order.actors(Stream.REPRESENTED)]
         known[:, warps] = np.maximum(clocks[:, warps], represented)
         return known
 
     def _as_of_proxy_fences(self, clocks: Array) -> Array:
         fenced = clocks.copy()
-        fenced[:, self._order.actors(Stream.WARP)] = clocks[:, self._order.actors(Stream.FENCED)]
+        fenced[:, self.order.actors(Stream.WARP)] = clocks[:, self.order.actors(Stream.FENCED)]
         return fenced
 
     def _as_of_tensor_fences(self, view: Viewpoint, clocks: Array) -> Array:
         """JAX puts no such fences between the loads and stores of one warpgroup."""
-        actors, fenced = self._order.actors, clocks.copy()
+        actors, fenced = self.order.actors, clocks.copy()
         if view.stream is not Stream.TENSOR_CORE:
             fenced[:, actors(Stream.TENSOR_CORE)] = view.tensor_clock[actors(Stream.TENSOR_CORE)]
         released = view.tensor_clock[actors(Stream.TENSOR_FENCED)].copy()
@@ -186,10 +185,10 @@ class RaceDetector:
 
     def _check_scopes(self, place: Place, access: Access, view: Viewpoint, is_write: bool) -> None:
         """For a block's access to its own memory, which comes after all the writes there."""
-        actors, own = self._order.actors, self._order.warps_in(place.block)
-        for scope, report in (
-            (Stream.IN_JAX_SCOPE, reports.narrow_wait),
-            (Stream.IN_SCOPE, reports.narrow_scope),
+        actors, own = self.order.actors, self.order.warps_in(place.block)
+        for scope, wording in (
+            (Stream.IN_JAX_SCOPE, reports.NARROW_WAIT),
+            (Stream.IN_SCOPE, reports.NARROW_SCOPE),
         ):
             clocks = access.clocks.copy()
             visible = clocks[:, actors(scope)]
@@ -197,7 +196,7 @@ class RaceDetector:
             clocks[:, actors(Stream.WARP)] = visible
             if found := place.shadow.unordered_writes(access, clocks):
                 for conflict in self._conflicts(place, access, view, is_write, True, found):
-                    self._checks.report(*report(*conflict.sides))
+                    wording.report(self.checks, *conflict.sides)
                 return
 
     def _report(
@@ -210,25 +209,22 @@ class RaceDetector:
         found: tuple[Array, Array],
         benign: Array | None,
     ) -> None:
-        unordered, stamps = found
         if benign is not None:
-            unordered = unordered & ~benign[:, None]
-        found = unordered, stamps
+            found = found[0] & ~benign[:, None], found[1]
         for conflict in self._conflicts(place, access, view, is_write, was_write, found):
-            (now, where, then), stamp, owner, lacks_only_fence = conflict
+            sides, stamp, owner, lacks_only_fence = conflict
             if lacks_only_fence and not place.is_shared:
-                report = reports.missing_tcgen05_fence(now, where, then)
+                reports.MISSING_TCGEN05_FENCE.report(self.checks, *sides)
             elif lacks_only_fence and was_write:
-                report = reports.missing_proxy_fence(now, where, then)
+                reports.MISSING_PROXY_FENCE.report(self.checks, *sides)
             elif lacks_only_fence:
-                report = reports.missing_cancel_fence(now, where, then)
-            elif pipelines := self.pipelines.differing(stamp, access.stamps.item(owner)):
-                report = reports.unpipelined_mmas(now, where, then, *pipelines)
+                reports.MISSING_CANCEL_FENCE.report(self.checks, *sides)
+            elif mmas := self._pipelines.differing(stamp, access.stamps.item(owner)):
+                reports.UNPIPELINED_MMAS.report(self.checks, *sides, mmas=mmas)
             elif self._overtook(stamp, view.clocks[owner]):
-                report = reports.race(then, where, now)
+                reports.RACE.report(self.checks, *sides[::-1])
             else:
-                report = reports.race(now, where, then)
-            self._checks.report(*report)
+                reports.RACE.report(self.checks, *sides)
 
     def _conflicts(
         self,
@@ -250,27 +246,21 @@ class RaceDetector:
             row, cell = np.argwhere(kinds == kind)[0]
             stamp, owner = int(stamps[row, cell]), int(owners[row])
             where = place.describe(int(access.rows[row]) * access.width + int(cell))
-            who = self._order.describe(int(view.warps[owner]))
-            now = reports.Side(view.stream, who, is_write, self._device.actor_site)
-            site = self._device.module.instructions[kind // 2].site
-            stream, warp = self._order.owner(stamp & ACTOR)
-            other = None if warp is None else self._order.describe(warp)
-            then = reports.Side(stream, other, was_write, site)
+            who = self.order.describe(int(view.warps[owner]))
+            now = reports.Side(view.stream, who, is_write, self._device.instruction.site)
+            stream, warp = self.order.owner(stamp & ACTOR)
+            other = None if warp is None else self.order.describe(warp)
+            then = reports.Side(stream, other, was_write, self.order.instruction_of(stamp).site)
             yield _Conflict((now, where, then), stamp, owner, bool(lacks_only_fence[row, cell]))
 
     def _overtook(self, stamp: int, clock_at_issue: Array) -> bool:
         """Whether a thread's access came between the issue of an operation and its late end."""
-        stream, warp = self._order.owner(stamp & ACTOR)
+        stream, warp = self.order.owner(stamp & ACTOR)
         if isinstance(self._device.actor, Threads) or warp is None or stream not in _PROMPT:
             return False
-        return bool(clock_at_issue[self._order.actor(Stream.WARP, warp)] < stamp)
+        return bool(clock_at_issue[self.order.actor(Stream.WARP, warp)] < stamp)
 
 
 @functools.lru_cache(maxsize=256)
 def _in_equal_parts(count: int, parts: int) -> Array:
     return np.arange(count) * parts // count
-
-
-@functools.cache
-def _is_async_proxy(opcode: str) -> bool:
-    return opcode.startswith(("cp.async.bulk", "cp.reduce", "wgmma", "tcgen05.mma", "tcgen05.cp"))

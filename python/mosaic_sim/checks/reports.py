@@ -2,16 +2,8 @@
 
 from typing import NamedTuple
 
-from mosaic_sim.checks.findings import (
-    MissingCancelFence,
-    MissingProxyFence,
-    MissingTcgen05Fence,
-    NarrowScope,
-    NarrowWait,
-    Race,
-)
-from mosaic_sim.checks.order import Stream
-from mosaic_sim.checks.pipelines import Pipeline
+from mosaic_sim.checks import findings
+from mosaic_sim.checks.opcodes import Stream
 from mosaic_sim.ptx.errors import SimulationError, Site
 
 # By a part of the instruction. The first match holds.
@@ -37,14 +29,6 @@ _ENDS = {
     Stream.TMEM_LOAD: "a tcgen05.ld is under way until tcgen05.wait::ld returns",
     Stream.TMEM_STORE: "a tcgen05.st is under way until tcgen05.wait::st returns",
 }
-_TCGEN05_FENCES = (
-    "a barrier orders tcgen05 operations only between tcgen05.fence::before_thread_sync, which "
-    "tcgen05.commit implies, and tcgen05.fence::after_thread_sync"
-)
-_PIPELINED = (
-    "one tcgen05.mma follows another only if both have the same accumulator and shape, or after "
-    "a wait for a tcgen05.commit"
-)
 _SCOPES = (
     "an mbarrier makes a store visible to another block only if both the arrival and the wait "
     "have .cluster scope, and the default is .cta"
@@ -75,54 +59,61 @@ class Side(NamedTuple):
         return f"{self.agent} {self.verb}"
 
 
-class Report(NamedTuple):
-    finding: SimulationError
-    site: Site
-    threads: str | None = None
-    because: str | None = None
+class Wording(NamedTuple):
+    """Each text is a format, of the access `now`, the cell `where` and the access `then`."""
+
+    kind: type[SimulationError]
+    message: str
+    because: str = ""
+    note: str = "{then} it here"
+
+    def report(
+        self, checks: findings.Checks, now: Side, where: str, then: Side, **more: object
+    ) -> None:
+        fields = {"now": now, "where": where, "then": then, "end": _ENDS[then.stream], **more}
+        message, because, note = (
+            text.format_map(fields) for text in (self.message, self.because, self.note)
+        )
+        checks.report(self.kind(message, [(note, then.site)]), now.site, because=because or None)
 
 
-def race(now: Side, where: str, then: Side) -> Report:
-    message = f"{now} {where}, and nothing orders that with {then.agent}, which {then.verb} it"
-    finding = Race(message, [(f"{then} it here", then.site)])
-    return Report(finding, now.site, because=_ENDS[then.stream])
-
-
-def unpipelined_mmas(
-    now: Side, where: str, then: Side, earlier: Pipeline, later: Pipeline
-) -> Report:
-    message = (
-        f"{now} {where}, and can overtake {then.agent}, which {then.verb} it: their accumulators "
-        f"differ, {later} after {earlier}"
-    )
-    return Report(Race(message, [(f"{then} it here", then.site)]), now.site, because=_PIPELINED)
-
-
-def narrow_wait(now: Side, where: str, then: Side) -> Report:
-    message = (
-        f"{now} {where} after a wait at CTA scope, which is too narrow to acquire what "
-        f"{then.agent} has stored there"
-    )
-    return Report(NarrowWait(message, [(f"{then} it here", then.site)]), now.site, because=_SCOPES)
-
-
-def narrow_scope(now: Side, where: str, then: Side) -> Report:
-    message = f"{now} {where}, which {then.agent} has stored and handed over only at CTA scope"
-    return Report(NarrowScope(message, [(f"{then} it here", then.site)]), now.site, because=_SCOPES)
-
-
-def missing_proxy_fence(now: Side, where: str, then: Side) -> Report:
-    message = f"{now} {where} with no proxy fence since {then.agent} wrote it"
-    return Report(MissingProxyFence(message, [("it is written here", then.site)]), now.site)
-
-
-def missing_cancel_fence(now: Side, where: str, then: Side) -> Report:
-    message = f"{now} {where} with no proxy fence since {then.agent} read the last response"
-    finding = MissingCancelFence(message, [("it is read here", then.site)])
-    return Report(finding, now.site, because="a response is written through the async proxy")
-
-
-def missing_tcgen05_fence(now: Side, where: str, then: Side) -> Report:
-    message = f"{now} {where}, but no barrier since {then.agent} orders the tensor cores"
-    finding = MissingTcgen05Fence(message, [(f"{then} it here", then.site)])
-    return Report(finding, now.site, because=_TCGEN05_FENCES)
+RACE = Wording(
+    findings.Race,
+    "{now} {where}, and nothing orders that with {then.agent}, which {then.verb} it",
+    "{end}",
+)
+UNPIPELINED_MMAS = Wording(
+    findings.Race,
+    "{now} {where}, and can overtake {then.agent}, which {then.verb} it: their accumulators "
+    "differ, {mmas[1]} after {mmas[0]}",
+    "one tcgen05.mma follows another only if both have the same accumulator and shape, or after "
+    "a wait for a tcgen05.commit",
+)
+NARROW_WAIT = Wording(
+    findings.NarrowWait,
+    "{now} {where} after a wait at CTA scope, which is too narrow to acquire what "
+    "{then.agent} has stored there",
+    _SCOPES,
+)
+NARROW_SCOPE = Wording(
+    findings.NarrowScope,
+    "{now} {where}, which {then.agent} has stored and handed over only at CTA scope",
+    _SCOPES,
+)
+MISSING_PROXY_FENCE = Wording(
+    findings.MissingProxyFence,
+    "{now} {where} with no proxy fence since {then.agent} wrote it",
+    note="it is written here",
+)
+MISSING_CANCEL_FENCE = Wording(
+    findings.MissingCancelFence,
+    "{now} {where} with no proxy fence since {then.agent} read the last response",
+    "a response is written through the async proxy",
+    note="it is read here",
+)
+MISSING_TCGEN05_FENCE = Wording(
+    findings.MissingTcgen05Fence,
+    "{now} {where}, but no barrier since {then.agent} orders the tensor cores",
+    "a barrier orders tcgen05 operations only between tcgen05.fence::before_thread_sync, which "
+    "tcgen05.commit implies, and tcgen05.fence::after_thread_sync",
+)

@@ -4,92 +4,113 @@ Kernels read such memory and discard it, as with padding. So the kernel runs aga
 there. If it ends otherwise, further runs narrow down the read that is to blame.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.checks.findings import Checks, UninitializedMemory
-from mosaic_sim.checks.monitor import Experiment, Monitor
-from mosaic_sim.machine.memory import GlobalMemory, Memory
-from mosaic_sim.ptx.errors import SimulationError
-from mosaic_sim.ptx.syntax import Module, Special
+from mosaic_sim.checks.dataflow import Dataflow
+from mosaic_sim.checks.findings import Checks, OutsideBuffer, Race, UninitializedMemory
+from mosaic_sim.checks.unwritten import UnwrittenReads
+from mosaic_sim.engine.kernel import Listener
+from mosaic_sim.machine.memory import Accessed, GlobalMemory, Memory
+from mosaic_sim.machine.state import Device
+from mosaic_sim.ptx.errors import SimulationError, Site, Unsupported
+from mosaic_sim.ptx.syntax import Special
 
-Run = Callable[[GlobalMemory, Monitor], object]
+Run = Callable[[GlobalMemory, Sequence[Listener]], int]
 # JAX's profiler reads this, and copies all of its SMEM, used or not, to the last output.
 _PROFILER_START = Special("%globaltimer_lo")
 
 
-class Ending(NamedTuple):
-    # The buffers whose contents matter.
-    results: Sequence[Memory]
-    fault: SimulationError | None
-
-    def differs_from(self, other: "Ending") -> bool:
-        if self.fault or other.fault:
-            return str(self.fault) != str(other.fault)
-        return self.first_difference(other) is not None
-
-    def first_difference(self, other: "Ending") -> tuple[str, int] | None:
-        for mine, theirs in zip(self.results, other.results, strict=True):
-            rows = np.arange(mine.capacity // 16)
-            if len(found := np.flatnonzero(mine.peek(rows, 16) != theirs.peek(rows, 16))):
-                return mine.name, int(found[0])
-        return None
+class _Ending(NamedTuple):
+    buffers: Sequence[Memory]
+    steps: int = 0
+    fault: SimulationError | None = None
 
 
-def attempt(run: Run, memory: GlobalMemory, monitor: Monitor) -> Ending:
-    fault = None
+def run_and_investigate(
+    run: Run, memory: GlobalMemory, listeners: Sequence[Listener], checks: Checks, flow: Dataflow
+) -> int:
+    """Ends as `run(memory, listeners)` does. They hear nothing of the further runs."""
+    initial, reads, known = memory.copy(), UnwrittenReads(flow), len(checks.findings)
+    ending = _attempt(run, memory, [reads.listen, *listeners])
+    # A read that comes too early is a race, and has been reported as one.
+    is_explained = any(isinstance(new, Race | OutsideBuffer) for new in checks.findings[known:])
+    if reads.found and not is_explained and not isinstance(ending.fault, Unsupported):
+        _investigate(run, initial, ending, reads.found, checks, flow)
+    if ending.fault:
+        raise ending.fault
+    return ending.steps
+
+
+def _attempt(run: Run, memory: GlobalMemory, listeners: Sequence[Listener]) -> _Ending:
     try:
-        run(memory, monitor)
+        return _Ending(memory.buffers, run(memory, listeners))
     except SimulationError as error:
-        fault = error
-    return Ending(memory.buffers, fault)
+        return _Ending(memory.buffers, fault=error)
 
 
-def _results(ending: Ending, module: Module) -> Ending:
-    is_profiled = any(_PROFILER_START in i.operands for i in module.instructions)
-    return ending._replace(results=ending.results[:-1]) if is_profiled else ending
-
-
-def investigate(
+def _investigate(
     run: Run,
     initial: GlobalMemory,
-    first: Ending,
+    first: _Ending,
     reads: dict[int, str],
-    module: Module,
     checks: Checks,
+    flow: Dataflow,
 ) -> None:
     """`reads` are the instructions that read unwritten memory in the run that ended as `first`."""
+    is_profiled = any(_PROFILER_START in i.operands for i in flow.module.instructions)
+    results = first.buffers[:-1] if is_profiled else first.buffers
 
-    def with_other_values(pcs: Sequence[int]) -> Ending:
-        return _results(attempt(run, initial.copy(), Monitor(checks, Experiment(set(pcs)))), module)
+    def with_other_values(pcs: Sequence[int], *listeners: Listener) -> _Ending:
+        return _attempt(run, initial.copy(), [UnwrittenReads(flow, set(pcs)).listen, *listeners])
 
-    first = _results(first, module)
+    def differs(other: _Ending) -> bool:
+        if first.fault or other.fault:
+            return str(first.fault) != str(other.fault)
+        return _first_difference(results, other.buffers) is not None
+
     suspects = list(reads)
-    if not (second := with_other_values(suspects)).differs_from(first):
+    if not differs(second := with_other_values(suspects)):
         return
     while len(suspects) > 1:
         halves = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
         trials = ((half, with_other_values(half)) for half in halves)
-        narrowed = next((trial for trial in trials if trial[1].differs_from(first)), None)
+        narrowed = next((trial for trial in trials if differs(trial[1])), None)
         if narrowed is None:
             break
         suspects, second = narrowed
 
     if fault := first.fault or second.fault:
-        effect, note, site = "decides an address or a branch", f"here, {fault.message}", fault.site
+        effect, note = "decides an address or a branch", f"here, {fault.message}"
+        sites = [fault.site] if fault.site else []
     else:
-        target = first.first_difference(second)
-        assert target
-        attempt(run, initial.copy(), monitor := Monitor(checks, Experiment(suspects, target)))
-        effect, note, site = (
-            f"reaches {target[0]}",
-            f"it is stored here, at byte {target[1]}",
-            monitor.last_writer,
-        )
+        difference, sites = _first_difference(results, second.buffers), []
+        assert difference
+        index, offset = difference
+        with_other_values(suspects, functools.partial(_note_writers, index, offset, sites))
+        effect, note = f"reaches {results[index].name}", f"it is stored here, at byte {offset}"
     message = (
         f"this reads a part of {reads[suspects[0]]} that nothing has written, and that {effect}"
     )
-    finding = UninitializedMemory(message, [(note, site)] if site else [])
-    checks.report(finding, module.instructions[suspects[0]].site)
+    finding = UninitializedMemory(message, [(note, site) for site in sites[-1:]])
+    checks.report(finding, flow.module.instructions[suspects[0]].site)
+
+
+def _first_difference(ours: Sequence[Memory], theirs: Sequence[Memory]) -> tuple[int, int] | None:
+    """The index of a buffer, and an offset."""
+    for index, buffer in enumerate(ours):
+        rows = np.arange(buffer.capacity // 16)
+        if len(found := np.flatnonzero(buffer.peek(rows, 16) != theirs[index].peek(rows, 16))):
+            return index, int(found[0])
+    return None
+
+
+def _note_writers(buffer: int, offset: int, sites: list[Site], device: Device) -> None:
+    def accessed(access: Accessed) -> None:
+        if access.is_write and (access.rows == offset // access.data.shape[-1]).any():
+            sites.append(device.instruction.site)
+
+    device.memory.buffers[buffer].events.listen(Accessed, accessed)

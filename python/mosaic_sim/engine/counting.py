@@ -3,11 +3,8 @@
 import collections
 import dataclasses
 
-from mosaic_sim.machine.masks import mask_from_bits, mask_of
-from mosaic_sim.machine.state import Outcome, Threads
-from mosaic_sim.ops.decoding import Step
-from mosaic_sim.ops.operands import reader
-from mosaic_sim.ptx.syntax import Instruction
+from mosaic_sim.engine.execution import Executed, Issued, Reached
+from mosaic_sim.machine.state import Device
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,22 +15,10 @@ class InstructionCounts:
     # Only where a thread of the warp passed the guard.
     executed: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
+    def listen(self, device: Device) -> None:
+        device.events.listen(Reached, self._count)
 
-def counted(step: Step, instruction: Instruction, counts: InstructionCounts) -> Step:
-    guard = reader(instruction.guard, "pred") if instruction.guard else None
-
-    def run(t: Threads) -> Outcome:
-        if (monitor := t.block.device.monitor) and monitor.is_quiet:
-            return step(t)  # A further run of the checks.
-        present = t.mask.bits
-        passing = mask_of(guard(t) & t.mask.array).bits if guard else present
-        outcome = step(t)
-        # Threads that wait for the rest of their group come to this instruction again.
-        for move in outcome if isinstance(outcome, list) else ():
-            if move.gathers:
-                present &= ~move.mask.bits
-        counts.issued[instruction.opcode] += len(mask_from_bits(present).warps)
-        counts.executed[instruction.opcode] += len(mask_from_bits(present & passing).warps)
-        return outcome
-
-    return run
+    def _count(self, reached: Reached) -> None:
+        opcode, events = reached.instruction.opcode, reached.events
+        events.listen(Issued, lambda e: self.issued.update({opcode: len(e.mask.warps)}))
+        events.listen(Executed, lambda e: self.executed.update({opcode: len(e.mask.warps)}))

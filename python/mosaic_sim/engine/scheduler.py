@@ -2,9 +2,19 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from mosaic_sim.engine import strands
-from mosaic_sim.machine.state import EXIT, Cluster, Device, Launch, Move, Threads, Warpgroup
+from mosaic_sim.machine.state import (
+    EXIT,
+    Cluster,
+    ClusterFinished,
+    Deferred,
+    Device,
+    Move,
+    OperationCompleting,
+    Threads,
+)
 from mosaic_sim.ops.decoding import Step
 from mosaic_sim.ptx.errors import Deadlock, SimulationError, Site, StepLimit
 
@@ -15,21 +25,21 @@ _STEPS_BETWEEN_REPORTS = 20_000
 # A spin loop that counts its tries never looks stuck, so other clusters start now and then.
 _ROUNDS_BETWEEN_LAUNCHES = 16
 _MAX_NOTES = 32
-_SM_BLOCKS, _SM_THREADS, _SM_SHARED_BYTES = 32, 2048, 228 * 1024
+
+
+class Schedule(NamedTuple):
+    """As in `Program.run`."""
+
+    step_limit: int | None
+    lockstep: bool
+    progress: Progress | None
 
 
 class Scheduler:
-    def __init__(
-        self,
-        device: Device,
-        steps: list[Step],
-        step_limit: int | None,
-        lockstep: bool,
-        progress: Progress | None,
-    ) -> None:
-        self._device, self._steps, self._progress = device, steps, progress
-        self._step_limit = math.inf if step_limit is None else step_limit
-        self._next_turn = strands.next_in_lockstep if lockstep else strands.next_by_warp
+    def __init__(self, device: Device, steps: list[Step], schedule: Schedule) -> None:
+        self._device, self._steps, self._progress = device, steps, schedule.progress
+        self._step_limit = math.inf if schedule.step_limit is None else schedule.step_limit
+        self._next_turn = strands.next_in_lockstep if schedule.lockstep else strands.next_by_warp
         self._running: list[Cluster] = []
         self._next_report = 0
 
@@ -47,7 +57,7 @@ class Scheduler:
                 self._launch()
 
     def _launch(self) -> bool:
-        if len(self._running) >= resident_clusters(self._device.launch):
+        if len(self._running) >= self._device.resident_clusters:
             return False
         if origin := self._device.take_cluster():
             self._running.append(Cluster(self._device, origin))
@@ -66,8 +76,7 @@ class Scheduler:
         waiting = _strands_of([cluster])
         if not waiting:
             self._running.remove(cluster)
-            if self._device.monitor:
-                self._device.monitor.finish(cluster)
+            cluster.events.emit(ClusterFinished())
             self._report()
         elif not any(t.wait and t.wait.is_global for t in waiting):
             raise _deadlock([cluster])
@@ -81,7 +90,7 @@ class Scheduler:
                 if (outcome := steps[t.pc](t)) is not None:
                     break
         except SimulationError as error:
-            self._locate(error, t.warpgroup, Move(t.mask, t.pc))
+            self._locate(error, t)
             raise
         self._count(t, t.pc + 1 - start)
         if outcome is None:
@@ -95,15 +104,17 @@ class Scheduler:
 
     def _complete_oldest(self, cluster: Cluster) -> None:
         operation = self._device.actor = cluster.in_flight.popleft()
+        if cluster.events:
+            cluster.events.emit(OperationCompleting(operation))
         try:
             operation.complete()
         except SimulationError as error:
-            self._locate(error, operation.warpgroup, Move(operation.mask, operation.pc))
+            self._locate(error, operation)
             raise
 
-    def _locate(self, error: SimulationError, warpgroup: Warpgroup, where: Move) -> None:
-        error.site = self._device.module.instructions[where.pc or 0].site
-        error.threads = warpgroup.describe(where.mask)
+    def _locate(self, error: SimulationError, actor: Threads | Deferred) -> None:
+        error.site = self._device.module.instructions[actor.pc].site
+        error.threads = actor.warpgroup.describe(actor.mask)
 
     def _count(self, t: Threads, executed: int) -> None:
         cluster = t.block.cluster
@@ -124,13 +135,6 @@ class Scheduler:
             size = math.prod(device.launch.cluster)
             finished = device.clusters_taken - len(self._running)
             self._progress(finished * size, device.cluster_count * size)
-
-
-def resident_clusters(launch: Launch) -> int:
-    """As many as fit on the GPU at once, registers aside."""
-    by_memory = _SM_SHARED_BYTES // (launch.smem_bytes + 1024)
-    per_sm = min(_SM_BLOCKS, _SM_THREADS // math.prod(launch.block), by_memory)
-    return max(launch.sm_count * per_sm // math.prod(launch.cluster), 1)
 
 
 def _strands_of(clusters: list[Cluster]) -> list[Threads]:

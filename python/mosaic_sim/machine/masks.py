@@ -8,8 +8,10 @@ from mosaic_sim.ptx.types import Array
 
 WARP = 32
 WARPGROUP = 128
-# Each thread's index in its warpgroup.
+WARPS = WARPGROUP // WARP
+# Each thread's index in its warpgroup, and in its warp.
 THREAD = np.arange(WARPGROUP)
+LANE = THREAD % WARP
 
 
 class Mask:

@@ -1,6 +1,9 @@
 """The mbarrier object. Its state is kept beside shared memory, because its bits are opaque."""
 
-from mosaic_sim.machine.masks import WARPGROUP
+from typing import NamedTuple
+
+from mosaic_sim.machine.events import Events
+from mosaic_sim.machine.masks import WARPGROUP, Mask
 from mosaic_sim.machine.state import Block
 from mosaic_sim.ptx.errors import Site, TooManyArrivals, UndefinedBehavior
 
@@ -8,19 +11,38 @@ SIZE = 8
 MAX_COUNT = 2**20 - 1
 
 
+class MBarrierInitialized(NamedTuple):
+    barrier: "MBarrier"
+
+
+class Signalled(NamedTuple):
+    """An arrival, or else the completion of a copy."""
+
+    delivers_bytes: bool
+
+
+class PhaseAwaited(NamedTuple):
+    mask: Mask
+    # Whether it is the phase under way, and not the one before.
+    blocks: bool
+
+
+class PhaseEnded(NamedTuple):
+    pass
+
+
 class MBarrier:
     def __init__(self, block: Block, offset: int, arrivals: int) -> None:
         if not 1 <= arrivals <= MAX_COUNT:
             raise UndefinedBehavior(f"an mbarrier takes 1 to {MAX_COUNT} arrivals, not {arrivals}")
-        self.name = _name(block, offset)
+        self.block, self.offset, self.name = block, offset, _name(block, offset)
         self.expected = self.pending = arrivals
         self.pending_bytes = 0
         # How many phases have completed.
         self.phase = 0
-        self._device = block.device
         self._last_arrival: Site | None = None
-        monitor = block.device.monitor
-        self.history = monitor.phase_history(block, offset, self.name) if monitor else None
+        self.events = Events()
+        block.cluster.events.emit(MBarrierInitialized(self))
 
     def arrive(self, count: int = 1, joins_others: bool = False) -> None:
         """`joins_others` if threads of the same instruction have just arrived in this phase."""
@@ -33,9 +55,9 @@ class MBarrier:
                 f"{self._in_warpgroups()}",
                 notes,
             )
-        self._last_arrival = self._device.actor_site
-        if self.history and not joins_others:
-            self.history.signal(delivers_bytes=False)
+        self._last_arrival = self.block.device.instruction.site
+        if self.events and not joins_others:
+            self.events.emit(Signalled(delivers_bytes=False))
         self.pending -= count
         self._complete_phase_if_done()
 
@@ -49,8 +71,8 @@ class MBarrier:
         self._complete_phase_if_done()
 
     def complete_tx(self, size: int) -> None:
-        if self.history:
-            self.history.signal(delivers_bytes=True)
+        if self.events:
+            self.events.emit(Signalled(delivers_bytes=True))
         self.expect_tx(-size)
 
     def describe(self) -> str:
@@ -72,8 +94,8 @@ class MBarrier:
         if self.pending == self.pending_bytes == 0:
             self.phase += 1
             self.pending = self.expected
-            if self.history:
-                self.history.end_phase()
+            if self.events:
+                self.events.emit(PhaseEnded())
 
 
 class _MBarriers(dict[int, MBarrier]):

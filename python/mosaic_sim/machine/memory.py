@@ -2,10 +2,11 @@
 
 import copy
 import math
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 
+from mosaic_sim.machine.events import Events
 from mosaic_sim.ptx.errors import InvalidAccess
 from mosaic_sim.ptx.types import POISON, Array
 
@@ -26,12 +27,16 @@ SHARED_START = 1024
 _WIDEST_ACCESS = 128
 
 
-class Watcher(Protocol):
-    """Is told the rows of an access, which count in its width, and its range in bytes."""
+class Accessed(NamedTuple):
+    """Comes after a read and before a write. A handler may change what is read."""
 
-    def read(self, rows: Array, data: Array, low: int, high: int) -> None: ...
-
-    def write(self, rows: Array, data: Array, low: int, high: int) -> None: ...
+    # They count in the width of the access, which is the last axis of `data`.
+    rows: Array
+    data: Array
+    # The range of the access, in bytes.
+    low: int
+    high: int
+    is_write: bool
 
 
 class Memory:
@@ -45,11 +50,11 @@ class Memory:
         self._bytes = np.full(self.capacity, POISON, np.uint8)
         # Whether all of it holds data when a kernel starts.
         self.is_initialized = False
-        self.watcher: Watcher | None = None
+        self.events = Events()
 
     def copy(self) -> "Memory":
         twin = copy.copy(self)
-        twin._bytes, twin.watcher = self._bytes.copy(), None
+        twin._bytes, twin.events = self._bytes.copy(), Events()
         return twin
 
     def gather(self, offsets: Array, size: int) -> Array:
@@ -59,16 +64,16 @@ class Memory:
         """
         rows, low, high = self._rows(offsets, size, "read")
         data = self.peek(rows, size)
-        if self.watcher and low < high:
-            self.watcher.read(rows, data, low, high)
+        if self.events and low < high:
+            self.events.emit(Accessed(rows, data, low, high, False))
         return data
 
     def scatter(self, offsets: Array, data: Array) -> None:
         """The reverse of `gather`. Of two writes to one place, the later stays."""
         size = data.shape[-1]
         rows, low, high = self._rows(offsets, size, "write")
-        if self.watcher and low < high:
-            self.watcher.write(rows, data, low, high)
+        if self.events and low < high:
+            self.events.emit(Accessed(rows, data, low, high, True))
         self._bytes.reshape(-1, size)[rows] = data
 
     def peek(self, rows: Array, size: int) -> Array:
@@ -77,14 +82,14 @@ class Memory:
 
     def read(self, offset: int, size: int) -> Array:
         self.check(offset, size, "read")
-        if self.watcher and size:
+        if self.events and size:
             return self.gather(*_in_rows(offset, size)).reshape(-1)
         return self._bytes[offset : offset + size].copy()
 
     def write(self, offset: int, data: Array) -> None:
         """`data` is a 1-D array of uint8."""
         self.check(offset, len(data), "write")
-        if self.watcher and len(data):
+        if self.events and len(data):
             offsets, width = _in_rows(offset, len(data))
             self.scatter(offsets, data.reshape(-1, width))
         else:

@@ -93,7 +93,7 @@ def split(t: Threads, space: str, addresses: Array) -> list[Part]:
 
 
 def in_turn(t: Threads, parts: list[Part]) -> Iterator[Part]:
-    """Tells the checks, for each part, which threads are accessing."""
+    """Keeps `Device.selection` at the threads of each part."""
     device = t.block.device
     for part in parts:
         device.selection = None if isinstance(part[1], slice) else part[1]

@@ -6,24 +6,22 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from mosaic_sim.machine.events import Events
 from mosaic_sim.machine.masks import WARP, WARPGROUP, Mask, mask_from_bits
 from mosaic_sim.machine.memory import SHARED_START, GlobalMemory, Memory
+from mosaic_sim.machine.tensor_memory import TensorMemory
 from mosaic_sim.ptx.errors import Site, UndefinedBehavior
-from mosaic_sim.ptx.syntax import Module
+from mosaic_sim.ptx.syntax import Instruction, Module
 from mosaic_sim.ptx.types import POISON, Array, container
-
-if TYPE_CHECKING:
-    from mosaic_sim.checks.monitor import Monitor
-    from mosaic_sim.checks.order import Order, Viewpoint
-    from mosaic_sim.checks.races import RaceDetector
 
 Index = tuple[int, int, int]
 _Unit = TypeVar("_Unit")
 _LOCAL_ALIGNMENT = 32
+_SM_BLOCKS, _SM_THREADS, _SM_SHARED_BYTES = 32, 2048, 228 * 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +61,26 @@ EXIT = -1
 Outcome = int | list[Move] | None
 
 
+class ClusterStarted(NamedTuple):
+    cluster: "Cluster"
+
+
+class ClusterFinished(NamedTuple):
+    pass
+
+
+class OperationStarted(NamedTuple):
+    operation: "Deferred"
+
+
+class OperationCompleting(NamedTuple):
+    operation: "Deferred"
+
+
+class Printed(NamedTuple):
+    text: str
+
+
 class _HasUnits:
     @functools.cached_property
     def _units(self) -> dict[Any, Any]:
@@ -79,17 +97,13 @@ class Device:
     # Who is executing an instruction, or which operation is completing.
     actor: "Threads | Deferred"
 
-    def __init__(
-        self, module: Module, launch: Launch, memory: GlobalMemory, monitor: "Monitor | None" = None
-    ) -> None:
+    def __init__(self, module: Module, launch: Launch, memory: GlobalMemory) -> None:
         _check(module, launch)
-        self.monitor = monitor
+        self.events = Events()
         # While an access goes to several memories: the executing threads that reach this one.
         self.selection: Array | None = None
         # While an MMA reads shared memory: "A" or "B".
         self.factor: str | None = None
-        # While a load executes whose values nothing uses.
-        self.is_discarding = False
         self.module, self.launch, self.memory = module, launch, memory
         self.parameters = Memory("the kernel's parameters", module.bytes_in("param"))
         for variable, value in zip(module.kernel.parameters, launch.parameters, strict=True):
@@ -98,6 +112,7 @@ class Device:
         self.constants = _initialized("the module's constants", module, "const")
         counts = [blocks // size for blocks, size in zip(launch.grid, launch.cluster, strict=True)]
         self.cluster_count = math.prod(counts)
+        self.resident_clusters = _resident_clusters(launch)
         self.clusters_taken = 0
         self._cluster_counts = counts
         # Passes over the running clusters, and instructions executed, so far.
@@ -107,8 +122,9 @@ class Device:
         self.fresh_registers = [poison[bits] for bits in module.register_bits]
 
     @property
-    def actor_site(self) -> Site:
-        return self.module.instructions[self.actor.pc].site
+    def instruction(self) -> Instruction:
+        """The actor's."""
+        return self.module.instructions[self.actor.pc]
 
     def take_cluster(self) -> Index | None:
         """The first block of a cluster that has not been launched, and now will not be."""
@@ -120,13 +136,15 @@ class Device:
         return x, y, z
 
 
-class Deferred(NamedTuple):
+@dataclasses.dataclass(eq=False, slots=True)
+class Deferred:
+    """An asynchronous operation."""
+
     complete: Callable[[], None]
     # Who issued it, and where.
     warpgroup: "Warpgroup"
     mask: Mask
     pc: int
-    viewpoint: "Viewpoint | None"
 
 
 class Cluster(_HasUnits):
@@ -135,15 +153,12 @@ class Cluster(_HasUnits):
         positions = itertools.product(*map(range, reversed(device.launch.cluster)))
         self.blocks = [Block(self, rank, (x, y, z)) for rank, (z, y, x) in enumerate(positions)]
         self.warpgroups = [group for block in self.blocks for group in block.warpgroups]
-        # Asynchronous operations, oldest first.
+        # The oldest is first.
         self.in_flight: collections.deque[Deferred] = collections.deque()
         # Counts towards the step limit; taking over another cluster's work resets it.
         self.steps = 0
-        # None unless races are being checked.
-        self.order: Order | None = None
-        self.races: RaceDetector | None = None
-        if device.monitor:
-            device.monitor.watch(self)
+        self.events = Events()
+        device.events.emit(ClusterStarted(self))
 
 
 class Block(_HasUnits):
@@ -158,6 +173,14 @@ class Block(_HasUnits):
         self.dynamic_start = self.shared.end - self.device.launch.smem_bytes
         self.thread_count = math.prod(self.device.launch.block)
         self.warpgroups = [Warpgroup(self, i) for i in range(-(-self.thread_count // WARPGROUP))]
+
+    @functools.cached_property
+    def tensor(self) -> TensorMemory:
+        return TensorMemory()
+
+    @property
+    def has_exited(self) -> bool:
+        return not any(warpgroup.live.bits for warpgroup in self.warpgroups)
 
 
 class Warpgroup(_HasUnits):
@@ -212,14 +235,13 @@ class Threads:
 
         A cluster's operations complete in the order of their issue, whenever no thread can run.
         """
-        monitor = self.block.device.monitor
-        viewpoint = monitor.issue(self) if monitor else None
-        operation = Deferred(complete, self.warpgroup, self.mask, self.pc, viewpoint)
-        self.block.cluster.in_flight.append(operation)
-
-    def wait_until(self, until: Callable[[], bool], reason: Callable[[], str]) -> Outcome:
-        """Holds the executing threads after this instruction."""
-        return None if until() else [Move(self.mask, wait=Wait(until, reason))]
+        cluster, operation = (
+            self.block.cluster,
+            Deferred(complete, self.warpgroup, self.mask, self.pc),
+        )
+        cluster.in_flight.append(operation)
+        if cluster.events:
+            cluster.events.emit(OperationStarted(operation))
 
 
 def _check(module: Module, launch: Launch) -> None:
@@ -230,6 +252,13 @@ def _check(module: Module, launch: Launch) -> None:
         raise UndefinedBehavior(f"cannot launch a grid of {launch.grid} blocks of {launch.block}")
     if any(blocks % size for blocks, size in zip(launch.grid, launch.cluster, strict=True)):
         raise UndefinedBehavior(f"clusters of {launch.cluster} do not tile a grid of {launch.grid}")
+
+
+def _resident_clusters(launch: Launch) -> int:
+    """As many as fit on the GPU at once, registers aside."""
+    by_memory = _SM_SHARED_BYTES // (launch.smem_bytes + 1024)
+    per_sm = min(_SM_BLOCKS, _SM_THREADS // math.prod(launch.block), by_memory)
+    return max(launch.sm_count * per_sm // math.prod(launch.cluster), 1)
 
 
 def _initialized(name: str, module: Module, space: str) -> Memory:

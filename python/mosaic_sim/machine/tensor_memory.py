@@ -1,15 +1,12 @@
 """A block's tensor memory: 128 lanes of 512 columns, each cell 32 bits."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.machine.state import Block
+from mosaic_sim.machine.events import Events
 from mosaic_sim.ptx.errors import InvalidAccess, UndefinedBehavior
 from mosaic_sim.ptx.types import POISON, Array
-
-if TYPE_CHECKING:
-    from mosaic_sim.checks.watchers import TensorWatcher
 
 LANES, COLUMNS = 128, 512
 # The lanes that belong to one warp of a warpgroup.
@@ -26,6 +23,48 @@ def split_address(address: int) -> tuple[int, int]:
     return divmod(address, 1 << _LANE_SHIFT)
 
 
+class Allocated(NamedTuple):
+    columns: slice
+
+
+class Freed(NamedTuple):
+    columns: slice
+
+
+class CellsAccessed(NamedTuple):
+    """By warps, each in its own quarter of the lanes. A handler may change what is read."""
+
+    # Each is `lane * COLUMNS + column`.
+    cells: Array
+    values: Array
+    is_write: bool
+
+
+class ColumnsAccessed(NamedTuple):
+    """By an asynchronous operation. A handler may change what is read."""
+
+    lanes: Lanes
+    columns: slice
+    values: Array
+    is_write: bool
+    # Whether it is a read, and the same operation goes on to write there.
+    is_update: bool = False
+
+
+class MmaRunning(NamedTuple):
+    """The operation that is completing is a `tcgen05.mma` with this accumulator."""
+
+    blocks: int
+    m: int
+    n: int
+    lane: int
+    column: int
+
+    def __str__(self) -> str:
+        pair = " on a pair of blocks" * (self.blocks > 1)
+        return f"{self.m}x{self.n}{pair} at lane {self.lane}, column {self.column}"
+
+
 class TensorMemory:
     def __init__(self) -> None:
         self._cells = np.zeros((LANES, COLUMNS), np.uint32)
@@ -33,7 +72,7 @@ class TensorMemory:
         self._allocations: dict[int, int] = {}
         # One bit for each column.
         self._allocated = 0
-        self.watcher: TensorWatcher | None = None
+        self.events = Events()
 
     def is_free(self, first: int, count: int) -> bool:
         return not self._allocated & _column_bits(first, count)
@@ -42,8 +81,7 @@ class TensorMemory:
         self._allocations[first] = count
         self._allocated |= _column_bits(first, count)
         self._cells[:, first : first + count].view(np.uint8).fill(POISON)
-        if self.watcher:
-            self.watcher.allocate(slice(first, first + count))
+        self.events.emit(Allocated(slice(first, first + count)))
 
     def deallocate(self, address: int, count: int) -> None:
         if self._allocations.get(address) != count:
@@ -52,8 +90,7 @@ class TensorMemory:
                 f"which has {self.describe()}"
             )
         del self._allocations[address]
-        if self.watcher:
-            self.watcher.deallocate(slice(address, address + count))
+        self.events.emit(Freed(slice(address, address + count)))
         self._allocated &= ~_column_bits(address, count)
 
     def describe(self) -> str:
@@ -70,54 +107,46 @@ class TensorMemory:
     def gather(self, cells: Array) -> Array:
         """`cells` are `lane * COLUMNS + column`, for columns that have passed `check`."""
         values = self._cells.take(cells)
-        if self.watcher:
-            self.watcher.access_cells(cells, values, is_write=False)
+        if self.events:
+            self.events.emit(CellsAccessed(cells, values, False))
         return values
 
     def scatter(self, cells: Array, values: Array) -> None:
-        if self.watcher:
-            self.watcher.access_cells(cells, values, is_write=True)
+        if self.events:
+            self.events.emit(CellsAccessed(cells, values, True))
         self._cells.put(cells, values)
 
-    def read(self, lanes: Lanes, columns: slice, is_update: bool = False) -> Array:
-        values = self._cells[lanes, columns].copy()
-        if self.watcher:
-            self.watcher.access_columns(lanes, columns, values, is_write=False, is_update=is_update)
-        return values
-
-    def write(self, lanes: Lanes, columns: slice, values: Array) -> None:
-        if self.watcher:
-            self.watcher.access_columns(lanes, columns, values, is_write=True)
-        self._cells[lanes, columns] = values
+    def columns_at(
+        self, address: int, count: int, what: str, lanes: tuple[int, ...] = (0,)
+    ) -> "Columns":
+        """The `count` columns from `address` on, which must name one of `lanes`."""
+        lane, first = split_address(address)
+        if lane not in lanes:
+            choices = " or ".join(map(str, lanes))
+            raise InvalidAccess(
+                f"{what} must start at lane {choices} of tensor memory, but starts at lane {lane}"
+            )
+        self.check(first, count, what)
+        return Columns(self._cells, self.events, slice(first, first + count))
 
 
 class Columns(NamedTuple):
     """Some columns that were allocated when an asynchronous operation on them was issued."""
 
-    memory: TensorMemory
+    cells: Array
+    events: Events
     span: slice
 
     def read(self, lanes: Lanes = ALL_LANES, is_update: bool = False) -> Array:
-        """`is_update` if the same operation goes on to write them."""
-        return self.memory.read(lanes, self.span, is_update)
+        values = self.cells[lanes, self.span].copy()
+        if self.events:
+            self.events.emit(ColumnsAccessed(lanes, self.span, values, False, is_update))
+        return values
 
     def write(self, lanes: Lanes, values: Array) -> None:
-        self.memory.write(lanes, self.span, values)
-
-
-def columns_at(
-    block: Block, address: int, count: int, what: str, lanes: tuple[int, ...] = (0,)
-) -> Columns:
-    """The `count` columns from `address` on, which must name one of `lanes`."""
-    lane, first = split_address(address)
-    if lane not in lanes:
-        choices = " or ".join(map(str, lanes))
-        raise InvalidAccess(
-            f"{what} must start at lane {choices} of tensor memory, but starts at lane {lane}"
-        )
-    memory = block.unit(TensorMemory)
-    memory.check(first, count, what)
-    return Columns(memory, slice(first, first + count))
+        if self.events:
+            self.events.emit(ColumnsAccessed(lanes, self.span, values, True))
+        self.cells[lanes, self.span] = values
 
 
 def _column_bits(first: int, count: int) -> int:

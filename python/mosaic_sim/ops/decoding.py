@@ -1,4 +1,4 @@
-"""Turns an instruction, once, into the function that executes it.
+"""Turns an instruction, once, into what it does. `engine.execution` decides who does it, and when.
 
 A decoder takes from its `Op` every modifier that it understands. One that is left over makes the
 instruction unsupported, so none is ever ignored by accident.
@@ -6,14 +6,15 @@ instruction unsupported, so none is ever ignored by accident.
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
-from mosaic_sim.machine.masks import Mask, mask_from_bits, mask_of, whole_groups
-from mosaic_sim.machine.state import Move, Outcome, Threads
+from mosaic_sim.machine.state import Outcome, Threads
 from mosaic_sim.ops.operands import Reader, reader, writer
 from mosaic_sim.ptx.errors import Unsupported
 from mosaic_sim.ptx.syntax import Instruction, Module
 from mosaic_sim.ptx.types import DTYPES, Array
 
+# Does what an instruction does, for the threads of the mask.
 Step = Callable[[Threads], Outcome]
 
 # Every schedule that the simulator runs is sequentially consistent, so these change no result.
@@ -49,7 +50,6 @@ class Op:
         self.operands = instruction.operands
         # Those that the decoder has not taken yet.
         self.modifiers = instruction.opcode[len(name) :].split(".")[1:]
-        # WARP or WARPGROUP, if that many threads must execute it together.
         self.converges: int | None = None
 
     def option(self, *names: str) -> str | None:
@@ -82,12 +82,21 @@ class Op:
         """Takes the first state space, under its name in `spaces`."""
         return _SPACES.get(self.option(*_SPACES) or "", "generic")
 
-    def ignore(self, *names: str) -> None:
-        self.modifiers = [modifier for modifier in self.modifiers if modifier not in names]
+    def ignore(self, *patterns: str) -> None:
+        """Takes every modifier that matches all of one of `patterns`."""
+        is_ignored = re.compile("|".join(patterns)).fullmatch
+        self.modifiers = [modifier for modifier in self.modifiers if not is_ignored(modifier)]
 
     def unsupported(self, why: str = "") -> Unsupported:
         reason = f": {why}" if why else ""
         return Unsupported(f"the simulator does not model {self.instruction.opcode}{reason}")
+
+
+class Decoded(NamedTuple):
+    step: Step
+    guard: Reader | None
+    # WARP or WARPGROUP, if that many threads must execute it together.
+    converges: int | None
 
 
 Decoder = Callable[[Op], Step]
@@ -106,12 +115,16 @@ def instruction(*names: str, converges: int | None = None) -> Callable[[Decoder]
     return register
 
 
-def decode(
-    instruction: Instruction,
-    module: Module,
-    observe: Callable[[Instruction, Step], Step] | None = None,
-) -> Step:
-    """`observe` may wrap what the threads that pass the guard execute."""
+def without_effect(*names: str, ignores: str = "", converges: int | None = None) -> None:
+    """Registers instructions that affect only timing or ordering. `ignores` is a pattern."""
+
+    @instruction(*names, converges=converges)
+    def decoder(op: Op) -> Step:
+        op.ignore(ignores)
+        return nothing
+
+
+def decode(instruction: Instruction, module: Module) -> Decoded:
     name = instruction.opcode
     while name and name not in _DECODERS:
         name = name.rpartition(".")[0]
@@ -125,11 +138,8 @@ def decode(
         raise op.unsupported("its operands are not as expected") from error
     if op.modifiers:
         raise op.unsupported(f".{op.modifiers[0]} is unknown here")
-    if observe:
-        step = observe(instruction, step)
-    if instruction.guard:
-        step = _guarded(step, reader(instruction.guard, "pred"))
-    return _converged(step, op.converges) if op.converges else step
+    guard = reader(instruction.guard, "pred") if instruction.guard else None
+    return Decoded(step, guard, op.converges)
 
 
 def elementwise(op: Op, function: Callable[..., Array], result: str, *sources: str) -> Step:
@@ -146,38 +156,15 @@ def elementwise(op: Op, function: Callable[..., Array], result: str, *sources: s
     return lambda t: write(t, function(*[read(t) for read in readers]))
 
 
+def for_each_thread(action: Callable[[Threads, int], None]) -> Step:
+    """`action` gets the index of each executing thread in turn."""
+
+    def step(t: Threads) -> None:
+        for lane in t.mask.lanes.tolist():
+            action(t, lane)
+
+    return step
+
+
 def nothing(t: Threads) -> None:
     """The step of an instruction that affects only timing or ordering."""
-
-
-def _guarded(step: Step, guard: Reader) -> Step:
-    def run(t: Threads) -> Outcome:
-        passing = mask_of(guard(t) if t.mask.is_full else guard(t) & t.mask.array)
-        if passing.bits == t.mask.bits:
-            return step(t)
-        return _for_some(step, t, passing) or None
-
-    return run
-
-
-def _converged(step: Step, width: int) -> Step:
-    def run(t: Threads) -> Outcome:
-        present = t.mask.bits
-        if t.mask.is_full:
-            return step(t)
-        ready = whole_groups(present, t.warpgroup.live.bits, width)
-        if ready == present:
-            return step(t)
-        early = Move(mask_from_bits(present & ~ready), t.pc, gathers=True)
-        return [early, *_for_some(step, t, mask_from_bits(ready))]
-
-    return run
-
-
-def _for_some(step: Step, t: Threads, some: Mask) -> list[Move]:
-    if not some.bits:
-        return []
-    everyone, t.mask = t.mask, some
-    outcome = step(t)  # After a fault, the mask still names who caused it.
-    t.mask = everyone
-    return [Move(some, outcome)] if isinstance(outcome, int) else outcome or []

@@ -1,16 +1,16 @@
 """`call`, to a function of the module or to the device's run time."""
 
+import functools
 import re
 import struct
-import sys
 from collections.abc import Callable
 
 import numpy as np
 
 from mosaic_sim.machine import spaces
 from mosaic_sim.machine.masks import WARPGROUP, mask_from_bits
-from mosaic_sim.machine.state import Move, Outcome, Threads
-from mosaic_sim.ops.decoding import Op, Step, instruction
+from mosaic_sim.machine.state import Move, Outcome, Printed, Threads
+from mosaic_sim.ops.decoding import Op, Step, for_each_thread, instruction
 from mosaic_sim.ops.operands import items_of, writer
 from mosaic_sim.ptx.errors import Trap, Unsupported
 from mosaic_sim.ptx.syntax import Function, Operand, Symbol, Variable
@@ -32,7 +32,7 @@ def _call(op: Op) -> Step:
         _variables(op, op.operands[position + 1 :]),
     )
     if callee.name in _RUN_TIME and callee.start is None:
-        return _for_each_thread(_RUN_TIME[callee.name], arguments)
+        return for_each_thread(functools.partial(_call_run_time, _RUN_TIME[callee.name], arguments))
     if callee.start is None or callee.return_address is None:
         raise op.unsupported(f"{callee.name} is not defined in the module")
     if _reaches(op, callee, op.instruction.function, set()):
@@ -92,9 +92,7 @@ class _Thread:
 
     def __init__(self, t: Threads, lane: int) -> None:
         self._t, self.frame = t, lane * t.warpgroup.local_stride
-        monitor = t.block.device.monitor
-        # The checks may run a kernel several times.
-        self.is_quiet = bool(monitor and monitor.is_quiet)
+        self.events = t.block.device.events
 
     def read(self, address: int, size: int, space: str = "generic") -> bytes:
         memory, offset = spaces.locate(self._t, space, address)
@@ -108,16 +106,12 @@ class _Thread:
         return text.decode(errors="replace")
 
 
-def _for_each_thread(function: Callable[..., None], arguments: list[Variable]) -> Step:
-    def step(t: Threads) -> None:
-        for lane in t.mask.lanes.tolist():
-            thread = _Thread(t, lane)
-            values = (
-                thread.read(argument.offset, argument.size, "local") for argument in arguments
-            )
-            function(thread, *(int.from_bytes(value, "little") for value in values))
-
-    return step
+def _call_run_time(
+    function: Callable[..., None], arguments: list[Variable], t: Threads, lane: int
+) -> None:
+    thread = _Thread(t, lane)
+    values = (thread.read(argument.offset, argument.size, "local") for argument in arguments)
+    function(thread, *(int.from_bytes(value, "little") for value in values))
 
 
 def _print(thread: _Thread, template: int, arguments: int) -> None:
@@ -142,8 +136,8 @@ def _print(thread: _Thread, template: int, arguments: int) -> None:
         code = "<q" if length in ("l", "ll", "z") else "<i"
         return f"%{flags}{kind}" % take(code if kind in "di" else code.upper())
 
-    if not thread.is_quiet:
-        sys.stdout.write(_CONVERSION.sub(converted, thread.string(template)))
+    if Printed in thread.events:
+        thread.events.emit(Printed(_CONVERSION.sub(converted, thread.string(template))))
 
 
 def _fail_assertion(thread: _Thread, message: int, *_where: int) -> None:

@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 
-from mosaic_sim.engine.scheduler import resident_clusters
 from mosaic_sim.machine import spaces
 from mosaic_sim.machine.mbarrier import mbarrier_in
 from mosaic_sim.machine.state import Block, Cluster, Move, Outcome, Threads, Wait
@@ -46,7 +45,7 @@ def _check_request(t: Threads, blocks: list[Block]) -> None:
     if t.block.unit(_Responses).has_seen_failure:
         raise UndefinedBehavior("a block that has seen try_cancel fail must not try again")
     for block in blocks:
-        if not any(warpgroup.live.bits for warpgroup in block.warpgroups):
+        if block.has_exited:
             raise UndefinedBehavior(f"try_cancel is multicast to {block.name}, which has exited")
 
 
@@ -59,7 +58,7 @@ def _try_cancel(op: Op) -> Step:
 
     def step(t: Threads) -> Outcome:
         cluster, device = t.block.cluster, t.block.device
-        first_wave = resident_clusters(device.launch)
+        first_wave = device.resident_clusters
         has_spare_clusters = device.cluster_count > first_wave
         if has_spare_clusters and device.clusters_taken < first_wave:
             launched = Wait(

@@ -6,7 +6,7 @@ import numpy as np
 
 from mosaic_sim.machine import mbarrier
 from mosaic_sim.machine.masks import WARPGROUP, Mask, mask_from_bits, mask_of
-from mosaic_sim.machine.mbarrier import MBarrier, mbarrier_in
+from mosaic_sim.machine.mbarrier import MBarrier, PhaseAwaited, mbarrier_in
 from mosaic_sim.machine.spaces import locate_shared
 from mosaic_sim.machine.state import Block, Move, Outcome, Threads, Wait
 from mosaic_sim.ops.decoding import ORDERING, Op, Step, elementwise, instruction
@@ -127,10 +127,10 @@ def _incomplete_phases(op: Op) -> Callable[[Threads], list[tuple[MBarrier, Mask]
         for block, offset, mask in targets(t):
             barrier = mbarrier_in(block, offset)
             early = mask_of(mask.array & (parities == barrier.phase % 2))
-            if barrier.history and early.bits != mask.bits:
-                barrier.history.wait(t, mask_from_bits(mask.bits ^ early.bits), blocks=False)
-            if barrier.history and early.bits and blocks:
-                barrier.history.wait(t, early, blocks=True)
+            if barrier.events and early.bits != mask.bits:
+                barrier.events.emit(PhaseAwaited(mask_from_bits(mask.bits ^ early.bits), False))
+            if barrier.events and early.bits and blocks:
+                barrier.events.emit(PhaseAwaited(early, True))
             if early.bits:
                 found.append((barrier, early))
         return found

@@ -10,7 +10,7 @@ import numpy as np
 from mosaic_sim.machine.masks import WARP, mask_from_bits, warp_bits
 from mosaic_sim.machine.spaces import locate_shared
 from mosaic_sim.machine.state import Block, Move, Outcome, Threads, Wait
-from mosaic_sim.machine.tensor_memory import COLUMNS, TensorMemory
+from mosaic_sim.machine.tensor_memory import COLUMNS
 from mosaic_sim.ops.decoding import Op, Step, instruction
 from mosaic_sim.ops.operands import address_reader, reader
 from mosaic_sim.ops.tcgen05.issue import group_of, group_size, value_by_warp
@@ -54,7 +54,7 @@ def _hold(waits: dict[int, Wait]) -> Outcome:
 def _serve(blocks: list[Block]) -> None:
     """Grants the oldest requests for as long as all of `blocks` have one, and room for it."""
     queues = [block.unit(_Allocator).requests for block in blocks]
-    memories = [block.unit(TensorMemory) for block in blocks]
+    memories = [block.tensor for block in blocks]
     while all(queues):
         count, peer_count = queues[0][0].count, queues[-1][0].count
         if count != peer_count:
@@ -68,8 +68,6 @@ def _serve(blocks: list[Block]) -> None:
             return
         for block, memory, queue in zip(blocks, memories, queues, strict=True):
             request = queue.popleft()
-            if block.device.monitor and not memory.watcher:
-                memory.watcher = block.device.monitor.tensor_watcher(block)
             memory.allocate(first, count)
             with _acting_as(request.threads):
                 block.shared.write(request.offset, np.array([first], np.uint32).view(np.uint8))
@@ -91,7 +89,7 @@ def _until_served(request: _Request, block: Block, blocks: list[Block]) -> Wait:
             return f"waiting for {absent[0].name} to execute tcgen05.alloc too"
         return (
             f"waiting for {request.count} free columns of tensor memory, which has {COLUMNS}, "
-            f"with {block.unit(TensorMemory).describe()}"
+            f"with {block.tensor.describe()}"
         )
 
     return Wait(lambda: request.is_served, reason)
@@ -146,7 +144,7 @@ def _deallocate(op: Op) -> Step:
     def step(t: Threads) -> Outcome:
         blocks, addresses = group_of(t.block, size), value_by_warp(t, address(t), "the address")
         for warp, count in value_by_warp(t, columns(t), "the number of columns").items():
-            t.block.unit(TensorMemory).deallocate(addresses[warp], count)
+            t.block.tensor.deallocate(addresses[warp], count)
         _serve(blocks)
         return _hold({warp: _until_peer_joins(op.name, t.block, blocks) for warp in addresses})
 

@@ -7,7 +7,6 @@ from mosaic_sim.machine.tensor_memory import (
     CELL_BYTES,
     LANES,
     QUARTER,
-    columns_at,
     split_address,
 )
 from mosaic_sim.ops.decoding import Op, Step, instruction
@@ -50,7 +49,7 @@ def _copy(op: Op) -> Step:
         address = int(destination(t)[thread])
         lanes = slice(split_address(address)[0], None, LANES // len(source_rows))
         targets = [
-            columns_at(block, address, row_bytes // CELL_BYTES, op.name, first_lanes)
+            block.tensor.columns_at(address, row_bytes // CELL_BYTES, op.name, first_lanes)
             for block in blocks
         ]
 
@@ -75,7 +74,9 @@ def _shift(op: Op) -> Step:
     def issue(t: Threads, thread: int, blocks: list[Block]) -> Completion:
         address = int(read_address(t)[thread])
         lanes = split_address(address)[0] + np.arange(QUARTER - 1)
-        targets = [columns_at(b, address, _SHIFTED_COLUMNS, op.name, first_lanes) for b in blocks]
+        targets = [
+            b.tensor.columns_at(address, _SHIFTED_COLUMNS, op.name, first_lanes) for b in blocks
+        ]
 
         def complete() -> None:
             for columns in targets:

@@ -15,7 +15,6 @@ from mosaic_sim.machine.tensor_memory import (
     LANES,
     QUARTER,
     Columns,
-    columns_at,
     split_address,
 )
 from mosaic_sim.ops.tcgen05.instruction_descriptor import Factor, Form, Mma
@@ -48,7 +47,7 @@ class DataPath(NamedTuple):
         return matrix if self.folds == 1 else np.vstack(np.hsplit(matrix, self.folds))
 
     def columns(self, block: Block, address: int, count: int, what: str) -> Columns:
-        return columns_at(block, address, count, what, (self.first_lane,))
+        return block.tensor.columns_at(address, count, what, (self.first_lane,))
 
 
 def data_path(mma: Mma, form: Form, d_address: int) -> DataPath:

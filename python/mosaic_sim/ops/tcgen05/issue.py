@@ -35,7 +35,7 @@ def asynchronous(size: int, issue: Callable[[Threads, int, list[Block]], Complet
     def step(t: Threads) -> None:
         blocks = group_of(t.block, size)
         for block in blocks:
-            if not any(warpgroup.live.bits for warpgroup in block.warpgroups):
+            if block.has_exited:
                 raise UndefinedBehavior(f"cta_group::2 needs {block.name}, which has exited")
         for thread in t.mask.lanes.tolist():
             t.defer(issue(t, thread, blocks))

@@ -6,7 +6,6 @@ import numpy as np
 
 from mosaic_sim.machine.masks import WARP
 from mosaic_sim.machine.state import Threads
-from mosaic_sim.machine.tensor_memory import TensorMemory
 from mosaic_sim.ops.decoding import Op, Step, instruction
 from mosaic_sim.ops.operands import (
     address_reader,
@@ -42,7 +41,7 @@ def _cells(
         addresses = value_by_warp(t, read_address(t), "a warp's address in tensor memory")
         access = access_of(fragment, tuple(addresses.items()))
         for run in access.runs:
-            t.block.unit(TensorMemory).check(*run, op.name)
+            t.block.tensor.check(*run, op.name)
         return access.cells
 
     return find
@@ -55,7 +54,7 @@ def _load(op: Op) -> Step:
     cells = _cells(op, registers, address, split, packs)
 
     def step(t: Threads) -> None:
-        values = t.block.unit(TensorMemory).gather(cells(t))
+        values = t.block.tensor.gather(cells(t))
         if packs:
             values = values[0] & _LOW_HALF | values[1] << _HALF_BITS
         write(t, spread(t, values.T).T)
@@ -73,7 +72,7 @@ def _store(op: Op) -> Step:
         values = read(t) if t.mask.is_full else read(t)[:, t.mask.lanes]
         if unpacks:
             values = np.stack([values & _LOW_HALF, values >> _HALF_BITS])
-        t.block.unit(TensorMemory).scatter(cells(t), values)
+        t.block.tensor.scatter(cells(t), values)
 
     return step
 
@@ -85,7 +84,7 @@ def _load_and_reduce(op: Op) -> Step:
     reduce, cells = _reduction(op), _cells(op, registers, address, split, is_packed=False)
 
     def step(t: Threads) -> None:
-        values = spread(t, t.block.unit(TensorMemory).gather(cells(t)).T).T
+        values = spread(t, t.block.tensor.gather(cells(t)).T).T
         write(t, values)
         write_result(t, reduce(values))
 

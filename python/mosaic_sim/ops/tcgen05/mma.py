@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from mosaic_sim.checks.pipelines import Pipeline
 from mosaic_sim.machine.state import Block, Threads
-from mosaic_sim.machine.tensor_memory import LANES, split_address
+from mosaic_sim.machine.tensor_memory import LANES, MmaRunning, split_address
 from mosaic_sim.ops.decoding import Op, Step, instruction
 from mosaic_sim.ops.mma.smem_matrix import CHUNK
 from mosaic_sim.ops.operands import Reader, address_reader, constant, items_of, reader
@@ -63,8 +62,8 @@ def _mma(op: Op) -> Step:
         d_factor = operands.d_factor if value(operands.uses_d) else None
 
         def complete() -> None:
-            if races := t.block.cluster.races:
-                races.pipelines.enter(Pipeline(form.blocks, mma.m, mma.n, *split_address(d)))
+            if events := t.block.cluster.events:
+                events.emit(MmaRunning(form.blocks, mma.m, mma.n, *split_address(d)))
             execute(mma, path, shares, d_factor)
 
         return complete

@@ -1,0 +1,87 @@
+"""Finds the reads of memory that nothing has written, and can change what they get."""
+
+from collections.abc import Container
+
+import numpy as np
+
+from mosaic_sim.checks.dataflow import Dataflow
+from mosaic_sim.machine.memory import Accessed, Memory
+from mosaic_sim.machine.state import Block, ClusterStarted, Device
+from mosaic_sim.machine.tensor_memory import (
+    COLUMNS,
+    LANES,
+    Allocated,
+    CellsAccessed,
+    ColumnsAccessed,
+)
+from mosaic_sim.ptx.types import Array
+
+# Bytes for each word in turn. In every type they are large, large and negative, and zero, so that
+# some of them compare otherwise than the usual poison, which is NaN or -1.
+_OTHER_POISON = np.array([0x77, 0xF7, 0], np.uint8).repeat(4)
+
+
+class UnwrittenReads:
+    """For one run, in which the instructions at the pcs `altered` read other values there."""
+
+    def __init__(self, flow: Dataflow, altered: Container[int] = ()) -> None:
+        self._flow, self._altered = flow, altered
+        # By pc: the memory in which it first read what nothing had written.
+        self.found: dict[int, str] = {}
+
+    def listen(self, device: Device) -> None:
+        self._device = device
+        device.events.listen(ClusterStarted, self._follow_cluster)
+        for memory in device.memory.buffers:
+            if not memory.is_initialized:
+                self._follow_bytes(memory)
+
+    def _follow_cluster(self, started: ClusterStarted) -> None:
+        for block in started.cluster.blocks:
+            self._follow_bytes(block.shared)
+            self._follow_tensor_memory(block)
+
+    def _follow_bytes(self, memory: Memory) -> None:
+        written = np.zeros(memory.capacity, bool)
+
+        def accessed(access: Accessed) -> None:
+            rows, data, low, high, is_write = access
+            if written[low:high].all():
+                return
+            if is_write:
+                row = np.dtype((np.void, data.shape[-1]))
+                written.view(row)[rows] = np.ones(row.itemsize, bool).view(row)
+            elif self._device.actor.pc not in self._flow.dead_loads:
+                self._read(memory.name, data, written.reshape(-1, data.shape[-1]).take(rows, 0))
+
+        memory.events.listen(Accessed, accessed)
+
+    def _follow_tensor_memory(self, block: Block) -> None:
+        name, written = f"the tensor memory of {block.name}", np.zeros((LANES, COLUMNS), bool)
+
+        def cells_accessed(access: CellsAccessed) -> None:
+            if access.is_write:
+                written.put(access.cells, True)
+            else:
+                self._read(name, access.values, written.take(access.cells))
+
+        def columns_accessed(access: ColumnsAccessed) -> None:
+            if written[:, access.columns].all():
+                return
+            if access.is_write:
+                written[access.lanes, access.columns] = True
+            else:
+                self._read(name, access.values, written[access.lanes, access.columns])
+
+        block.tensor.events.listen(Allocated, lambda new: written[:, new.columns].fill(False))
+        block.tensor.events.listen(CellsAccessed, cells_accessed)
+        block.tensor.events.listen(ColumnsAccessed, columns_accessed)
+
+    def _read(self, memory: str, data: Array, is_written: Array) -> None:
+        if is_written.all():
+            return
+        self.found.setdefault(pc := self._device.actor.pc, memory)
+        if pc in self._altered:
+            size = np.count_nonzero(~is_written) * data.itemsize
+            repeats = -(-size // len(_OTHER_POISON))
+            data[~is_written] = np.tile(_OTHER_POISON, repeats)[:size].view(data.dtype)
