@@ -219,11 +219,12 @@ def test_check_only_goes_on_after_a_faulty_kernel(tmp_path):
 
 def test_ctrl_c_stops_a_simulation_and_its_worker(tmp_path):
     script = """
-        import signal
+        import gc, signal
         from mosaic_opt.toolchain.workers import worker_for
         from support import programs
 
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+        gc.disable()  # JAX's hook in the collector would swallow an interrupt that comes then.
         programs.double(programs.X)
         print(worker_for("sm_100a")._process.pid, flush=True)
         programs.endless(programs.X)
