@@ -70,8 +70,9 @@ def main() -> int:
         except ir.MLIRError as error:
             sys.stdout.buffer.write(describe_exception(error).partition(": ")[2].encode())
             return REFUSED
-        options = {"enable_debug_info": True, "print_generic_op_form": True}
-        sys.stdout.buffer.write(module.operation.get_asm(binary=True, **options))
+        module.operation.print(
+            file=sys.stdout.buffer, binary=True, enable_debug_info=True, print_generic_op_form=True
+        )
     return 0
 
 

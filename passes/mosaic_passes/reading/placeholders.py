@@ -5,6 +5,7 @@ under the name of a dialect that does not exist, and then rebuilt under their ow
 """
 
 import re
+from typing import cast
 
 from jaxlib.mlir import ir
 
@@ -31,7 +32,7 @@ _ATTRIBUTE_NAME = re.compile(r"[{,]\s*(\w+)\s*(?=[=,}])")
 
 def parse_unverified(text: str) -> tuple[ir.Module, list[ir.Operation]]:
     """The module in `text`, and those of its ops that nothing has verified."""
-    context = ir.Context.current
+    context = _context()
     text = STRING_OR_COMMENT.sub(_blank_comment, text)
     text = _disguise_custom_mmas(STRING_OR_COMMENT.sub(_disguise_generic_op, text))
     allowed, context.allow_unregistered_dialects = context.allow_unregistered_dialects, True
@@ -40,14 +41,20 @@ def parse_unverified(text: str) -> tuple[ir.Module, list[ir.Operation]]:
     finally:
         context.allow_unregistered_dialects = allowed
     names = set(_ATTRIBUTE_NAME.findall(text))
-    disguised = [op for op in walk(module.operation) if _real_name(op.name)]
+    disguised = [op for op in walk(module.operation) if _is_disguise(op.name)]
     return module, [_restore(op, names) for op in disguised if not op.regions]
 
 
-def _real_name(name: str) -> str | None:
-    real = _DIALECT + name.removeprefix(_PLACEHOLDER)
-    known = name.startswith(_PLACEHOLDER) and ir.Context.current.is_registered_operation(real)
-    return real if known else None
+def _context() -> ir.Context:
+    return cast(ir.Context, ir.Context.current)
+
+
+def _real_name(name: str) -> str:
+    return _DIALECT + name.removeprefix(_PLACEHOLDER)
+
+
+def _is_disguise(name: str) -> bool:
+    return name.startswith(_PLACEHOLDER) and _context().is_registered_operation(_real_name(name))
 
 
 def _blank_comment(match: re.Match[str]) -> str:
@@ -58,7 +65,7 @@ def _disguise_generic_op(string: re.Match[str]) -> str:
     name = string[0][1:-1]
     mnemonic = name.removeprefix(_DIALECT)
     is_op = name.startswith(_DIALECT) and _OPERAND_LIST.match(string.string, string.end())
-    if is_op and mnemonic not in _STRUCTURAL and _real_name(_PLACEHOLDER + mnemonic):
+    if is_op and mnemonic not in _STRUCTURAL and _is_disguise(_PLACEHOLDER + mnemonic):
         return f'"{_PLACEHOLDER}{mnemonic}"'
     return string[0]
 

@@ -15,7 +15,7 @@ from mosaic_passes.ir.ops import position
 from mosaic_passes.rewrites import instruction_signs
 from mosaic_passes.rewrites.common.rewrite import Outcome, Rewrite
 from mosaic_passes.rules.async_store import signed_comparison
-from mosaic_passes.rules.async_store.atomic_type import atomic_of
+from mosaic_passes.rules.ir_reader import atomic_of
 from mosaic_passes.rules.mma import unsigned_operands
 from mosaic_passes.rules.values import atomic_signed, tmem_load_unsigned
 

@@ -1,75 +1,76 @@
-"""The rules, and the search for ops that break them."""
+"""The rules, and the one driver that applies them to ops and to other readers' descriptions."""
 
 import dataclasses
+import importlib
 import itertools
-from collections.abc import Iterable, Sequence
+import pkgutil
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.passmanager import PassManager
 
 from mosaic_passes.ir.kernel import Kernel, kernels_of
 from mosaic_passes.ir.ops import native_errors
-from mosaic_passes.rules import layout, memory
-from mosaic_passes.rules.async_store import transfer_size
-from mosaic_passes.rules.memory import union_transforms
-from mosaic_passes.rules.mma import (
-    collective,
-    element_types,
-    memory_space,
-    op_not_on_target,
-    operand_order,
-    operand_swizzle,
-    scales,
-    shape_mismatch,
-    size_k,
-    size_m,
-    size_n,
-    sparse_m,
-    sparse_metadata,
-    tmem_packing,
-    unsigned_operands,
-)
 from mosaic_passes.rules.rule import Finding, Rule
-from mosaic_passes.rules.values import atomic_signed, cast_to_bool, tmem_load_unsigned
+from mosaic_passes.rules.values.cast_to_bool import RULE as CAST_TO_BOOL
 
-RULES = (
-    op_not_on_target.RULE,
-    shape_mismatch.RULE,
-    element_types.RULE,
-    size_m.RULE,
-    sparse_m.RULE,
-    size_n.RULE,
-    size_k.RULE,
-    operand_order.RULE,
-    operand_swizzle.RULE,
-    scales.RULE,
-    sparse_metadata.RULE,
-    tmem_packing.RULE,
-    collective.RULE,
-    memory_space.RULE,
-    unsigned_operands.RULE,
-    atomic_signed.RULE,
-    tmem_load_unsigned.RULE,
-    cast_to_bool.RULE,
-    union_transforms.RULE,
-    transfer_size.RULE,
-    *memory.RULES,
-    *layout.RULES,
+_FOLDERS = ("mma", "values", "memory", "copies", "async_store", "layout")
+# The errors of one op come in this order, and then by folder and file.
+_FIRST = ("op-not-on-target", "mma-types", "mma-m", "sparse-mma-m", "mma-n", "mma-k")
+
+
+def _rules_in(folder: str) -> Iterator[Rule]:
+    package = importlib.import_module(f"{__name__}.{folder}")
+    for file in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        if rule := getattr(importlib.import_module(file.name), "RULE", None):
+            yield rule
+
+
+RULES = tuple(
+    sorted(
+        (rule for folder in _FOLDERS for rule in _rules_in(folder)),
+        key=lambda rule: (*_FIRST, rule.name).index(rule.name),
+    )
 )
 
 _TAG = "mosaic_opt.violation"
 
 
 @dataclasses.dataclass(frozen=True)
-class Violation:
+class Fault:
     rule: Rule
-    op: ir.Operation
-    kernel: Kernel
     finding: Finding
 
     @property
     def subjects(self) -> tuple[object, ...]:
+        """A fault can follow only from one that shares a subject with it."""
+        return (None,)
+
+
+@dataclasses.dataclass(frozen=True)
+class Violation(Fault):
+    op: ir.Operation
+    kernel: Kernel
+
+    @property
+    def subjects(self) -> tuple[object, ...]:
         return self.op, *self.finding.buffers
+
+
+_Fault = TypeVar("_Fault", bound=Fault)
+
+
+def faults_in(*descriptions: object) -> list[Fault]:
+    """One fault for each cause, in the descriptions of one statement or buffer."""
+    return _causes(
+        [
+            Fault(rule, finding)
+            for rule in RULES
+            for condition, description in itertools.product(rule.conditions, descriptions)
+            if isinstance(description, condition.kind) and (finding := condition.check(description))
+        ]
+    )
 
 
 def find_violations(module: ir.Operation, rules: Sequence[Rule] = RULES) -> list[Violation]:
@@ -90,7 +91,7 @@ def worth_reporting(violations: list[Violation]) -> list[Violation]:
 
 def _check_all(module: ir.Operation, rules: Sequence[Rule]) -> list[Violation]:
     return [
-        Violation(rule, op, kernel, finding)
+        Violation(rule, finding, op, kernel)
         for kernel in kernels_of(module)
         for rule in rules
         for op in rule.candidates(kernel)
@@ -111,11 +112,11 @@ def _surviving_canonicalization(
     PassManager.parse("builtin.module(canonicalize,cse)").run(copy)
     surviving = {(v.rule.name, v.op.attributes.get(_TAG)) for v in _check_all(copy, rules)}
     # The canonicalizer may fold a cast to bool away, into the same wrong value.
-    surviving |= {(v.rule.name, tags[v.op]) for v in violations if v.rule is cast_to_bool.RULE}
+    surviving |= {(v.rule.name, tags[v.op]) for v in violations if v.rule is CAST_TO_BOOL}
     return [v for v in violations if (v.rule.name, tags[v.op]) in surviving]
 
 
-def _causes(violations: list[Violation]) -> list[Violation]:
+def _causes(violations: list[_Fault]) -> list[_Fault]:
     """Drops each violation that only follows from another."""
     at_fault = {(v.rule.name, subject) for v in violations for subject in v.subjects}
     return [

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 from jaxlib.mlir import ir
 
@@ -9,6 +10,9 @@ from mosaic_passes.core import releases
 from mosaic_passes.core.diagnostics import Diagnostic, Note, Position, Severity, position_of
 from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.rules.ir_reader import READERS, buffers_of
+
+_Description = TypeVar("_Description")
 
 HARDWARE_LIMIT = "this is a limit of the hardware"
 JAX = f"JAX {releases.INSTALLED}"
@@ -30,6 +34,19 @@ class Finding:
     # Whether JAX has refused this already, and was only made to go on.
     is_refused: bool = False
 
+    def about(self, *buffers: Buffer) -> "Finding":
+        return dataclasses.replace(self, buffers=buffers)
+
+
+@dataclasses.dataclass(frozen=True)
+class Condition(Generic[_Description]):
+    """What a rule asks of one kind of description, wherever that was read."""
+
+    kind: type[_Description]
+    check: Callable[[_Description], Finding | None]
+    # The operands at fault, by their roles in `buffers_of`.
+    blames: tuple[str, ...] = ()
+
 
 def _no_ops(kernel: Kernel) -> list[ir.Operation]:
     return []
@@ -41,7 +58,7 @@ def _no_finding(op: ir.Operation, kernel: Kernel) -> Finding | None:
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-    """A rule without `candidates` explains failures that come before or after the IR."""
+    """`candidates` and `check` follow from `conditions`, unless the rule needs more of the IR."""
 
     name: str
     # The ops to check, most telling first.
@@ -61,6 +78,25 @@ class Rule:
     follows: tuple[str, ...] = ()
     # Whether the dialect's C++ verifier may refuse the op for the same reason.
     checked_natively: bool = False
+    conditions: tuple[Condition[Any], ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.conditions and self.candidates is _no_ops:
+            object.__setattr__(self, "candidates", self._described_ops)
+        if self.conditions and self.check is _no_finding:
+            object.__setattr__(self, "check", self.check_conditions)
+
+    def _described_ops(self, kernel: Kernel) -> list[ir.Operation]:
+        readers = (READERS[c.kind] for c in self.conditions if c.kind in READERS)
+        return kernel.ops(*dict.fromkeys(name for reader in readers for name in reader.op_names))
+
+    def check_conditions(self, op: ir.Operation, kernel: Kernel) -> Finding | None:
+        for condition in self.conditions:
+            reader = READERS.get(condition.kind)
+            description = reader and op.name in reader.op_names and reader.read(op, kernel)
+            if description and (finding := condition.check(description)):
+                return finding.about(*buffers_of(op, kernel, condition.blames))
+        return None
 
     def diagnose(
         self, finding: Finding, where: Position, declined: str | None = None

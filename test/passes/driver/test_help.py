@@ -125,5 +125,5 @@ SIDE = Matrix((128, 4), "f8E8M0FNU", "tmem")
     ],
 )
 def test_the_note_says_who_sets_the_limit(rule, mma, hardware_has_it):
-    limit = rule.check(mma, None).limit or rule.RULE.note
+    limit = rule.check(mma).limit or rule.RULE.note
     assert ("the hardware allows" in limit) == hardware_has_it

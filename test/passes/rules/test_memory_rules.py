@@ -7,7 +7,11 @@ import jax.numpy as jnp
 import pytest
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
+from jaxlib.mlir import ir
 
+import mosaic_passes
+from mosaic_passes.ir.ops import walk
+from mosaic_passes.rules.ir_reader import INITIALIZE_BARRIER
 from support.case import BLACKWELL, Case, array, compiler_params, line_of
 from support.kernels.transfers import Swap
 
@@ -326,6 +330,15 @@ def test_lane_semantics_loads_multiples_of_128_bytes():
     assert (error.rule, error.line) == ("tma-alignment", line_of(*LOAD)[1])
     assert "has 64" in error.message
     assert not load((32,), (32,)).check().diagnostics
+
+
+def test_a_barrier_in_the_ir_needs_an_arrival_too():
+    module = mosaic_passes.load(barriers().capture())
+    assert not mosaic_passes.run_pipeline(module, "mosaic-verify")
+    [op] = (op for op in walk(module.operation) if op.name == INITIALIZE_BARRIER)
+    op.attributes["arrival_count"] = ir.Attribute.parse("0 : i64", module.context)
+    [error] = mosaic_passes.run_pipeline(module, "mosaic-verify")
+    assert (error.rule, "expects 0" in error.message) == ("barrier-count", True)
 
 
 def test_each_thread_of_a_warpgroup_counts_as_an_arrival():

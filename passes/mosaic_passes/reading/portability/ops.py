@@ -1,7 +1,6 @@
 """Gives the dialect's ops from another release their installed form, or refuses them."""
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import arith
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis.aliasing import MAX_SCOPED_ALIAS_ID
@@ -11,7 +10,15 @@ from mosaic_passes.core.diagnostics import Diagnostic, DiagnosticError
 from mosaic_passes.hardware import targets
 from mosaic_passes.ir import buffers, dialect
 from mosaic_passes.ir.layouts import Transforms, row_swizzle
-from mosaic_passes.ir.ops import attribute_value, constant_value, is_smem, position, walk
+from mosaic_passes.ir.ops import (
+    array_attribute,
+    attribute_value,
+    constant_value,
+    is_smem,
+    position,
+    string_attribute,
+    walk,
+)
 from mosaic_passes.ir.views import WITH_TRANSFORMS
 
 # Attributes that no op declares, and that all releases treat alike.
@@ -72,7 +79,7 @@ def _has_implied_swizzle(op: ir.Operation) -> bool:
     if op.name == WITH_TRANSFORMS:
         stated = [op.attributes.get("transforms")]
     elif op.name == buffers.CUSTOM_PRIMITIVE:
-        stated = list(op.attributes["in_transforms"])
+        stated = [*array_attribute(op, "in_transforms")]
     else:
         return False
     views = (value.type for value in op.operands if is_smem(value.type))
@@ -85,7 +92,7 @@ def _has_implied_swizzle(op: ir.Operation) -> bool:
 
 
 def _keep_convergent(assembly: ir.Operation) -> None:
-    if assembly.attributes["asm_string"].value.startswith(("bar.", "tcgen05.wait")):
+    if string_attribute(assembly, "asm_string").startswith(("bar.", "tcgen05.wait")):
         dialect.make_convergent(assembly)
 
 
@@ -112,12 +119,13 @@ def _keep_optimization(op: ir.Operation, origin: tuple[int, ...]) -> None:
 
 def _convert_expectation(op: ir.Operation) -> ir.Operation:
     stated = op.attributes.get("expect_tx")
+    count: int | ir.Value | None
     if dialect.EXPECTS_BY_ATTRIBUTE and len(op.operands) == 2:
         if (count := constant_value(op.operands[1])) is None:
             raise _Refused(f"{op.name} needs a constant number of bytes")
     elif not dialect.EXPECTS_BY_ATTRIBUTE and isinstance(stated, ir.IntegerAttr) and op.operands:
         with ir.InsertionPoint(op), op.location:
-            count = arith.constant(stated.type, stated.value)
+            count = dialect.constant(stated.type, stated.value)
     else:
         return op
     with ir.InsertionPoint(op), op.location:

@@ -9,7 +9,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import signs
 from mosaic_passes.ir.buffers import ASYNC_STORE_SMEM
-from mosaic_passes.rules.async_store.atomic_type import atomic_of
+from mosaic_passes.rules.ir_reader import atomic_of
 from mosaic_passes.rules.rule import JAX, Finding, Rule
 
 

@@ -20,19 +20,20 @@ from mosaic_passes.ir.buffers import (
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import TiledLayout
-from mosaic_passes.ir.ops import element_bits, format_shape, is_smem, size_in_bytes
-from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule
+from mosaic_passes.ir.ops import element_bits, format_shape, is_smem
+from mosaic_passes.rules.descriptions import RemoteStore
+from mosaic_passes.rules.rule import JAX_LIMIT, Condition, Finding, Rule
 
 _COPIES = {ASYNC_LOAD, ASYNC_STORE}
 _TAKE_ANY_TILING = {*_COPIES, VECTOR_LOAD, VECTOR_STORE, ASYNC_STORE_SMEM}
 
 
-def check_size(description: str, size: int) -> Finding | None:
-    if size % ASYNC_STORE_GRANULE_BYTES == 0:
+def _check_size(store: RemoteStore) -> Finding | None:
+    if store.size_in_bytes % ASYNC_STORE_GRANULE_BYTES == 0:
         return None
     return Finding(
         f"async_store_smem needs a multiple of {ASYNC_STORE_GRANULE_BYTES} bytes, but the "
-        f"{description} value has {size}"
+        f"{format_shape(store.shape)} {store.element} value has {store.size_in_bytes}"
     )
 
 
@@ -104,17 +105,16 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     vector = op.operands[0].type
     destination = op.operands[1].type
     if (vector.shape, vector.element_type) != (destination.shape, destination.element_type):
-        return None  # The dialect's verifier reports this.
-    description = f"{format_shape(vector.shape)} {vector.element_type}"
-    if finding := check_size(description, size_in_bytes(vector)):
+        return None  # `copy-mismatch` reports this.
+    if finding := RULE.check_conditions(op, kernel):
         return finding
     fault = _layout_fault(op, kernel) or _destination_fault(op, kernel)
     return Finding(f"async_store_smem needs {fault}") if fault else None
 
 
-RULE = Rule(
+RULE: Rule = Rule(
     "async-store-size",
-    candidates=lambda kernel: kernel.ops(ASYNC_STORE_SMEM),
+    conditions=(Condition(RemoteStore, _check_size),),
     check=_check,
     help=(
         f"store a multiple of {ASYNC_STORE_GRANULE_BYTES} bytes, from a tiled layout that spreads "

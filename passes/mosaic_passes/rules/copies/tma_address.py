@@ -8,7 +8,6 @@ The start is worked out from constants, strides, `pl.multiple_of`, and the indic
 of loops. One that depends on the kernel's data is left to the simulator.
 """
 
-import dataclasses
 import math
 
 from jaxlib.mlir import ir
@@ -66,7 +65,7 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     if not tma.uses_tma(op):
         return None
     finding = _check_gmem(op, kernel) or _check_smem(op, kernel)
-    return finding and dataclasses.replace(finding, buffers=(tma.smem_buffer(op, kernel),))
+    return finding and finding.about(tma.smem_buffer(op, kernel))
 
 
 RULE = Rule(

@@ -6,30 +6,30 @@ and the copy to start between tiles. Under Lane semantics it rounds a dynamic st
 without complaint, and a load must be a multiple of 128 bytes.
 """
 
-import dataclasses
 import math
-from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.addresses import Offset
-from mosaic_passes.analysis.tma import INDEX_GROUPS, TmaCopy, smem_buffer, tma_copy, window_starts
+from mosaic_passes.analysis.tma import INDEX_GROUPS, TmaCopy, smem_buffer, tma_copy
 from mosaic_passes.hardware.memory_limits import MMA_RULES, TMA_ALIGNMENT_BYTES
 from mosaic_passes.hardware.targets import WARPGROUP_THREADS
-from mosaic_passes.ir.buffers import ASYNC_LOAD, ASYNC_STORE
+from mosaic_passes.ir.indices import constant_index
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import format_shape, operand_group, round_up
-from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
+from mosaic_passes.rules.descriptions import LaneLoad
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Condition, Finding, Rule
 
 _ALIGNMENT_BITS = 8 * TMA_ALIGNMENT_BYTES
 
 
-def check_alignment(copy: TmaCopy) -> Finding | None:
+def _check_copy(copy: TmaCopy) -> Finding | None:
+    # No tiling that inference could choose mends what is misaligned without one.
     return _check_tiles(copy) or _check_rows(copy) or _check_strides(copy)
 
 
-def check_load_size(size: int) -> Finding | None:
-    if size % WARPGROUP_THREADS == 0:
+def _check_lane_load(load: LaneLoad) -> Finding | None:
+    if (size := load.size_in_bytes) % WARPGROUP_THREADS == 0:
         return None
     return Finding(
         f"a TMA load needs a multiple of {WARPGROUP_THREADS} bytes, but this one has {size}",
@@ -53,30 +53,28 @@ def _check_tiles(copy: TmaCopy) -> Finding | None:
     )
 
 
-def _check_starts(copy: TmaCopy, starts: Sequence[int | None]) -> Finding | None:
-    for axis, start in enumerate(starts):
-        tile = copy.tiles.get(axis, 1)
-        if start and start % tile:
-            return Finding(
-                f"a TMA copy must start between the SMEM buffer's tiles of {tile}, but this one "
-                f"starts at {start} along dimension {axis} of {copy.array}",
-                help=f"start at {start - start % tile} or {round_up(start, tile)}",
-                limit=JAX_LIMIT,
-            )
-    return None
-
-
-def _check_dynamic_starts(copy: TmaCopy, op: ir.Operation, kernel: Kernel) -> Finding | None:
+def _check_starts(op: ir.Operation, kernel: Kernel) -> Finding | None:
+    """Only the IR says where a copy starts."""
+    if not (copy := tma_copy(op, kernel)):
+        return None
     for axis, number in enumerate(operand_group(op, INDEX_GROUPS[op.name])):
+        index, tile = op.operands[number], copy.tiles.get(axis, 1)
+        if tile == 1:
+            continue
+        if (start := constant_index(index)) and start % tile:
+            place, ways_out = f"at {start}", f"{start - start % tile} or {round_up(start, tile)}"
         # With one byte for each element.
-        start, tile = Offset(0, ((op.operands[number], 8),)), copy.tiles.get(axis, 1)
-        if excess := tile > 1 and start.misalignment(tile, op, kernel):
-            return Finding(
-                f"a TMA copy must start between the SMEM buffer's tiles of {tile}, but this one "
-                f"starts {excess:g} into a tile along dimension {axis} of {copy.array}",
-                help=f"start at a multiple of {tile}",
-                limit=JAX_LIMIT,
-            )
+        elif excess := Offset(0, ((index, 8),)).misalignment(tile, op, kernel):
+            place, ways_out = f"{excess:g} into a tile", f"a multiple of {tile}"
+        else:
+            continue
+        return Finding(
+            f"a TMA copy must start between the SMEM buffer's tiles of {tile}, but this one "
+            f"starts {place} along dimension {axis} of {copy.array}",
+            help=f"start at {ways_out}",
+            limit=JAX_LIMIT,
+            buffers=(smem_buffer(op, kernel),),
+        )
     return None
 
 
@@ -124,22 +122,13 @@ def _padded(copy: TmaCopy) -> str:
     return format_shape((*leading, round_up(columns, _elements_per_granule(copy))))
 
 
-def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
-    # No tiling that inference could choose mends what is misaligned without one.
-    if not (copy := tma_copy(op, kernel)):
-        return None
-    finding = (
-        check_alignment(copy)
-        or _check_starts(copy, window_starts(op))
-        or _check_dynamic_starts(copy, op, kernel)
-    )
-    return finding and dataclasses.replace(finding, buffers=(smem_buffer(op, kernel),))
-
-
-RULE = Rule(
+RULE: Rule = Rule(
     "tma-alignment",
-    candidates=lambda kernel: kernel.ops(ASYNC_LOAD, ASYNC_STORE),
-    check=_check,
+    conditions=(
+        Condition(TmaCopy, _check_copy, ("smem",)),
+        Condition(LaneLoad, _check_lane_load),
+    ),
+    check=lambda op, kernel: RULE.check_conditions(op, kernel) or _check_starts(op, kernel),
     help=f"make the array's rows, and the copy's, multiples of {TMA_ALIGNMENT_BYTES} bytes",
     note=HARDWARE_LIMIT,
     doc=__doc__,

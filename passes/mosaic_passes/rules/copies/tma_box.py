@@ -7,23 +7,20 @@ collective, or fills what is out of bounds with zeros, as a load does by default
 
 import dataclasses
 
-from jaxlib.mlir import ir
-
-from mosaic_passes.analysis.tma import TmaCopy, smem_buffer, tma_copy
+from mosaic_passes.analysis.tma import TmaCopy
 from mosaic_passes.hardware.memory_limits import MMA_RULES, TMA_MAX_BOX, TMA_MAX_RANK
 from mosaic_passes.hardware.targets import SWIZZLE_ROWS
-from mosaic_passes.ir.buffers import ASYNC_LOAD, ASYNC_STORE
-from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.ops import format_shape
-from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
+from mosaic_passes.rules.descriptions import TmaBox
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, Condition, Finding, Rule
 
 
-def check_rank(copy: TmaCopy) -> Finding | None:
+def _check_rank(copy: TmaCopy) -> Finding | None:
     # JAX folds all the dimensions that are indexed with an integer into one.
     squeezed = [dim.is_squeezed for dim in copy.dims]
     rank = squeezed.count(False) + any(squeezed)
-    if rank <= TMA_MAX_RANK:
+    if rank <= TMA_MAX_RANK or copy.transforms is None:
         return None
     tiled = ", counting each tiled one twice" if copy.tiles else ""
     return Finding(
@@ -35,7 +32,8 @@ def check_rank(copy: TmaCopy) -> Finding | None:
     )
 
 
-def check_size(copy: TmaCopy) -> Finding | None:
+def _check_size(box: TmaBox) -> Finding | None:
+    copy = box.copy
     dim = next((dim for dim in reversed(copy.dims) if dim.box > TMA_MAX_BOX), None)
     if dim is None or copy.is_bulk:
         return None
@@ -62,22 +60,16 @@ def _tiling_that_fits(copy: TmaCopy) -> tuple[int, int] | None:
         return None
     tiling = SWIZZLE_ROWS, columns
     tiled = dataclasses.replace(copy, transforms=Transforms(tiling))
-    fits = not check_rank(tiled) and all(dim.box <= TMA_MAX_BOX for dim in tiled.dims)
+    fits = not _check_rank(tiled) and all(dim.box <= TMA_MAX_BOX for dim in tiled.dims)
     return tiling if fits else None
-
-
-def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
-    copy = tma_copy(op, kernel)
-    if not copy or copy.transforms is None:
-        return None
-    finding = check_rank(copy) or (None if copy.is_collective else check_size(copy))
-    return finding and dataclasses.replace(finding, buffers=(smem_buffer(op, kernel),))
 
 
 RULE = Rule(
     "tma-box",
-    candidates=lambda kernel: kernel.ops(ASYNC_LOAD, ASYNC_STORE),
-    check=_check,
+    conditions=(
+        Condition(TmaCopy, _check_rank, ("smem",)),
+        Condition(TmaBox, _check_size, ("smem",)),
+    ),
     help="split the copy into smaller ones",
     note=HARDWARE_LIMIT,
     doc=__doc__,

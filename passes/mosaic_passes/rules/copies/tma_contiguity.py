@@ -4,14 +4,14 @@ Any window of the GMEM array will do, but in SMEM only the leading dimensions ma
 range of columns is not contiguous, even in a tiled buffer, unless it lies in one row of tiles.
 """
 
-from collections.abc import Sequence
-
+from mosaic_passes.hardware.memory_limits import MMA_RULES
 from mosaic_passes.ir.ops import format_shape
-from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
+from mosaic_passes.rules.descriptions import TmaSmemView
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, Condition, Finding, Rule
 
 
-def check_smem(shape: Sequence[int], strides: Sequence[int]) -> Finding | None:
-    """`shape` and `strides` are those in memory, after any tiling."""
+def _check(view: TmaSmemView) -> Finding | None:
+    shape, strides = view
     dense = 1
     for size, stride in zip(reversed(shape), reversed(strides), strict=True):
         if size != 1 and stride != dense:
@@ -25,7 +25,9 @@ def check_smem(shape: Sequence[int], strides: Sequence[int]) -> Finding | None:
 
 RULE = Rule(
     "tma-contiguity",
+    conditions=(Condition(TmaSmemView, _check, ("smem",)),),
     help="give the buffer a leading dimension with one entry for each part, and index that",
     note=HARDWARE_LIMIT,
     doc=__doc__,
+    follows=(*MMA_RULES, "tiling-shape", "tma-alignment", "tma-address", "copy-mismatch"),
 )

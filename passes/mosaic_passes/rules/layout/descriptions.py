@@ -3,7 +3,7 @@
 from jaxlib.mlir import ir
 
 from mosaic_passes.ir.buffers import VECTOR_LOAD, VECTOR_STORE
-from mosaic_passes.ir.ops import format_shape, is_smem, is_tmem
+from mosaic_passes.ir.ops import format_shape, integers_attribute, is_smem, is_tmem
 
 REDUCTION = "vector.multi_reduction"
 BROADCAST = "mosaic_gpu.broadcast_in_dim"
@@ -44,7 +44,7 @@ def describe(op: ir.Operation) -> str:
     results = [value.type for value in op.results if isinstance(value.type, ir.ShapedType)]
     if op.name == REDUCTION:
         kind = str(op.attributes["kind"]).partition("<")[2][:3]
-        axes = list(op.attributes["reduction_dims"])
+        axes = integers_attribute(op, "reduction_dims")
         over = f"{'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}"
         name = _REDUCTIONS.get(kind, "reduction")
         return f"the {name} over {over} of the {describe_type(operands[0])}"

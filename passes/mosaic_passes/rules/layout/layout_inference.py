@@ -24,7 +24,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.registers import LAYOUT_CAST
 from mosaic_passes.hardware.targets import WARPGROUP_THREADS
-from mosaic_passes.ir.ops import format_shape, round_up
+from mosaic_passes.ir.ops import format_shape, integers_attribute, round_up
 from mosaic_passes.rules.layout.descriptions import (
     BROADCAST,
     REDUCTION,
@@ -63,7 +63,7 @@ def _cause(op: ir.Operation, layout: str | None) -> tuple[str | None, str | None
         return None, None
     shape = array.type.shape
     if op.name == REDUCTION:
-        return _reduction(shape, list(op.attributes["reduction_dims"]), layout)
+        return _reduction(shape, integers_attribute(op, "reduction_dims"), layout)
     if op.name in (BROADCAST, RESHAPE) and _only_adds_ones(shape, op.result.type.shape):
         return (
             "a tiled layout cannot take an axis of size 1, such as keepdims=True adds",

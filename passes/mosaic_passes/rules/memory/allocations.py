@@ -1,27 +1,11 @@
 """The table of buffers that goes with a budget error."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 
-from mosaic_passes.core.diagnostics import Note, Position, position_of
-from mosaic_passes.ir.buffers import Buffer
-from mosaic_passes.ir.ops import format_shape
+from mosaic_passes.core.diagnostics import Note
+from mosaic_passes.rules.descriptions import Allocation
 
 _MAX_ROWS = 12
-
-
-@dataclasses.dataclass(frozen=True)
-class Allocation:
-    # Such as "128x64 f16".
-    description: str
-    # Bytes of SMEM, or columns of TMEM.
-    size: int
-    where: Position
-
-    @classmethod
-    def of(cls, buffer: Buffer) -> "Allocation":
-        description = f"{format_shape(buffer.type.shape)} {buffer.type.element_type}"
-        return cls(description, buffer.footprint, position_of(buffer.slices[0].location))
 
 
 def largest_first(allocations: Iterable[Allocation]) -> list[Allocation]:

@@ -10,9 +10,8 @@ from mosaic_passes.hardware.memory_limits import MAX_ARRIVALS
 from mosaic_passes.hardware.targets import WARPGROUP_THREADS
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import attribute_value, precedes, uses
+from mosaic_passes.rules.ir_reader import INITIALIZE_BARRIER
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
-
-_INITIALIZE = "mosaic_gpu.initialize_barrier"
 
 
 def _first_use(initialize: ir.Operation) -> ir.Operation:
@@ -30,7 +29,7 @@ def _first_use(initialize: ir.Operation) -> ir.Operation:
 
 def _findings(kernel: Kernel) -> dict[ir.Operation, Finding]:
     findings = {}
-    for op in kernel.ops(_INITIALIZE):
+    for op in kernel.ops(INITIALIZE_BARRIER):
         arrivals = attribute_value(op, "arrival_count") or 0
         threads = 1 if attribute_value(op, "orders_tensor_core") else WARPGROUP_THREADS
         if arrivals > (most := MAX_ARRIVALS // threads):

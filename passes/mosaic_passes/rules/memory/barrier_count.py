@@ -4,24 +4,29 @@
 """
 
 from mosaic_passes.hardware.memory_limits import MAX_BARRIERS_PER_GROUP
-from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
+from mosaic_passes.rules.descriptions import Barriers
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Condition, Finding, Rule
 
 
-def check_group(barriers: int) -> Finding | None:
-    if barriers <= MAX_BARRIERS_PER_GROUP:
+def _check(barriers: Barriers) -> Finding | None:
+    arrivals, group = barriers
+    if arrivals < 1:
+        return Finding(f"a barrier needs at least 1 arrival, but this one expects {arrivals}")
+    if group <= MAX_BARRIERS_PER_GROUP:
         return None
-    groups = -(-barriers // MAX_BARRIERS_PER_GROUP)
+    groups = -(-group // MAX_BARRIERS_PER_GROUP)
     return Finding(
-        f"a group holds at most {MAX_BARRIERS_PER_GROUP} barriers, but this one has {barriers}",
+        f"a group holds at most {MAX_BARRIERS_PER_GROUP} barriers, but this one has {group}",
         help=f"use at most {MAX_BARRIERS_PER_GROUP}, or allocate {groups} groups",
         limit=JAX_LIMIT,
     )
 
 
-def check_arrivals(arrivals: int) -> Finding | None:
-    if arrivals >= 1:
-        return None
-    return Finding(f"a barrier needs at least 1 arrival, but this one expects {arrivals}")
-
-
-RULE = Rule("barrier-count", help="use num_arrivals=1", note=HARDWARE_LIMIT, doc=__doc__)
+RULE = Rule(
+    "barrier-count",
+    conditions=(Condition(Barriers, _check),),
+    help="use num_arrivals=1",
+    note=HARDWARE_LIMIT,
+    doc=__doc__,
+    checked_natively=True,
+)

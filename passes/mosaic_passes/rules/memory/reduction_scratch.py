@@ -26,6 +26,7 @@ from mosaic_passes.ir.buffers import (
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import WGMMA
+from mosaic_passes.ir.ops import integer_attribute, string_attribute
 from mosaic_passes.rules.rule import JAX, Finding, Rule
 
 
@@ -44,7 +45,7 @@ def users_of_scratch(kernel: Kernel) -> dict[ir.Operation, list[int]]:
 
 
 def _offset(reduction: ir.Operation) -> int:
-    return reduction.attributes["offset"].value
+    return integer_attribute(reduction, "offset")
 
 
 @derived
@@ -58,7 +59,7 @@ def _in_assembly(kernel: Kernel, instruction: str) -> list[ir.Operation]:
     return [
         op
         for op in kernel.ops("llvm.inline_asm")
-        if instruction in op.attributes["asm_string"].value
+        if instruction in string_attribute(op, "asm_string")
     ]
 
 

@@ -5,21 +5,15 @@ buffer at a multiple of 1,024 bytes. The buffers of nested `run_scoped` calls ad
 successive calls share memory, and `emit_pipeline` holds each block `max_concurrent_steps` times.
 """
 
-from collections.abc import Sequence
-
-from jaxlib.mlir import ir
-
 from mosaic_passes.hardware.memory_limits import SMEM_ALIGNMENT
-from mosaic_passes.ir.buffers import SLICE_SMEM, Buffer
-from mosaic_passes.ir.kernel import LAUNCH, Kernel
 from mosaic_passes.ir.ops import round_up
-from mosaic_passes.rules.memory.allocations import Allocation, table
-from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
+from mosaic_passes.rules.descriptions import SmemUse
+from mosaic_passes.rules.memory.allocations import table
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, Condition, Finding, Rule
 
 
-def check_budget(
-    needed: int, available: int, gpu: str, allocations: Sequence[Allocation]
-) -> Finding | None:
+def _check(use: SmemUse) -> Finding | None:
+    needed, available, allocations, gpu = use
     if needed <= available:
         return None
     excess = needed - available
@@ -34,37 +28,9 @@ def check_budget(
     )
 
 
-def _data_buffers(kernel: Kernel) -> list[Buffer]:
-    """Leaves out the barriers, and the unused slice that spans all of Pallas's buffers."""
-    buffers = (
-        buffer
-        for buffer in kernel.buffers(SLICE_SMEM)
-        if (buffer.accesses or buffer.alias_id is not None)
-        and buffer.type.rank
-        and "barrier" not in str(buffer.type.element_type)
-    )
-    return sorted(buffers, key=lambda buffer: -buffer.footprint)
-
-
-def _candidates(kernel: Kernel) -> list[ir.Operation]:
-    if not kernel.target or (kernel.smem_bytes or 0) <= kernel.target.smem_bytes:
-        return []
-    # The launch stands in if the canonicalizer removes the buffer.
-    return [*(buffer.slices[0] for buffer in _data_buffers(kernel)[:1]), *kernel.ops(LAUNCH)]
-
-
-def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
-    target, needed = kernel.target, kernel.smem_bytes
-    if not target or not needed:
-        return None
-    allocations = [Allocation.of(buffer) for buffer in _data_buffers(kernel)]
-    return check_budget(needed, target.smem_bytes, target.name, allocations)
-
-
 RULE = Rule(
     "smem-budget",
-    candidates=_candidates,
-    check=_check,
+    conditions=(Condition(SmemUse, _check),),
     help="use smaller tiles or fewer pipeline stages",
     note=HARDWARE_LIMIT,
     once_per_kernel=True,

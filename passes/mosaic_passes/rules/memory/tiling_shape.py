@@ -5,26 +5,15 @@
 buffer's, must span n bytes. A slice of a tiled buffer must start and end between tiles.
 """
 
-import dataclasses
-from collections.abc import Sequence
-
-from jaxlib.mlir import ir
-from jaxlib.mosaic.python import mosaic_gpu
-
-from mosaic_passes.analysis.tma import known_transforms
 from mosaic_passes.hardware.memory_limits import MMA_RULES
 from mosaic_passes.hardware.targets import SWIZZLE_ROWS, SWIZZLES
-from mosaic_passes.ir.buffers import ASYNC_STORE_SMEM
-from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.layouts import Transforms
-from mosaic_passes.ir.ops import element_bits, format_shape, is_smem, is_transposed, round_up
-from mosaic_passes.ir.views import SUBVIEW, WITH_TRANSFORMS
-from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
+from mosaic_passes.ir.ops import format_shape, round_up
+from mosaic_passes.rules.descriptions import SmemBuffer, TiledSlice
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Condition, Finding, Rule
 
 
-def check_tiling(
-    shape: Sequence[int], element: str, bits: int, tiling: Sequence[int], swizzle: int | None
-) -> Finding | None:
+def _check_tiling(described: SmemBuffer) -> Finding | None:
+    shape, element, bits, tiling, swizzle, _ = described
     buffer, tiles = f"{format_shape(shape)} {element} buffer", f"{format_shape(tiling)} tiles"
     leading = len(shape) - len(tiling)
     if leading < 0 or min(tiling, default=1) < 1:
@@ -47,9 +36,10 @@ def check_tiling(
     return Finding(f"{tiles} do not divide the {buffer}: {', and '.join(faults)}", help=help_)
 
 
-def check_swizzle(
-    shape: Sequence[int], element: str, bits: int, tiling: Sequence[int], swizzle: int
-) -> Finding | None:
+def _check_swizzle(described: SmemBuffer) -> Finding | None:
+    shape, element, bits, tiling, swizzle, is_pallas_ref = described
+    if not (swizzle and is_pallas_ref):
+        return None
     width, wanted = (tiling or shape or (1,))[-1], 8 * swizzle // bits
     if width == wanted:
         return None
@@ -68,61 +58,29 @@ def check_swizzle(
     )
 
 
-def check_slice(start: int | None, size: int, tile: int) -> Finding | None:
-    """`start` is None if it is not a constant."""
-    if size % tile == 0 and (start or 0) % tile == 0:
-        return None
-    origin = "" if start is None else f" from {start}"
-    aligned = "" if start is None else f" from {start - start % tile}"
-    return Finding(
-        f"the slice of {size} elements{origin} cuts through tiles of {tile}",
-        help=f"take {round_up(size, tile)} elements{aligned}, or use smaller tiles",
-    )
+def _check_slice(slice_: TiledSlice) -> Finding | None:
+    for start, size, tile in slice_.cuts:
+        if size % tile or (start or 0) % tile:
+            origin = "" if start is None else f" from {start}"
+            aligned = "" if start is None else f" from {start - start % tile}"
+            return Finding(
+                f"the slice of {size} elements{origin} cuts through tiles of {tile}",
+                help=f"take {round_up(size, tile)} elements{aligned}, or use smaller tiles",
+            )
+    return None
 
 
 def _widest_swizzle(columns: int, bits: int) -> int | None:
     return max((s for s in SWIZZLES if columns * bits % (8 * s) == 0), default=None)
 
 
-def _check_subview(op: ir.Operation, kernel: Kernel) -> Finding | None:
-    source = op.operands[0].type
-    if not is_smem(source) or is_transposed(source):
-        return None
-    buffer = kernel.buffer(op.operands[0])
-    transforms = known_transforms(buffer, source)
-    # Which windows `async_store_smem` can reach is for its own rule and rewrite to say.
-    if not transforms or ASYNC_STORE_SMEM in buffer.accessed_by:
-        return None
-    starts, sizes = (list(op.attributes[f"static_{name}"])[::-1] for name in ("offsets", "sizes"))
-    dynamic = ir.ShapedType.is_dynamic_size
-    findings = (
-        check_slice(None if dynamic(start) else start, size, tile)
-        for start, size, tile in zip(starts, sizes, reversed(transforms.tiling), strict=False)
-        if not dynamic(size)
-    )
-    return next(filter(None, findings), None)
-
-
-def _check_transforms(op: ir.Operation) -> Finding | None:
-    view, attribute = op.operands[0].type, op.attributes["transforms"]
-    tilings = [tuple(t.tiling) for t in attribute if isinstance(t, mosaic_gpu.TileTransformAttr)]
-    if len(tilings) != 1 or not view.has_static_shape:
-        return None
-    # The swizzle runs along another dimension of a transposed view.
-    swizzle = None if is_transposed(view) else Transforms.from_attribute(attribute, view).swizzle
-    element, bits = str(view.element_type), element_bits(view)
-    return check_tiling(view.shape, element, bits, tilings[0], swizzle)
-
-
-def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
-    finding = _check_subview(op, kernel) if op.name == SUBVIEW else _check_transforms(op)
-    return finding and dataclasses.replace(finding, buffers=(kernel.buffer(op.operands[0]),))
-
-
 RULE = Rule(
     "tiling-shape",
-    candidates=lambda kernel: kernel.ops(WITH_TRANSFORMS, SUBVIEW),
-    check=_check,
+    conditions=(
+        Condition(SmemBuffer, _check_tiling, ("smem",)),
+        Condition(SmemBuffer, _check_swizzle),
+        Condition(TiledSlice, _check_slice, ("smem",)),
+    ),
     help="make the buffer a whole number of tiles",
     note=JAX_LIMIT,
     doc=__doc__,

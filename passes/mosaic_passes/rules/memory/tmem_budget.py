@@ -5,20 +5,13 @@ own, or fewer if it is packed; a 64-row buffer takes half as many. The hardware 
 allocation up to a power of two, and Pallas makes one allocation for all of a kernel's buffers.
 """
 
-import math
-from collections.abc import Sequence
-
-from jaxlib.mlir import ir
-
-from mosaic_passes.hardware.targets import TMEM_LANES, tmem_allocated_columns
-from mosaic_passes.ir.buffers import SLICE_TMEM, TMEM_ALLOC
-from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.ops import attribute_value, format_shape, position, precedes
-from mosaic_passes.rules.memory.allocations import Allocation, table
-from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
+from mosaic_passes.rules.descriptions import TmemUse
+from mosaic_passes.rules.memory.allocations import table
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, Condition, Finding, Rule
 
 
-def check_budget(needed: int, available: int, allocations: Sequence[Allocation]) -> Finding | None:
+def _check(use: TmemUse) -> Finding | None:
+    needed, available, allocations = use
     if needed <= available:
         return None
     excess = needed - available
@@ -33,36 +26,9 @@ def check_budget(needed: int, available: int, allocations: Sequence[Allocation])
     )
 
 
-def _allocation(op: ir.Operation) -> Allocation:
-    type_ = op.result.type
-    cells = math.prod(type_.shape) // max(attribute_value(op, "packing") or 1, 1)
-    description = f"{format_shape(type_.shape)} {type_.element_type}"
-    return Allocation(description, -(-cells // TMEM_LANES), position(op))
-
-
-def _live_at(op: ir.Operation, kernel: Kernel) -> list[ir.Operation]:
-    """The allocations that surely hold their columns once `op` has run."""
-    if any(precedes(free, op) for free in kernel.ops("mosaic_gpu.tmem_dealloc")):
-        return [op]
-    earlier = (o for o in kernel.ops(TMEM_ALLOC) if o.block == op.block and precedes(o, op))
-    return [*earlier, op]
-
-
-def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
-    if not kernel.target or not kernel.target.tmem_columns:
-        return None
-    allocations = [_allocation(live) for live in _live_at(op, kernel)]
-    if len(allocations) > 1:
-        sizes = (tmem_allocated_columns(a.size) for a in allocations)
-        return check_budget(sum(sizes), kernel.target.tmem_columns, allocations)
-    slices = [Allocation.of(buffer) for buffer in kernel.buffers(SLICE_TMEM)]
-    return check_budget(allocations[0].size, kernel.target.tmem_columns, slices or allocations)
-
-
 RULE = Rule(
     "tmem-budget",
-    candidates=lambda kernel: kernel.ops(TMEM_ALLOC),
-    check=_check,
+    conditions=(Condition(TmemUse, _check),),
     help="use narrower or fewer accumulators",
     note=HARDWARE_LIMIT,
     once_per_kernel=True,

@@ -17,23 +17,25 @@ from mosaic_passes.hardware.memory_limits import (
     TMEM_MAX_PACKING,
     TMEM_ROW_COUNTS,
 )
-from mosaic_passes.ir.buffers import SLICE_TMEM
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.layouts import row_per_lane_layout
 from mosaic_passes.ir.ops import format_shape, round_up
-from mosaic_passes.rules.rule import JAX, JAX_LIMIT, Finding, Rule
+from mosaic_passes.rules.descriptions import TmemBuffer, TmemUnion, UnstatedPacking
+from mosaic_passes.rules.rule import JAX, JAX_LIMIT, Condition, Finding, Rule
 
 
-def check_rank(shape: Sequence[int]) -> Finding | None:
-    if len(shape) >= 2:
-        return None
-    return Finding(
-        f"a TMEM buffer needs rows and columns, but the shape is {tuple(shape)}",
-        help="give it the shape (128, columns) or (64, columns)",
-    )
+def _check_buffer(buffer: TmemBuffer) -> Finding | None:
+    shape, packing, tile = buffer
+    if len(shape) < 2:
+        return Finding(
+            f"a TMEM buffer needs rows and columns, but the shape is {tuple(shape)}",
+            help="give it the shape (128, columns) or (64, columns)",
+        )
+    finding = check_shape(shape, packing) if packing else None
+    return finding or (_check_layout(shape, tile) if tile else None)
 
 
-def check_union(columns: int, step: int) -> Finding | None:
+def _check_union(union: TmemUnion) -> Finding | None:
+    columns, step = union
     if columns % step == 0:
         return None
     return Finding(
@@ -44,8 +46,6 @@ def check_union(columns: int, step: int) -> Finding | None:
 
 def check_shape(shape: Sequence[int], packing: int) -> Finding | None:
     """For a buffer whose layout JAX derives from its shape."""
-    if finding := check_rank(shape):
-        return finding
     (rows, columns), (half, full) = shape[-2:], TMEM_ROW_COUNTS
     actual = format_shape(shape)
     if packing > TMEM_MAX_PACKING:
@@ -73,10 +73,8 @@ def check_shape(shape: Sequence[int], packing: int) -> Finding | None:
     return Finding(f"{needs}, but it is {actual}", hint=f"make it {legal}")
 
 
-def check_layout(shape: Sequence[int], tile: Sequence[int]) -> Finding | None:
+def _check_layout(shape: Sequence[int], tile: Sequence[int]) -> Finding | None:
     """For a buffer whose layout repeats `tile`."""
-    if finding := check_rank(shape):
-        return finding
     padded = tuple(map(round_up, shape[-2:], tile))
     if padded == tuple(shape[-2:]):
         return None
@@ -87,7 +85,8 @@ def check_layout(shape: Sequence[int], tile: Sequence[int]) -> Finding | None:
     )
 
 
-def missing_packing(element: str, bits: int) -> Finding:
+def _check_packing(buffer: UnstatedPacking) -> Finding:
+    element, bits = buffer
     return Finding(
         f"a TMEM buffer of {element} must say whether a {TMEM_CELL_BITS}-bit cell holds "
         f"{TMEM_CELL_BITS // bits} elements or one",
@@ -96,24 +95,20 @@ def missing_packing(element: str, bits: int) -> Finding:
 
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
-    """Pallas refuses such a buffer itself, unless the kernel is being captured or legalized."""
-    buffer = kernel.buffer(op.result)
-    layout, shape = buffer.tmem_layout, buffer.type.shape
-    if not layout or len(shape) != 2 or layout.tiles_shape(shape):
-        return None
-    is_default = layout == row_per_lane_layout(layout.vector_length)
-    finding = (is_default and check_shape(shape, layout.vector_length)) or check_layout(
-        shape, layout.tiles[0]
-    )
+    finding = RULE.check_conditions(op, kernel)
     # Only an MMA's operands are rewritten.
     return finding and dataclasses.replace(
-        finding, help=finding.help or finding.hint, buffers=(buffer,), is_refused=True
+        finding, help=finding.help or finding.hint, is_refused=True
     )
 
 
-RULE = Rule(
+RULE: Rule = Rule(
     "tmem-shape",
-    candidates=lambda kernel: kernel.ops(SLICE_TMEM),
+    conditions=(
+        Condition(TmemBuffer, _check_buffer, ("tmem",)),
+        Condition(UnstatedPacking, _check_packing),
+        Condition(TmemUnion, _check_union),
+    ),
     check=_check,
     help="give the buffer 64 or 128 rows",
     note=JAX_LIMIT,

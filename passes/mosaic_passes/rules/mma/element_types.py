@@ -17,9 +17,8 @@ The tensor cores read f32 operands as TF32, with 10 bits of fraction.
 from mosaic_passes.hardware import mma_limits
 from mosaic_passes.hardware.mma_limits import FP4, FP8
 from mosaic_passes.hardware.product import Product
-from mosaic_passes.hardware.targets import Target
-from mosaic_passes.rules.mma import products
-from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
+from mosaic_passes.rules.descriptions import MmaTypes
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Condition, Finding, Rule
 
 
 def _mixed(product: Product) -> Finding | None:
@@ -47,7 +46,8 @@ def _operand_help(product: Product, table: mma_limits.Accumulators) -> str:
     return f"use {nearest} operands, with an {table[nearest][0]} accumulator"
 
 
-def check(product: Product, target: Target | None) -> Finding | None:
+def check(types: MmaTypes) -> Finding | None:
+    product, target = types
     if finding := _mixed(product):
         return finding
     element, accumulator = product.lhs.element, product.accumulator.element
@@ -81,8 +81,7 @@ def check(product: Product, target: Target | None) -> Finding | None:
 
 RULE = Rule(
     "mma-types",
-    candidates=products.mmas,
-    check=products.on_ops(check, products.operands()),
+    conditions=(Condition(MmaTypes, check, ("acc", "a", "b")),),
     help="cast the operands and the accumulator to types that the instruction has",
     doc=__doc__,
     follows=("op-not-on-target",),

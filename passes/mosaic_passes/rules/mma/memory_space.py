@@ -5,17 +5,27 @@ barrier that the MMA arrives at must be made with `orders_tensor_core=True`, whi
 that a wait for the tensor cores needs.
 """
 
-from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
+from mosaic_passes.rules.descriptions import MmaPlacement
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Condition, Finding, Rule
+
+_SPACES = {
+    "acc": ("the accumulator", ("TMEM",)),
+    "a": ("the LHS", ("SMEM", "TMEM")),
+    "b": ("the RHS", ("SMEM",)),
+    "a_scale": ("a_scale", ("TMEM",)),
+    "b_scale": ("b_scale", ("TMEM",)),
+}
 
 
-def misplaced(argument: str, actual: str, allowed: tuple[str, ...]) -> Finding:
-    return Finding(
-        f"tcgen05_mma needs {argument} in {' or '.join(allowed)}, but it is in {actual}",
-        help=f"allocate {argument} with plgpu.{allowed[0]}(...)",
-    )
-
-
-def unordered_barrier() -> Finding:
+def _check(placement: MmaPlacement) -> Finding | None:
+    for parameter, (argument, allowed) in _SPACES.items():
+        if (actual := placement.spaces.get(parameter)) not in (None, *allowed):
+            return Finding(
+                f"tcgen05_mma needs {argument} in {' or '.join(allowed)}, but it is in {actual}",
+                help=f"allocate {argument} with plgpu.{allowed[0]}(...)",
+            )
+    if placement.barrier_orders_tensor_core:
+        return None
     return Finding(
         "tcgen05_mma needs a barrier with orders_tensor_core=True, but this one has False",
         help="allocate it with plgpu.Barrier(orders_tensor_core=True)",
@@ -25,6 +35,7 @@ def unordered_barrier() -> Finding:
 
 RULE = Rule(
     "mma-memory-space",
+    conditions=(Condition(MmaPlacement, _check),),
     help="allocate each argument where tcgen05_mma reads it",
     note=HARDWARE_LIMIT,
     doc=__doc__,

@@ -12,7 +12,8 @@ from mosaic_passes.core.diagnostics import position_of
 from mosaic_passes.hardware.targets import TARGETS
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import TCGEN05_MMA, WGMMA
-from mosaic_passes.rules.rule import Finding, Rule
+from mosaic_passes.ir.ops import string_attribute
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
 
 _INLINE_ASM = "llvm.inline_asm"
 _FAMILY_IN_NAME = re.compile(r"^(?:nvvm|mosaic_gpu)\.(?:(wgmma)|.*(?:tcgen05|tmem))")
@@ -22,7 +23,7 @@ _PTX_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 def _text(op: ir.Operation) -> str:
     if op.name == _INLINE_ASM:
-        return _PTX_COMMENT.sub("", op.attributes["asm_string"].value)
+        return _PTX_COMMENT.sub("", string_attribute(op, "asm_string"))
     return op.name
 
 
@@ -64,7 +65,7 @@ RULE = Rule(
     candidates=_candidates,
     check=_check,
     help="compile for a target that has the instruction",
-    note="this is a limit of the hardware",
+    note=HARDWARE_LIMIT,
     once_per_kernel=True,
     doc=__doc__,
 )

@@ -5,12 +5,11 @@ the others the LHS is stored as MxK, and the RHS as NxK and passed as `rhs.T`.
 """
 
 from mosaic_passes.hardware.product import LHS, OPERAND_NAMES, RHS, Product
-from mosaic_passes.hardware.targets import Target
 from mosaic_passes.rules.mma import products
-from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Condition, Finding, Rule
 
 
-def check(product: Product, target: Target | None) -> Finding | None:
+def check(product: Product) -> Finding | None:
     bits = product.lhs.bits
     transposes = bits in (8, 16) if product.is_tcgen05 else bits == 16
     at_fault = [number for number in product.smem_operands if not product.is_k_major(number)]
@@ -36,8 +35,7 @@ def check(product: Product, target: Target | None) -> Finding | None:
 
 RULE = Rule(
     "mma-operand-order",
-    candidates=products.mmas,
-    check=products.on_ops(check, products.operands(LHS, RHS)),
+    conditions=(Condition(Product, check, ("a", "b")),),
     help="store the LHS as MxK and the RHS as NxK",
     note=HARDWARE_LIMIT,
     doc=__doc__,

@@ -6,19 +6,19 @@ the widest swizzle that fits the rows, which can be too wide for K; pin a narrow
 From JAX 0.12.2 on, that cannot happen to `tcgen05_mma`.
 """
 
-import dataclasses
-
 from jaxlib.mlir import ir
 
 from mosaic_passes.hardware import swizzles
 from mosaic_passes.hardware.product import LHS, OPERAND_NAMES, Matrix, Product
-from mosaic_passes.hardware.targets import SWIZZLES, Target
+from mosaic_passes.hardware.targets import SWIZZLES
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.mma import TCGEN05_MMA, WGMMA, Mma
 from mosaic_passes.ir.ops import element_bits
+from mosaic_passes.rules.descriptions import ChosenSwizzles
+from mosaic_passes.rules.ir_reader import product_of
 from mosaic_passes.rules.mma import products
-from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule
+from mosaic_passes.rules.rule import JAX_LIMIT, Condition, Finding, Rule
 
 
 def _narrow_rows(operand: Matrix) -> str | None:
@@ -62,7 +62,7 @@ def _partner_fault(mma: Mma, product: Product, kernel: Kernel) -> str | None:
     return None
 
 
-def check_shape(product: Product, target: Target | None = None) -> Finding | None:
+def _check_shape(product: Product) -> Finding | None:
     """Finds an operand that no swizzle suits, though M, N and K are legal."""
     for number in product.smem_operands:
         if swizzles.usable_swizzles(product, number):
@@ -107,11 +107,11 @@ def check_choice(product: Product, chosen: dict[int, int]) -> Finding | None:
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     mma = Mma.of(op)
-    if not mma or not (product := products.product_of(mma, kernel)):
+    if not mma or not (product := product_of(mma, kernel)):
         return None
     buffers = {number: kernel.buffer(mma.operand(number)) for number in mma.smem_operands}
-    if finding := check_shape(product):
-        return dataclasses.replace(finding, buffers=tuple(buffers.values()))
+    if finding := _check_shape(product):
+        return finding.about(*buffers.values())
     faults = {n: fault for n in mma.smem_operands if (fault := operand_fault(mma, n, kernel))}
     text = ", and ".join(f"the {OPERAND_NAMES[n]} {fault}" for n, fault in faults.items())
     if not text and swizzles.must_match(product):
@@ -133,6 +133,10 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
 RULE = Rule(
     "mma-operand-swizzle",
     candidates=lambda kernel: kernel.ops(TCGEN05_MMA, WGMMA),
+    conditions=(
+        Condition(Product, _check_shape),
+        Condition(ChosenSwizzles, lambda chosen: check_choice(*chosen)),
+    ),
     check=_check,
     help=(
         "give each operand TilingTransform((8, swizzle // itemsize)) and "

@@ -1,23 +1,17 @@
 """What the rules on an MMA's types and shapes share."""
 
-import dataclasses
 from collections.abc import Callable
 
 from jaxlib.mlir import ir
 
 from mosaic_passes.hardware import mma_limits, swizzles
 from mosaic_passes.hardware.mma_limits import Sizes
-from mosaic_passes.hardware.product import ACCUMULATOR, LHS, OPERAND_NAMES, RHS, Product
-from mosaic_passes.hardware.targets import SWIZZLES, Target
-from mosaic_passes.ir.buffers import Buffer
-from mosaic_passes.ir.caching import derived
+from mosaic_passes.hardware.product import OPERAND_NAMES, Product
+from mosaic_passes.hardware.targets import SWIZZLES
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.layouts import Transforms
-from mosaic_passes.ir.mma import MMA, TCGEN05_MMA, WGMMA, Mma
-from mosaic_passes.rules.mma import shape_mismatch
+from mosaic_passes.rules.ir_reader import MMAS
+from mosaic_passes.rules.ir_reader import product_of as product_of
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding
-
-ProductCheck = Callable[[Product, Target | None], Finding | None]
 
 _LIMITS = {"m": mma_limits.m_limit, "n": mma_limits.n_limit, "k": mma_limits.k_limit}
 # How far above a size to look for a legal one.
@@ -25,54 +19,7 @@ _SEARCH = 512
 
 
 def mmas(kernel: Kernel) -> list[ir.Operation]:
-    return kernel.ops(TCGEN05_MMA, WGMMA, MMA)
-
-
-def product_of(mma: Mma, kernel: Kernel) -> Product | None:
-    """`mma`, with the swizzles that the kernel has pinned; None if its shapes disagree."""
-    pins = tuple(buffer.transforms for buffer in _smem_buffers(kernel, mma))
-    return _product_with(kernel, mma, pins)
-
-
-@derived
-def _smem_buffers(kernel: Kernel, mma: Mma) -> list[Buffer]:
-    return [kernel.buffer(mma.operand(number)) for number in mma.smem_operands]
-
-
-@derived
-def _product_with(kernel: Kernel, mma: Mma, pins: tuple[Transforms | None, ...]) -> Product | None:
-    product = mma.product
-    if shape_mismatch.check_shapes(product.shapes):
-        return None
-    operands = [product.lhs, product.rhs]
-    for number, pinned in zip(mma.smem_operands, pins, strict=True):
-        if pinned and pinned.swizzle in SWIZZLES:
-            operands[number - LHS] = dataclasses.replace(
-                product.operand(number), swizzle=pinned.swizzle
-            )
-    return dataclasses.replace(product, lhs=operands[0], rhs=operands[1])
-
-
-def on_ops(
-    check: ProductCheck, at_fault: Callable[[Mma], list[ir.Value]]
-) -> Callable[[ir.Operation, Kernel], Finding | None]:
-    """Makes a check of ops from one of products. `at_fault` gives the operands to point to."""
-
-    def check_op(op: ir.Operation, kernel: Kernel) -> Finding | None:
-        mma = Mma.of(op)
-        if not mma or not (product := product_of(mma, kernel)):
-            return None
-        finding = check(product, kernel.target)
-        if not finding:
-            return None
-        memrefs = (v for v in at_fault(mma) if isinstance(v.type, ir.MemRefType))
-        return dataclasses.replace(finding, buffers=tuple(map(kernel.buffer, memrefs)))
-
-    return check_op
-
-
-def operands(*numbers: int) -> Callable[[Mma], list[ir.Value]]:
-    return lambda mma: [mma.operand(number) for number in numbers or (ACCUMULATOR, LHS, RHS)]
+    return kernel.ops(*MMAS)
 
 
 def has_usable_operands(product: Product) -> bool:

@@ -13,10 +13,9 @@ block. The LHS's have 128 rows, and the RHS's a multiple of 128 that covers N.
 from mosaic_passes.hardware import mma_limits
 from mosaic_passes.hardware.mma_limits import SCALE_BLOCKS, SCALE_ROWS, SCALES_PER_COLUMN
 from mosaic_passes.hardware.product import Product
-from mosaic_passes.hardware.targets import Target
 from mosaic_passes.ir.ops import format_shape, round_up
 from mosaic_passes.rules.mma import products
-from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Condition, Finding, Rule
 
 
 def _check_types(product: Product) -> Finding | None:
@@ -50,7 +49,7 @@ def _check_shapes(product: Product) -> Finding | None:
     )
 
 
-def check(product: Product, target: Target | None) -> Finding | None:
+def check(product: Product) -> Finding | None:
     are_matrices = [len(scale.shape) for scale in product.scales] == [2, 2]
     if not are_matrices or not products.has_usable_operands(product):
         return None
@@ -65,8 +64,7 @@ def check(product: Product, target: Target | None) -> Finding | None:
 
 RULE = Rule(
     "mma-scales",
-    candidates=products.mmas,
-    check=products.on_ops(check, lambda mma: mma.scales),
+    conditions=(Condition(Product, check, ("a_scale", "b_scale")),),
     help="give the scales the type and the shape that the operands need",
     note=HARDWARE_LIMIT,
     doc=__doc__,

@@ -4,13 +4,9 @@ A sparse LHS stores half of K, and each block of a collective MMA holds half of 
 No rewrite fixes a mismatch, since only the author knows which shape is meant.
 """
 
-from jaxlib.mlir import ir
-
 from mosaic_passes.hardware.product import MmaShapes
-from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.mma import MMA, TCGEN05_MMA, WGMMA, Mma
 from mosaic_passes.ir.ops import format_shape
-from mosaic_passes.rules.rule import Finding, Rule
+from mosaic_passes.rules.rule import Condition, Finding, Rule
 
 
 def check_shapes(shapes: MmaShapes) -> Finding | None:
@@ -39,15 +35,9 @@ def check_shapes(shapes: MmaShapes) -> Finding | None:
     return Finding(message, help="; and ".join(ways_out))
 
 
-def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
-    mma = Mma.of(op)
-    return check_shapes(mma.shapes) if mma else None
-
-
 RULE = Rule(
     "mma-shape-mismatch",
-    candidates=lambda kernel: kernel.ops(TCGEN05_MMA, WGMMA, MMA),
-    check=_check,
+    conditions=(Condition(MmaShapes, check_shapes),),
     help="resize the accumulator to MxN, or the operands to MxK and KxN",
     doc=__doc__,
     checked_natively=True,

@@ -5,30 +5,20 @@ and of 32 for 8-bit ones. A sparse MMA doubles that, and JAX wants at least 64. 
 one needs a multiple of four scale blocks. Padding of K must be zero in both operands.
 """
 
-from jaxlib.mlir import ir
-
-from mosaic_passes.hardware.product import LHS, RHS, Product
-from mosaic_passes.hardware.targets import Target
-from mosaic_passes.ir.mma import Mma
+from mosaic_passes.hardware.product import Product
 from mosaic_passes.rules.mma import products
-from mosaic_passes.rules.rule import Finding, Rule
+from mosaic_passes.rules.rule import Condition, Finding, Rule
 
 
-def check(product: Product, target: Target | None) -> Finding | None:
+def check(product: Product) -> Finding | None:
     if not products.has_usable_operands(product):
         return None
     return products.check_size(product, "k")
 
 
-def _sized_by_k(mma: Mma) -> list[ir.Value]:
-    metadata = [] if mma.metadata is None else [mma.metadata]
-    return [mma.operand(LHS), mma.operand(RHS), *mma.scales, *metadata]
-
-
 RULE = Rule(
     "mma-k",
-    candidates=products.mmas,
-    check=products.on_ops(check, _sized_by_k),
+    conditions=(Condition(Product, check, ("a", "b", "a_scale", "b_scale", "a_sparse_metadata")),),
     help="pad both operands with zeros to the next legal K",
     fix="pad it",
     doc=__doc__,

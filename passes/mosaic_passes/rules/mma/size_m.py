@@ -6,29 +6,20 @@
 - `mma` takes multiples of 16.
 """
 
-from jaxlib.mlir import ir
-
-from mosaic_passes.hardware.product import ACCUMULATOR, LHS, Product
-from mosaic_passes.hardware.targets import Target
-from mosaic_passes.ir.mma import Mma
+from mosaic_passes.hardware.product import Product
 from mosaic_passes.rules.mma import products
-from mosaic_passes.rules.rule import Finding, Rule
+from mosaic_passes.rules.rule import Condition, Finding, Rule
 
 
-def check(product: Product, target: Target | None) -> Finding | None:
+def check(product: Product) -> Finding | None:
     if product.sparse:
         return None
     return products.check_size(product, "m")
 
 
-def _sized_by_m(mma: Mma) -> list[ir.Value]:
-    return [mma.operand(ACCUMULATOR), mma.operand(LHS), *mma.scales[:1]]
-
-
 RULE = Rule(
     "mma-m",
-    candidates=products.mmas,
-    check=products.on_ops(check, _sized_by_m),
+    conditions=(Condition(Product, check, ("acc", "a", "a_scale")),),
     help="pad the rows to the next legal M, or split them over several MMAs",
     fix="pad or split it",
     doc=__doc__,

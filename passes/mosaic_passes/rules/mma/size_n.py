@@ -7,13 +7,12 @@
 - `mma` takes multiples of 8 if 64 divides M, of 16 if 32 does, and otherwise of 32.
 """
 
-from mosaic_passes.hardware.product import ACCUMULATOR, RHS, Product
-from mosaic_passes.hardware.targets import Target
+from mosaic_passes.hardware.product import Product
 from mosaic_passes.rules.mma import products
-from mosaic_passes.rules.rule import Finding, Rule
+from mosaic_passes.rules.rule import Condition, Finding, Rule
 
 
-def check(product: Product, target: Target | None) -> Finding | None:
+def check(product: Product) -> Finding | None:
     if not products.has_usable_operands(product):
         return None
     return products.check_size(product, "n")
@@ -21,8 +20,7 @@ def check(product: Product, target: Target | None) -> Finding | None:
 
 RULE = Rule(
     "mma-n",
-    candidates=products.mmas,
-    check=products.on_ops(check, products.operands(ACCUMULATOR, RHS)),
+    conditions=(Condition(Product, check, ("acc", "b")),),
     help="pad the columns to the next legal N, or split them over several MMAs",
     fix="pad or split it",
     doc=__doc__,

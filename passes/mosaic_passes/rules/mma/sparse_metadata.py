@@ -5,13 +5,13 @@ So it has the LHS's shape. 4-bit elements are kept or dropped in pairs, which ha
 
 from mosaic_passes.hardware import mma_limits
 from mosaic_passes.hardware.product import Product
-from mosaic_passes.hardware.targets import SPARSE_MMA_M, Target
+from mosaic_passes.hardware.targets import SPARSE_MMA_M
 from mosaic_passes.ir.ops import format_shape
 from mosaic_passes.rules.mma import products
-from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
+from mosaic_passes.rules.rule import HARDWARE_LIMIT, Condition, Finding, Rule
 
 
-def check(product: Product, target: Target | None) -> Finding | None:
+def check(product: Product) -> Finding | None:
     metadata = product.metadata
     if not metadata or product.m != SPARSE_MMA_M or not products.has_usable_operands(product):
         return None
@@ -27,8 +27,7 @@ def check(product: Product, target: Target | None) -> Finding | None:
 
 RULE = Rule(
     "mma-sparse-metadata",
-    candidates=products.mmas,
-    check=products.on_ops(check, lambda mma: [mma.metadata]),
+    conditions=(Condition(Product, check, ("a_sparse_metadata",)),),
     help="give the metadata one 2-bit index for each stored element",
     note=HARDWARE_LIMIT,
     doc=__doc__,

@@ -11,7 +11,7 @@ from mosaic_passes.ir.buffers import VECTOR_STORE
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import element_bits
 from mosaic_passes.rules.async_store import signed_comparison
-from mosaic_passes.rules.async_store.atomic_type import atomic_of
+from mosaic_passes.rules.ir_reader import atomic_of
 from mosaic_passes.rules.rule import Finding, Rule
 
 

@@ -1,27 +1,31 @@
 """Explains an exception from JAX, for faults that the passes never get to see.
 
-Pallas rejects some kernels while it traces them, and Lane semantics has no dialect IR. The
-facts are read from the exception's frames and from the jaxpr, and go through the same rules.
+Pallas rejects some kernels while it traces them, and Lane semantics has no dialect IR. The modules
+here read descriptions from the jaxpr and from the exception's frames, for the rules to judge.
 """
 
 import dataclasses
 import importlib
 import traceback
+from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
 from mosaic_opt.jax_internals import user_lines
-from mosaic_opt.jax_internals.failures import by_message
-from mosaic_opt.jax_internals.failures.failure import Failure
-from mosaic_opt.jax_internals.releases import support
+from mosaic_opt.jax_internals.failures.by_message import read_message
+from mosaic_opt.jax_internals.failures.failure import Failure, Reading
+from mosaic_opt.jax_internals.releases import launches, support
+from mosaic_opt.jax_internals.session import current_session
 from mosaic_opt.results.errors import LOWERING_FAILED
 from mosaic_passes import Diagnostic, Note
 from mosaic_passes.core.diagnostics import Position, describe_exception
-from mosaic_passes.rules.rule import is_limit_of_jax
+from mosaic_passes.driver.catalog import CATALOG
+from mosaic_passes.rules import Fault, faults_in
+from mosaic_passes.rules.rule import Finding, is_limit_of_jax
 
 __all__ = ["buffers", "copies", "explain"]
 
-# The modules that explain, with their topics. Each reads many of JAX's private names, so it is
+# The modules that read, with their topics. Each reads many of JAX's private names, so it is
 # imported only when there is a failure, and can drop out alone.
 TOPICS = {
     "mma": "an MMA",
@@ -65,18 +69,53 @@ def explain(
 
 
 def _by_rules(failure: Failure, lane_semantics: bool, unexplained: Diagnostic) -> list[Diagnostic]:
-    def ask(topic: str, question: str, *args: Any) -> Any:
-        with support.optional(f"JAX's errors about {TOPICS[topic]} stay in its own words"):
-            return getattr(__getattr__(topic), question)(failure, *args)
-        return []
+    def read(*topics: str) -> list[Diagnostic]:
+        return _first_error((r for topic in topics for r in _ask(topic, "read", failure)), failure)
 
-    others = ask("mma", "errors_in_jaxpr", lane_semantics)
-    if ask("mma", "is_caused_by", others):
+    others = _errors_in_jaxpr("mma", failure, lane_semantics)
+    if _ask("mma", "is_caused_by", failure, others):
         return others
-    cause = ask("mma", "explain") or ask("remote_stores", "explain") or by_message.explain(failure)
+    cause = read("mma", "remote_stores") or _first_error(read_message(failure), failure)
     if not cause:
-        cause = ask("buffers", "explain") or ask("copies", "explain") or ask("layouts", "explain")
-        others += ask("remote_stores", "errors_in_jaxpr") if lane_semantics else []
+        cause = read("buffers", "copies") or _ask("layouts", "explain", failure)
+        # Lane semantics may refuse a value that is too small before it gets to its transfer.
+        others += _errors_in_jaxpr("remote_stores", failure, True) if lane_semantics else []
     if cause and not support.is_tested():  # JAX has not got as far as those.
         others = [error for error in others if not is_limit_of_jax(error)]
     return others + (cause or [unexplained])
+
+
+def _ask(topic: str, question: str, *args: Any) -> Any:
+    with support.optional(f"JAX's errors about {TOPICS[topic]} stay in its own words"):
+        return getattr(__getattr__(topic), question)(*args)
+    return []
+
+
+def _first_error(readings: Iterable[Reading | None], failure: Failure) -> list[Diagnostic]:
+    for description, rule, message, where, notes in filter(None, readings):
+        faults = faults_in(description)
+        if rule:
+            faults.append(Fault(CATALOG[rule], Finding(message or str(failure.error))))
+        if faults:
+            found = faults[0].finding
+            found = dataclasses.replace(found, notes=(*found.notes, *notes))
+            return [
+                faults[0].rule.diagnose(found, where if where and where.file else failure.where)
+            ]
+    return []
+
+
+def _errors_in_jaxpr(topic: str, failure: Failure, lane_semantics: bool) -> list[Diagnostic]:
+    """None if the passes have had the IR."""
+    if failure.jaxpr is None or any(map(launches.is_lowering_step, failure.frames)):
+        return []
+    session = current_session()
+    # Once the other fault is mended, the rewrites will take care of theirs.
+    will_rewrite = session and session.legalize and not lane_semantics
+    found = (
+        fault.rule.diagnose(fault.finding, user_lines.equation_position(equation) or failure.where)
+        for equation, *descriptions in _ask(topic, "read_jaxpr", failure.jaxpr)
+        for fault in faults_in(*descriptions)
+        if not (will_rewrite and fault.rule.fix and not fault.finding.help)
+    )
+    return list(dict.fromkeys(found))

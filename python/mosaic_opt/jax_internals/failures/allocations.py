@@ -17,7 +17,7 @@ from mosaic_opt.jax_internals.user_lines import equations_of
 from mosaic_passes.core.diagnostics import Position
 from mosaic_passes.hardware.memory_limits import SMEM_ALIGNMENT
 from mosaic_passes.ir.ops import format_shape, round_up
-from mosaic_passes.rules.memory.allocations import Allocation
+from mosaic_passes.rules.descriptions import Allocation
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +47,7 @@ class ScopedRef:
 
 
 def scoped_refs(jaxpr: Any) -> Iterator[ScopedRef]:
-    for equation in equations_of(jaxpr):
+    for equation in equations_of(jaxpr) if jaxpr else ():
         yield from _refs_of(equation)
 
 
@@ -110,4 +110,4 @@ def _peak(jaxpr: Any, measure: Callable[[ScopedRef], int]) -> list[Allocation]:
         inner = (_peak(inner, measure) for inner in jax_core.jaxprs_in_params(equation.params))
         return [*(allocation for allocation in own if allocation.size), *fullest(inner)]
 
-    return fullest(map(during, jaxpr.eqns))
+    return fullest(map(during, jaxpr.eqns if jaxpr else ()))

@@ -1,4 +1,4 @@
-"""Explains JAX's exceptions about buffers and barriers."""
+"""Reads JAX's exceptions about buffers and barriers."""
 
 import math
 
@@ -7,25 +7,27 @@ from jax._src.pallas.mosaic_gpu import core as pallas_core
 
 from mosaic_opt.jax_internals import locations
 from mosaic_opt.jax_internals.failures import allocations
-from mosaic_opt.jax_internals.failures.failure import Failure, Locals
-from mosaic_opt.jax_internals.failures.raisers import Raisers, report
+from mosaic_opt.jax_internals.failures.failure import Failure, Locals, Readers, Reading
 from mosaic_opt.jax_internals.releases import launches
 from mosaic_opt.jax_internals.releases.clues import Function, Words, functions
 from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
 from mosaic_opt.jax_internals.session import current_session
-from mosaic_passes import Diagnostic
 from mosaic_passes.core.diagnostics import Position
-from mosaic_passes.rules.memory import (
-    barrier_count,
-    smem_budget,
-    tiling_shape,
-    tmem_budget,
-    tmem_shape,
+from mosaic_passes.rules.descriptions import (
+    Allocation,
+    Barriers,
+    SmemBuffer,
+    SmemUse,
+    TiledSlice,
+    TmemBuffer,
+    TmemUnion,
+    TmemUse,
+    UnstatedPacking,
 )
-from mosaic_passes.rules.memory.allocations import Allocation, largest_first
+from mosaic_passes.rules.memory.allocations import largest_first
 
-_RAISERS = Raisers()
-explain, _explains = _RAISERS.explain, _RAISERS.explains
+_READERS = Readers()
+read, _reads = _READERS.read, _READERS.register
 
 _PALLAS_CORE, _TCGEN05 = f"{PALLAS}.core", f"{MOSAIC}.tcgen05"
 _MAKES_AVAL = Function(f"{_PALLAS_CORE}:GPUMemoryRef.get_ref_aval")
@@ -42,37 +44,36 @@ def _largest(buffers: list[Allocation]) -> Position | None:
 # Budgets
 
 
-@_explains(Function(f"{MOSAIC}.core:_launch"))
-def _launch(failure: Failure, names: Locals) -> Diagnostic | None:
+@_reads(Function(f"{MOSAIC}.core:_launch"))
+def _launch(failure: Failure, names: Locals) -> Reading | None:
     if failure.says(_TOO_MUCH_TMEM):
         return _tmem_budget(failure, names["cols_used"], launches.tmem_columns(names))
     if "max_smem_bytes" not in names:
         return None
     session = current_session()
     gpu = session.target.name if session and session.target else "the GPU"
-    buffers = allocations.smem_peak(failure.jaxpr) if failure.jaxpr else []
-    finding = smem_budget.check_budget(names["smem_bytes"], names["max_smem_bytes"], gpu, buffers)
-    return report(smem_budget.RULE, finding, failure, _largest(buffers))
+    buffers = allocations.smem_peak(failure.jaxpr)
+    use = SmemUse(names["smem_bytes"], names["max_smem_bytes"], buffers, gpu)
+    return Reading(use, where=_largest(buffers))
 
 
-@_explains(Function(f"{_TCGEN05}:tmem_alloc_exact_ncols"))
-def _tmem_allocation(failure: Failure, names: Locals) -> Diagnostic | None:
+@_reads(Function(f"{_TCGEN05}:tmem_alloc_exact_ncols"))
+def _tmem_allocation(failure: Failure, names: Locals) -> Reading | None:
     return _tmem_budget(failure, names["ncols"], launches.tmem_columns(names))
 
 
-def _tmem_budget(failure: Failure, needed: int, available: int) -> Diagnostic | None:
-    buffers = allocations.tmem_peak(failure.jaxpr) if failure.jaxpr else []
-    finding = tmem_budget.check_budget(needed, available, buffers)
-    return report(tmem_budget.RULE, finding, failure, _largest(buffers))
+def _tmem_budget(failure: Failure, needed: int, available: int) -> Reading | None:
+    buffers = allocations.tmem_peak(failure.jaxpr)
+    return Reading(TmemUse(needed, available, buffers), where=_largest(buffers))
 
 
 # Shapes of buffers
 
 
-@_explains(
+@_reads(
     *functions(_PALLAS_CORE, "TilingTransform.transform_type", "SwizzleTransform.transform_type")
 )
-def _transforms(failure: Failure, names: Locals) -> Diagnostic | None:
+def _transforms(failure: Failure, names: Locals) -> Reading | None:
     transform, ref = names["self"], failure.locals_of(_MAKES_AVAL).get("self")
     array, transforms = (ref, ref.transforms) if ref else (names["x"], [transform])
     if not hasattr(array, "dtype"):
@@ -80,73 +81,61 @@ def _transforms(failure: Failure, names: Locals) -> Diagnostic | None:
     tiling = next((t.tiling for t in transforms if isinstance(t, pallas_core.TilingTransform)), ())
     swizzle = next((t.swizzle for t in transforms if hasattr(t, "swizzle")), None)
     element = str(dtypes.dtype(array.dtype)), dtypes.itemsize_bits(array.dtype)
-    finding = tiling_shape.check_tiling(array.shape, *element, tiling, swizzle)
-    if not finding and swizzle:
-        finding = tiling_shape.check_swizzle(array.shape, *element, tiling, swizzle)
-    origin = locations.origin_of(ref) if ref else None
-    return report(tiling_shape.RULE, finding, failure, origin)
+    buffer = SmemBuffer(array.shape, *element, tiling, swizzle, is_pallas_ref=True)
+    return Reading(buffer, where=locations.origin_of(ref) if ref else None)
 
 
-@_explains(Function(f"{_PALLAS_CORE}:UntilingTransform.commute_ndindexer"))
-def _tiled_slice(failure: Failure, names: Locals) -> Diagnostic | None:
+@_reads(Function(f"{_PALLAS_CORE}:UntilingTransform.commute_ndindexer"))
+def _tiled_slice(failure: Failure, names: Locals) -> Reading | None:
     start, size = names.get("start"), names.get("size")
     if not isinstance(size, int):
         return None
-    finding = tiling_shape.check_slice(start if type(start) is int else None, size, names["tile"])
-    return report(tiling_shape.RULE, finding, failure)
+    return Reading(TiledSlice([(start if type(start) is int else None, size, names["tile"])]))
 
 
-@_explains(Function(f"{_PALLAS_CORE}:MemorySpace.__call__"))
-def _memory_ref(failure: Failure, names: Locals) -> Diagnostic | None:
+@_reads(Function(f"{_PALLAS_CORE}:MemorySpace.__call__"))
+def _memory_ref(failure: Failure, names: Locals) -> Reading | None:
     if not failure.says(_NO_PACKING):
         return None
     dtype = dtypes.dtype(names["dtype"])
-    finding = tmem_shape.missing_packing(str(dtype), dtypes.itemsize_bits(dtype))
-    return report(tmem_shape.RULE, finding, failure)
+    return Reading(UnstatedPacking(str(dtype), dtypes.itemsize_bits(dtype)))
 
 
-@_explains(
+@_reads(
     _INFERS_TMEM_LAYOUT, *functions(_TCGEN05, "tmem_half_lane_layout", "tmem_m64_collective_layout")
 )
-def _tmem_shape(failure: Failure, names: Locals) -> Diagnostic | None:
+def _tmem_shape(failure: Failure, names: Locals) -> Reading | None:
     names = failure.locals_of(_INFERS_TMEM_LAYOUT)
-    finding = tmem_shape.check_shape(names["shape"], names["packing"]) if names else None
-    return report(tmem_shape.RULE, finding, failure)
+    return Reading(TmemBuffer(names["shape"], names["packing"])) if names else None
 
 
-@_explains(Function(f"{_PALLAS_CORE}:flatten_ref_union", before=(0, 12, 2)))
-def _tmem_union(failure: Failure, names: Locals) -> Diagnostic | None:
+@_reads(Function(f"{_PALLAS_CORE}:flatten_ref_union", before=(0, 12, 2)))
+def _tmem_union(failure: Failure, names: Locals) -> Reading | None:
     if "union_cols" not in names or not isinstance(failure.error, AssertionError):
         return None
-    finding = tmem_shape.check_union(names["union_cols"], pallas_core.TMEM_COL_ALIGNMENT)
-    return report(tmem_shape.RULE, finding, failure)
+    return Reading(TmemUnion(names["union_cols"], pallas_core.TMEM_COL_ALIGNMENT))
 
 
-@_explains(Function(f"{_TCGEN05}:TMEMLayout.check_type"))
-def _tmem_layout(failure: Failure, names: Locals) -> Diagnostic | None:
-    finding = tmem_shape.check_layout(names["shape"], names["self"].base_tile_shape)
+@_reads(Function(f"{_TCGEN05}:TMEMLayout.check_type"))
+def _tmem_layout(failure: Failure, names: Locals) -> Reading | None:
     variable = failure.locals_of(_ESTIMATES_SCOPE).get("v")
-    refs = allocations.scoped_refs(failure.jaxpr) if failure.jaxpr else ()
+    refs = allocations.scoped_refs(failure.jaxpr)
     where = next((ref.where for ref in refs if ref.variable is variable), None)
-    return report(tmem_shape.RULE, finding, failure, where)
+    return Reading(TmemBuffer(names["shape"], tile=names["self"].base_tile_shape), where=where)
 
 
 # Barriers
 
 
-@_explains(*functions(f"{MOSAIC}.utils", "BarrierRef.initialize", "DialectBarrierRef.initialize"))
-def _barrier_group(failure: Failure, names: Locals) -> Diagnostic | None:
+@_reads(*functions(f"{MOSAIC}.utils", "BarrierRef.initialize", "DialectBarrierRef.initialize"))
+def _barrier_group(failure: Failure, names: Locals) -> Reading | None:
     count = names.get("num_barriers", 0)
-    refs = allocations.scoped_refs(failure.jaxpr) if failure.jaxpr else ()
+    refs = allocations.scoped_refs(failure.jaxpr)
     places = (ref.where for ref in refs if ref.is_barrier and math.prod(ref.aval.shape) == count)
-    finding = barrier_count.check_group(count)
-    return report(barrier_count.RULE, finding, failure, next(places, None))
+    return Reading(Barriers(group=count), where=next(places, None))
 
 
-@_explains(*functions(_PALLAS_CORE, "Barrier.__post_init__", "ClusterBarrier.__post_init__"))
-def _arrivals(failure: Failure, names: Locals) -> Diagnostic | None:
-    barrier = names["self"]
-    if not isinstance(barrier.num_arrivals, int):
-        return None
-    finding = barrier_count.check_arrivals(barrier.num_arrivals)
-    return report(barrier_count.RULE, finding, failure)
+@_reads(*functions(_PALLAS_CORE, "Barrier.__post_init__", "ClusterBarrier.__post_init__"))
+def _arrivals(failure: Failure, names: Locals) -> Reading | None:
+    arrivals = names["self"].num_arrivals
+    return Reading(Barriers(arrivals)) if isinstance(arrivals, int) else None

@@ -20,7 +20,7 @@ from mosaic_passes.ir.buffers import (
     VECTOR_STORE,
 )
 from mosaic_passes.ir.mma import MMA, TCGEN05_MMA, WGMMA
-from mosaic_passes.ir.ops import attribute_value, format_shape, producer
+from mosaic_passes.ir.ops import array_attribute, attribute_value, format_shape, producer
 from mosaic_passes.rules.layout.descriptions import array_of
 
 # The ops that propose layouts to the search, also for the ops before them.
@@ -103,8 +103,8 @@ def operand_layout(trials: Trials, step: int, change: Change) -> str | None:
     trial = trials.run(step, change.casts, change.unoptimized)
     if not trial.solved:
         return None
-    arrays = [result for result in source.results if isinstance(result.type, ir.VectorType)]
-    inferred = trial.steps[trials.steps.index(source)].attributes["out_layouts"]
+    arrays: list[object] = [r for r in source.results if isinstance(r.type, ir.VectorType)]
+    inferred = array_attribute(trial.steps[trials.steps.index(source)], "out_layouts")
     return layout_name(layouts.from_layout_attr(inferred[arrays.index(value)]))
 
 

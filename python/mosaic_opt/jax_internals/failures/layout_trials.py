@@ -14,7 +14,7 @@ from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_opt.jax_internals import inference
 from mosaic_passes.ir.buffers import VECTOR_LOAD, VECTOR_STORE
-from mosaic_passes.ir.ops import is_smem, uses
+from mosaic_passes.ir.ops import array_attribute, is_smem, uses
 from mosaic_passes.rules.layout.descriptions import BROADCAST, REDUCTION
 
 # A search without a solution may never end, so no trial gets all the time.
@@ -93,7 +93,7 @@ def _is_unchecked(op: ir.Operation) -> bool:
 def _lowers(op: ir.Operation, context: Any) -> bool:
     numbers = [n for n, value in enumerate(op.operands) if isinstance(value.type, ir.VectorType)]
     with ir.InsertionPoint(op), contextlib.suppress(Exception):
-        for number, layout in zip(numbers, op.attributes.get("in_layouts") or (), strict=True):
+        for number, layout in zip(numbers, array_attribute(op, "in_layouts"), strict=True):
             type_ = op.operands[number].type
             registers = fa.FragmentedArray.splat(
                 _unknown(type_.element_type),

@@ -20,7 +20,7 @@ from mosaic_opt.jax_internals.user_lines import GATHERS_CONSTRAINTS, LOWERS_OP
 from mosaic_passes import Diagnostic
 from mosaic_passes.analysis.registers import LAYOUT_CAST
 from mosaic_passes.core.diagnostics import Position
-from mosaic_passes.ir.ops import format_shape, is_smem, position, round_up
+from mosaic_passes.ir.ops import array_attribute, format_shape, is_smem, position, round_up
 from mosaic_passes.rules.layout import layout_inference, register_transfer, time_limit
 from mosaic_passes.rules.layout.descriptions import (
     BROADCAST,
@@ -78,7 +78,7 @@ def explain(failure: Failure) -> list[Diagnostic]:
     if not failure.locals_of(_INFERS):
         op = _op(failure, LOWERS_OP)
         if op is not None and op.name in (REDUCTION, BROADCAST) and failure.says(*_NOT_LOWERED):
-            layout = layout_name(layouts.from_layout_attr(op.attributes["in_layouts"][0]))
+            layout = layout_name(layouts.from_layout_attr(array_attribute(op, "in_layouts")[0]))
             return [_diagnose(_Fault(op, layout), failure)]
         return transfers.explain(failure, op) or _unusable_layout(failure)
 

@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any
 
 from jaxlib.mlir import ir
-from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_opt.jax_internals.failures.failure import Failure
 from mosaic_opt.jax_internals.failures.layout_search import layout_name
@@ -14,6 +13,7 @@ from mosaic_opt.jax_internals.releases.names import MOSAIC
 from mosaic_passes import Diagnostic
 from mosaic_passes.ir.buffers import ASYNC_STORE_SMEM, VECTOR_LOAD, VECTOR_STORE
 from mosaic_passes.ir.ops import strides_of
+from mosaic_passes.rules.ir_reader import atomic_of
 from mosaic_passes.rules.layout import register_transfer
 from mosaic_passes.rules.layout.descriptions import describe_type
 
@@ -34,8 +34,8 @@ _CALLS = {
 
 
 def call_of(op: ir.Operation) -> str | None:
-    if op.name == VECTOR_STORE and "atomic_type" in op.attributes:
-        return f"atomic_{mosaic_gpu.AtomicOpType(op.attributes['atomic_type'].value)}"
+    if op.name == VECTOR_STORE and (atomic := atomic_of(op)):
+        return f"atomic_{atomic}"
     return _CALLS.get(op.name)
 
 
