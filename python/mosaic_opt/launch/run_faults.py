@@ -11,7 +11,7 @@ from mosaic_passes.analysis.footprints import Footprints
 from mosaic_passes.core.diagnostics import Position
 from mosaic_passes.driver.catalog import CATALOG
 from mosaic_passes.rules.at_run_time import UNFINISHED_COPY
-from mosaic_sim.checks.findings import Regions, UninitializedMemory
+from mosaic_sim.checks.findings import Finding, Regions
 
 
 def checks_for(kernel: LoweredKernel) -> mosaic_sim.Checks:
@@ -20,7 +20,8 @@ def checks_for(kernel: LoweredKernel) -> mosaic_sim.Checks:
     smem, tmem, barriers, futile_loads = kernel.buffers
     checks = mosaic_sim.Checks(_regions(smem), _regions(tmem), _regions(barriers))
     for (file, line, column), buffer in futile_loads:
-        finding = UninitializedMemory(f"this reads {buffer}, but nothing in the kernel writes it")
+        message = f"this reads {buffer}, but nothing in the kernel writes it"
+        finding = Finding("uninitialized-memory", message)
         checks.report(finding, mosaic_sim.Site("", 0, file, line, (column or 1) - 1))
     return checks
 

@@ -9,19 +9,10 @@ from mosaic_sim.checks.dataflow import Dataflow
 from mosaic_sim.checks.races import Place, RaceDetector
 from mosaic_sim.checks.regions import Buffers
 from mosaic_sim.checks.shadow import Shadow
+from mosaic_sim.machine import tensor_memory
 from mosaic_sim.machine.memory import Accessed
 from mosaic_sim.machine.state import Block
-from mosaic_sim.machine.tensor_memory import (
-    ALL_LANES,
-    COLUMNS,
-    LANES,
-    QUARTER,
-    Allocated,
-    CellsAccessed,
-    ColumnsAccessed,
-    Freed,
-    Lanes,
-)
+from mosaic_sim.machine.tensor_memory import ALL_LANES, COLUMNS, LANES, QUARTER, Lanes
 from mosaic_sim.ptx.types import Array
 
 # Copies and MMAs move rows of 16 bytes. From the lowest narrower access on, cells are finer.
@@ -87,19 +78,19 @@ class TensorAccesses:
     def __init__(self, block: Block, races: RaceDetector) -> None:
         self._block, self._races = block, races
         self._buffers = Buffers(races.checks.tensor_buffers, races.checks, block.device)
-        self._place = Place(block, Shadow(LANES // _LANE_GROUP * COLUMNS), False, self._describe)
-        events = block.tensor.events
-        events.listen(Allocated, lambda new: self._place.shadow.forget(_cells(new.columns), 1))
-        events.listen(Freed, lambda freed: self._race(_cells(freed.columns), is_write=True))
-        events.listen(CellsAccessed, self._cells_accessed)
-        events.listen(ColumnsAccessed, self._columns_accessed)
+        events, shadow = block.tensor.events, Shadow(LANES // _LANE_GROUP * COLUMNS)
+        self._place = Place(block, shadow, False, self._describe)
+        events.listen(tensor_memory.Allocated, lambda e: shadow.forget(_cells(e.columns), 1))
+        events.listen(tensor_memory.Freed, lambda e: self._race(_cells(e.columns), is_write=True))
+        events.listen(tensor_memory.CellsAccessed, self._cells_accessed)
+        events.listen(tensor_memory.ColumnsAccessed, self._columns_accessed)
 
-    def _cells_accessed(self, access: CellsAccessed) -> None:
+    def _cells_accessed(self, access: tensor_memory.CellsAccessed) -> None:
         rows, columns = _rows_of(access.cells.astype(np.int32).tobytes())
         self._race(rows, access.is_write, rows // (QUARTER // _LANE_GROUP * COLUMNS))
         self._check_buffers(rows, *columns, access.is_write)
 
-    def _columns_accessed(self, access: ColumnsAccessed) -> None:
+    def _columns_accessed(self, access: tensor_memory.ColumnsAccessed) -> None:
         lanes, columns, _, is_write, is_update = access
         # The write of an update races with all that its read would.
         if not is_update and len(rows := _cells(columns, lanes)):

@@ -1,6 +1,6 @@
 """Whether a block outlives the accesses to its shared memory."""
 
-from mosaic_sim.checks.findings import Checks, EarlyExit, UnfinishedCopy
+from mosaic_sim.checks.findings import Checks, Finding
 from mosaic_sim.checks.opcodes import Stream
 from mosaic_sim.checks.order import ACTOR, Order
 from mosaic_sim.checks.races import Place
@@ -27,7 +27,9 @@ def _check_own_copies(order: Order, checks: Checks, place: Place) -> None:
     ]
     for stamp in place.shadow.unknown_reads(order.known_to(block), readers):
         message = f"{block.name} can exit while this copy still reads its shared memory"
-        checks.report(UnfinishedCopy(message), order.instruction_of(stamp).site, because=_OWNED)
+        checks.report(
+            Finding("unfinished-copy", message), order.instruction_of(stamp).site, because=_OWNED
+        )
 
 
 def _check_peers(order: Order, checks: Checks, place: Place) -> None:
@@ -44,9 +46,9 @@ def _check_peers(order: Order, checks: Checks, place: Place) -> None:
             who = None if warp is None else order.describe(warp)
             side = Side(stream, who, is_write, instruction.site)
             message = f"{block.name} can exit while {side} its shared memory"
-            checks.report(EarlyExit(message), side.site, who, _BECAUSE)
+            checks.report(Finding("early-exit", message), side.site, who, _BECAUSE)
     for guest, (epoch, site) in order.remote_arrivals[block].items():
         if known[order.actor(Stream.WARP, guest)] < epoch:
             who = order.describe(guest)
             message = f"{block.name} can exit before {who} arrives at one of its mbarriers"
-            checks.report(EarlyExit(message), site, who, _BECAUSE)
+            checks.report(Finding("early-exit", message), site, who, _BECAUSE)

@@ -1,58 +1,18 @@
 """What the checks are told, and what they report."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from mosaic_sim.ptx.errors import SimulationError, Site
 
 
-class Race(SimulationError):
-    rule = "race"
+class Finding(SimulationError):
+    """A hazard that does not stop the run. `rule` names its entry in the reference of rules."""
 
-
-class NarrowWait(Race):
-    help = "wait with mbarrier.try_wait.acquire.cluster, or store with st.async"
-
-
-class NarrowScope(SimulationError):
-    rule = "narrow-scope"
-
-
-class MissingProxyFence(SimulationError):
-    rule = "missing-proxy-fence"
-
-
-class MissingTcgen05Fence(SimulationError):
-    rule = "missing-tcgen05-fence"
-
-
-class WgmmaRegisters(SimulationError):
-    rule = "wgmma-registers"
-
-
-class EarlyExit(SimulationError):
-    rule = "early-exit"
-
-
-class UnfinishedCopy(SimulationError):
-    rule = "unfinished-copy"
-
-
-class MissingCancelFence(SimulationError):
-    rule = "missing-cancel-fence"
-
-
-class SkippedPhase(SimulationError):
-    rule = "skipped-phase"
-
-
-class UninitializedMemory(SimulationError):
-    rule = "uninitialized-memory"
-
-
-class OutsideBuffer(SimulationError):
-    rule = "outside-buffer"
+    def __init__(self, rule: str, message: str, notes: Iterable[tuple[str, Site]] = ()) -> None:
+        super().__init__(message, notes)
+        self.rule, self.args = rule, (rule, message)
 
 
 class Region(NamedTuple):

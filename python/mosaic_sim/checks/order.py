@@ -5,6 +5,7 @@ stamp: its actor, and that actor's epoch. It happens before whoever has that epo
 A stream counts in the epochs of its warp, and an mbarrier in phases.
 """
 
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -13,15 +14,7 @@ import numpy as np
 
 from mosaic_sim.checks.opcodes import Stream, stream_of
 from mosaic_sim.machine.masks import WARPS
-from mosaic_sim.machine.state import (
-    Block,
-    Cluster,
-    Deferred,
-    OperationCompleting,
-    OperationStarted,
-    Threads,
-    Warpgroup,
-)
+from mosaic_sim.machine.state import Actor, Block, Cluster, OperationStarted, Warpgroup
 from mosaic_sim.ptx.errors import Site
 from mosaic_sim.ptx.syntax import Instruction
 from mosaic_sim.ptx.types import Array
@@ -79,9 +72,6 @@ class Meeting:
 
 
 class Order:
-    # Of the asynchronous operation that is completing, as of its issue.
-    completing: Viewpoint
-
     def __init__(self, cluster: Cluster, barriers_per_block: int) -> None:
         self.cluster, self.count = cluster, WARPS * len(cluster.warpgroups)
         self._first_barrier = self.actor(Stream.WARP, 0) + len(Stream) * self.count
@@ -105,9 +95,9 @@ class Order:
         self.remote_arrivals: dict[Block, dict[int, tuple[int, Site]]] = defaultdict(dict)
         # Atomic and volatile accesses are taken to synchronize with all earlier ones.
         self.atomics = Meeting(self, is_over=True)
-        self._in_flight: dict[Deferred, Viewpoint] = {}
+        # Of each asynchronous operation, as of its issue.
+        self.issued = weakref.WeakKeyDictionary[Actor, Viewpoint]()
         cluster.events.listen(OperationStarted, self._start)
-        cluster.events.listen(OperationCompleting, self._complete)
 
     def actor(self, stream: Stream, warp: int) -> int:
         return 1 + stream * self.count + warp
@@ -138,7 +128,7 @@ class Order:
         name = f"warp {group.index * WARPS + warp % WARPS}"
         return f"{name} of {group.block.name}" if len(self.cluster.blocks) > 1 else name
 
-    def warps(self, t: Threads | Deferred) -> Array:
+    def warps(self, t: Actor) -> Array:
         return self.warps_of(t.warpgroup, t.mask.warps)
 
     def warps_of(self, group: Warpgroup, within: tuple[int, ...]) -> Array:
@@ -151,7 +141,7 @@ class Order:
         first = self._first_warps[block.warpgroups[0]]
         return slice(first, first + WARPS * len(block.warpgroups))
 
-    def viewpoint(self, t: Threads | Deferred, stream: Stream | None) -> Viewpoint:
+    def viewpoint(self, t: Actor, stream: Stream | None) -> Viewpoint:
         """Holds only until the warps go on, as it may share their clocks."""
         rows = _as_index(warps := self.warps(t))
         tensor_clock = self._tensor_clocks[warps[0]]
@@ -165,11 +155,8 @@ class Order:
         operation = started.operation
         opcode = self.cluster.device.module.instructions[operation.pc].opcode
         stream, warps, clocks, epochs, tensor = self.viewpoint(operation, stream_of(opcode))
-        self._in_flight[operation] = Viewpoint(stream, warps, clocks.copy(), epochs.copy(), tensor)
+        self.issued[operation] = Viewpoint(stream, warps, clocks.copy(), epochs.copy(), tensor)
         self.epochs[warps] += EPOCH
-
-    def _complete(self, completing: OperationCompleting) -> None:
-        self.completing = self._in_flight.pop(completing.operation)
 
     def release(self, warps: Array) -> Array:
         """All that the warps know. What they do from here on is not part of it."""
@@ -182,44 +169,40 @@ class Order:
         for stream in (Stream.IN_SCOPE, Stream.IN_JAX_SCOPE):
             self.clocks[warps, warps + self.actor(stream, 0)] = self.epochs[warps]
 
-    def fence_proxy(self, t: Threads, as_of: Stream = Stream.FENCED) -> None:
-        warps = self.warps(t)
+    def fence_proxy(self, warps: Array, as_of: Stream = Stream.FENCED) -> None:
         self.clocks[warps, self.actors(as_of)] = self.clocks[warps, self.actors(Stream.WARP)]
         self.epochs[warps] += EPOCH
 
-    def acquire_proxy(self, t: Threads) -> None:
-        warps, fenced = self.warps(t), self.actors(Stream.FENCED)
+    def acquire_proxy(self, warps: Array) -> None:
+        fenced = self.actors(Stream.FENCED)
         released = self.clocks[warps, self.actors(Stream.RELEASED)]
         self.clocks[warps, fenced] = np.maximum(self.clocks[warps, fenced], released)
         self.epochs[warps] += EPOCH
 
-    def fence(self, t: Threads) -> None:
-        self.epochs[self.warps(t)] += EPOCH
+    def fence(self, warps: Array) -> None:
+        self.epochs[warps] += EPOCH
 
-    def arrived_relaxed(self, t: Threads) -> None:
-        warps = self.warps(t)
+    def arrived_relaxed(self, warps: Array) -> None:
         ended = self.epochs[warps] - EPOCH
         self.unreleased.update(zip(warps.tolist(), ended.tolist(), strict=True))
 
-    def represent_warpgroup(self, t: Threads) -> None:
-        everyone = self.warps_of(t.warpgroup, t.warpgroup.live.warps)
+    def represent(self, warps: Array, group: Warpgroup) -> None:
+        everyone = self.warps_of(group, group.live.warps)
         represented = everyone + self.actor(Stream.REPRESENTED, 0)
-        self.clocks[self.warps(t)[:, None], represented] = self.epochs[everyone]
+        self.clocks[warps[:, None], represented] = self.epochs[everyone]
         released = self.actors(Stream.RELEASED)
-        self.clocks[self.warps(t), released] = self.clocks[everyone, released].max(axis=0)
+        self.clocks[warps, released] = self.clocks[everyone, released].max(axis=0)
         self.epochs[everyone] += EPOCH
 
-    def fence_before_sync(self, t: Threads) -> None:
-        warps = self.warps(t)
+    def fence_before_sync(self, warps: Array) -> None:
         self.clocks[warps, warps + self.actor(Stream.TENSOR_FENCED, 0)] = self.epochs[warps]
         self.epochs[warps] += EPOCH
 
-    def fence_after_sync(self, t: Threads) -> None:
-        for warp in self.warps(t).tolist():
+    def fence_after_sync(self, warps: Array) -> None:
+        for warp in warps.tolist():
             self._tensor_clocks[warp] = self.clocks[warp].copy()
 
-    def commit(self, t: Threads, stream: Stream) -> None:
-        warps = self.warps(t)
+    def commit(self, warps: Array, stream: Stream) -> None:
         if stream is Stream.WGMMA:
             # It is one operation of the warpgroup, whose end shows that all four warps issued it.
             clock = self.clocks[warps].max(axis=0)
@@ -230,9 +213,8 @@ class Order:
                 self._commits[stream, warp].append(epoch)
         self.epochs[warps] += EPOCH
 
-    def wait(self, t: Threads, stream: Stream, pending: int = 0) -> None:
+    def wait(self, warps: Array, stream: Stream, pending: int = 0) -> None:
         """All but the last `pending` groups that a warp has committed are complete."""
-        warps = self.warps(t)
         if stream is Stream.WGMMA:
             clocks = self._wgmma_commits[int(warps[0])]
             while len(clocks) > pending:

@@ -1,7 +1,7 @@
 """Keeps each cluster's `Order` up to date, and starts the checks that rest on it."""
 
-import functools
 from collections.abc import Callable
+from functools import cache, partial
 
 from mosaic_sim.checks.accesses import SharedAccesses, TensorAccesses
 from mosaic_sim.checks.dataflow import Dataflow
@@ -14,15 +14,16 @@ from mosaic_sim.checks.races import RaceDetector
 from mosaic_sim.engine.execution import Executed, Reached
 from mosaic_sim.machine.barrier import RoundAwaited, RoundEnded, RoundJoined, RoundStarted
 from mosaic_sim.machine.mbarrier import MBarrierInitialized
-from mosaic_sim.machine.state import Cluster, ClusterFinished, ClusterStarted, Device, Threads
+from mosaic_sim.machine.state import Cluster, ClusterFinished, ClusterStarted, Device
 from mosaic_sim.ops.operands import constant
 from mosaic_sim.ptx.syntax import Instruction
+from mosaic_sim.ptx.types import Array
 
-_Effect = Callable[[Order, Threads], None]
+_Effect = Callable[[Order, Array], None]
 
 # By the start of the opcode. The first match holds.
 _FENCES: dict[str, _Effect] = {
-    "fence.proxy.async::generic.release": lambda order, t: order.fence_proxy(t, Stream.RELEASED),
+    "fence.proxy.async::generic.release": partial(Order.fence_proxy, as_of=Stream.RELEASED),
     "fence.proxy.async::generic.acquire": Order.acquire_proxy,
     "fence": Order.fence,
     "membar": Order.fence,
@@ -44,14 +45,18 @@ def listen(checks: Checks, flow: Dataflow, device: Device) -> None:
         for block in cluster.blocks:
             TensorAccesses(block, races)
         places = [place for accesses in shared for place in accesses.places]
-        events.listen(RoundStarted, functools.partial(_follow_round, order))
+        events.listen(RoundStarted, partial(_follow_round, order))
         events.listen(MBarrierInitialized, lambda new: PhaseHistory(new.barrier, races))
         events.listen(ClusterFinished, lambda _: check_exits(orders.pop(cluster), checks, places))
 
     def follow_instruction(reached: Reached) -> None:
-        # Threads that now have to wait show their clocks to nobody until the wait is over.
         if effect := _effect(reached.instruction):
-            reached.events.listen(Executed, lambda e: effect(orders[e.t.block.cluster], e.t))
+            reached.events.listen(Executed, partial(apply, effect))
+
+    def apply(effect: _Effect, executed: Executed) -> None:
+        # Threads that now have to wait show their clocks to nobody until the wait is over.
+        order = orders[executed.t.block.cluster]
+        effect(order, order.warps(executed.t))
 
     device.events.listen(ClusterStarted, follow_cluster)
     device.events.listen(Reached, follow_instruction)
@@ -67,11 +72,11 @@ def _follow_round(order: Order, started: RoundStarted) -> None:
 def _effect(instruction: Instruction) -> _Effect | None:
     if ".wait_group" in instruction.opcode and (stream := stream_of(instruction.opcode)):
         pending = constant(instruction.operands[0])
-        return lambda order, t: order.wait(t, stream, pending)
+        return lambda order, warps: order.wait(warps, stream, pending)
     return _effect_of_opcode(instruction.opcode)
 
 
-@functools.cache
+@cache
 def _effect_of_opcode(opcode: str) -> _Effect | None:
     if opcode.split(".")[:3] == ["fence", "proxy", "async"] and ".global" not in opcode:
         return Order.fence_proxy
@@ -80,17 +85,17 @@ def _effect_of_opcode(opcode: str) -> _Effect | None:
     if (stream := stream_of(opcode)) is None:
         return None
     if ".commit_group" in opcode:
-        return lambda order, t: order.commit(t, stream)
+        return lambda order, warps: order.commit(warps, stream)
     if ".wait::" in opcode or ".wait_all" in opcode:
-        return functools.partial(_commit_and_wait, stream)
+        return partial(_commit_and_wait, stream)
     return _synchronize if stream is Stream.WARP and is_atomic(opcode) else None
 
 
-def _commit_and_wait(stream: Stream, order: Order, t: Threads) -> None:
-    order.commit(t, stream)
-    order.wait(t, stream)
+def _commit_and_wait(stream: Stream, order: Order, warps: Array) -> None:
+    order.commit(warps, stream)
+    order.wait(warps, stream)
 
 
-def _synchronize(order: Order, t: Threads) -> None:
-    order.atomics.wait(order.warps(t))
-    order.atomics.arrive(order.warps(t))
+def _synchronize(order: Order, warps: Array) -> None:
+    order.atomics.wait(warps)
+    order.atomics.arrive(warps)

@@ -6,7 +6,7 @@ ended, and if the phase after cannot end until the wait is over.
 
 import numpy as np
 
-from mosaic_sim.checks.findings import Race, SkippedPhase
+from mosaic_sim.checks.findings import Finding
 from mosaic_sim.checks.opcodes import Stream, has_cluster_scope
 from mosaic_sim.checks.order import EPOCH, NOBODY, Meeting
 from mosaic_sim.checks.races import RaceDetector
@@ -56,13 +56,13 @@ class PhaseHistory:
             # Pallas has one warp arrive at a ClusterBarrier, with no barrier after the others'
             # loads. Its users cannot add one, so in lockstep those loads count as released.
             if len(actor.warpgroup.strands) == 1 and "shared::cluster" in actor.site.text:
-                order.represent_warpgroup(actor)
+                order.represent(warps, actor.warpgroup)
             if actor.block is not self._block:
                 arrival = int(order.epochs[warps[0]]), actor.site
                 order.remote_arrivals[self._block][int(warps[0])] = arrival
             self._publish(order.release(warps))
         else:
-            view = order.completing
+            view = order.issued[actor]
             self._check_initialized(view.warps, dict(zip(view.warps, view.clocks, strict=True)))
             self._publish(view.clocks.max(axis=0))
             if view.stream is not None:
@@ -91,11 +91,8 @@ class PhaseHistory:
         self._phase += 1
 
     def _wait(self, awaited: PhaseAwaited) -> None:
-        (mask, blocks), group, site = (
-            awaited,
-            self._device.actor.warpgroup,
-            self._device.instruction.site,
-        )
+        group, site = self._device.actor.warpgroup, self._device.instruction.site
+        mask, blocks = awaited
         order, phase = self._order, self._phase - (not blocks)
         warps = order.warps_of(group, mask.warps)
         self._check_buffers()
@@ -149,7 +146,7 @@ class PhaseHistory:
                 continue
             who = order.describe(warp)
             message = f"{who} uses {self._name}, and nothing orders that with its initialization"
-            finding = Race(message, [("it is initialized here", self._made_at)])
+            finding = Finding("race", message, [("it is initialized here", self._made_at)])
             self._checks.report(finding, device.instruction.site, who, _INITIALIZATION)
 
     def _epoch(self, phase: int) -> int:
@@ -159,4 +156,4 @@ class PhaseHistory:
         who = self._order.describe(warp)
         message = f"{who} can miss phase {phase} of {self._name}: {problem}"
         notes = [("a phase ends here", self._ended_at)] if self._ended_at else []
-        self._checks.report(SkippedPhase(message, notes), site, who, _TWO_PHASES)
+        self._checks.report(Finding("skipped-phase", message, notes), site, who, _TWO_PHASES)

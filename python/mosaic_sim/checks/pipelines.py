@@ -19,7 +19,7 @@ class Pipelines:
         order.cluster.events.listen(MmaRunning, self._enter)
 
     def _enter(self, mma: MmaRunning) -> None:
-        view = self._order.completing
+        view = self._order.issued[self._order.cluster.device.actor]
         for warp, epoch in zip(view.warps.tolist(), view.epochs.tolist(), strict=True):
             self._of_mmas[self._order.actor(Stream.TENSOR_CORE, warp), epoch // EPOCH] = mma
 

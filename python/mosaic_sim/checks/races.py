@@ -11,7 +11,7 @@ from mosaic_sim.checks.findings import Checks
 from mosaic_sim.checks.opcodes import Stream, is_async_proxy, is_atomic, stream_of
 from mosaic_sim.checks.order import ACTOR, ATOMIC, EPOCH, PC_SHIFT, Order, Viewpoint
 from mosaic_sim.checks.pipelines import Pipelines
-from mosaic_sim.checks.shadow import Access, Shadow
+from mosaic_sim.checks.shadow import Access, Found, Shadow
 from mosaic_sim.machine.masks import WARP
 from mosaic_sim.machine.state import Block, Threads
 from mosaic_sim.ptx.types import Array
@@ -32,6 +32,15 @@ class Place(NamedTuple):
     describe: Callable[[int], str]
 
 
+class _Present(NamedTuple):
+    """The access that is being checked."""
+
+    place: Place
+    access: Access
+    view: Viewpoint
+    is_write: bool
+
+
 class _Conflict(NamedTuple):
     # What a report takes: the present access, the cell, and the earlier access.
     sides: tuple[reports.Side, str, reports.Side]
@@ -46,7 +55,7 @@ class RaceDetector:
     def __init__(self, order: Order, checks: Checks) -> None:
         self.order, self.checks, self._device = order, checks, order.cluster.device
         # The accesses of the operation that is completing on an mbarrier.
-        self._unstamped: list[tuple[Place, Access, bool]] = []
+        self._unstamped: list[_Present] = []
         # The blocks into whose shared memory a thread of another has stored.
         self._stored_into: set[Block] = set()
         self._pipelines = Pipelines(order)
@@ -78,7 +87,7 @@ class RaceDetector:
             follows = functools.partial(self._pipelines.follows, stamps.item(0), view.clocks)
         access = Access(rows, width, *bounds, self._known(view, place), owners, stamps, follows)
 
-        clocks = access.clocks
+        clocks, present = access.clocks, _Present(place, access, view, is_write)
         if not place.is_shared and view.stream is not Stream.WARP:
             clocks = self._as_of_tensor_fences(view, clocks)
         conflicts = list(place.shadow.unordered_reads(access, clocks)) if is_write else []
@@ -93,18 +102,18 @@ class RaceDetector:
         if (conflicts or written) and is_silent and view.stream is Stream.WARP:
             benign = is_silent()
         for found in conflicts:
-            self._report(place, access, view, is_write, False, found, benign)
+            self._report(present, False, found, benign)
         if written:
-            self._report(place, access, view, is_write, True, written, benign)
+            self._report(present, True, written, benign)
         if place.is_shared and actor.warpgroup.block is not place.block:
             if is_write and view.stream is Stream.WARP:
                 self._stored_into.add(place.block)
                 self.order.stored_remotely(view.warps)
         elif place.is_shared and place.block in self._stored_into and not written:
-            self._check_scopes(place, access, view, is_write)
+            self._check_scopes(present)
 
         if view.stream is None:
-            self._unstamped.append((place, access, is_write))
+            self._unstamped.append(present)
         elif not is_write:
             place.shadow.read(access, (view.stream, int(view.warps[0]) // 4))
         elif (shared_rows := place.shadow.write(access)) is not None:
@@ -114,8 +123,8 @@ class RaceDetector:
 
     def stamp_completed(self, block: Block, stamp: int) -> None:
         """The completing operation's accesses are ordered by an mbarrier of `block`."""
-        here = [entry for entry in self._unstamped if entry[0].block is block or not entry[2]]
-        for place, access, is_write in (chosen := here or self._unstamped):
+        here = [each for each in self._unstamped if each.place.block is block or not each.is_write]
+        for place, access, _, is_write in (chosen := here or self._unstamped):
             marks = int(access.stamps[0]) % EPOCH & ~ACTOR
             stamped = access._replace(owners=None, stamps=np.array([stamp and stamp | marks]))
             if is_write:
@@ -127,7 +136,7 @@ class RaceDetector:
     def _viewpoint(self, opcode: str) -> Viewpoint:
         actor = self._device.actor
         if not isinstance(actor, Threads):
-            return self.order.completing
+            return self.order.issued[actor]
         view = self.order.viewpoint(actor, stream_of(opcode))
         if view.stream is not Stream.WGMMA:
             return view
@@ -183,8 +192,9 @@ class RaceDetector:
             np.minimum(fenced[:, actors(stream)], released, out=fenced[:, actors(stream)])
         return np.minimum(fenced, clocks, out=fenced)
 
-    def _check_scopes(self, place: Place, access: Access, view: Viewpoint, is_write: bool) -> None:
+    def _check_scopes(self, present: _Present) -> None:
         """For a block's access to its own memory, which comes after all the writes there."""
+        place, access, _, _ = present
         actors, own = self.order.actors, self.order.warps_in(place.block)
         for scope, wording in (
             (Stream.IN_JAX_SCOPE, reports.NARROW_WAIT),
@@ -195,23 +205,17 @@ class RaceDetector:
             visible[:, own] = _NEVER
             clocks[:, actors(Stream.WARP)] = visible
             if found := place.shadow.unordered_writes(access, clocks):
-                for conflict in self._conflicts(place, access, view, is_write, True, found):
+                for conflict in self._conflicts(present, True, found):
                     wording.report(self.checks, *conflict.sides)
                 return
 
     def _report(
-        self,
-        place: Place,
-        access: Access,
-        view: Viewpoint,
-        is_write: bool,
-        was_write: bool,
-        found: tuple[Array, Array],
-        benign: Array | None,
+        self, present: _Present, was_write: bool, found: Found, benign: Array | None
     ) -> None:
+        place, access, view, _ = present
         if benign is not None:
             found = found[0] & ~benign[:, None], found[1]
-        for conflict in self._conflicts(place, access, view, is_write, was_write, found):
+        for conflict in self._conflicts(present, was_write, found):
             sides, stamp, owner, lacks_only_fence = conflict
             if lacks_only_fence and not place.is_shared:
                 reports.MISSING_TCGEN05_FENCE.report(self.checks, *sides)
@@ -226,17 +230,9 @@ class RaceDetector:
             else:
                 reports.RACE.report(self.checks, *sides)
 
-    def _conflicts(
-        self,
-        place: Place,
-        access: Access,
-        view: Viewpoint,
-        is_write: bool,
-        was_write: bool,
-        found: tuple[Array, Array],
-    ) -> Iterator[_Conflict]:
+    def _conflicts(self, present: _Present, was_write: bool, found: Found) -> Iterator[_Conflict]:
         """One cell for each earlier instruction, and for each way in which it is not ordered."""
-        unordered, stamps = found
+        (place, access, view, is_write), (unordered, stamps) = present, found
         owners = np.zeros(len(stamps), int) if access.owners is None else access.owners
         is_after_read = place.is_shared and not was_write
         known = self._with_represented(access.clocks) if is_after_read else access.clocks

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from mosaic_sim.checks.findings import Checks, OutsideBuffer, Region, Regions
+from mosaic_sim.checks.findings import Checks, Finding, Region, Regions
 from mosaic_sim.machine.state import Device
 from mosaic_sim.ptx.types import Array
 
@@ -32,15 +32,13 @@ class Buffers(NamedTuple):
         for region in allowed:
             strays = strays[(strays < region.start) | (strays >= region.end)]
         if len(strays):
-            stray, actor = int(strays[0]), self.device.actor
+            stray = int(strays[0])
             own = min(allowed, key=lambda region: max(region.start - stray, stray - region.end))
             extent = f"from {own.start} to {own.end - 1}"
-            finding = OutsideBuffer(
-                f"{access.format(stray)} is outside {own.name}, which is {extent}"
+            finding = Finding(
+                "outside-buffer", f"{access.format(stray)} is outside {own.name}, which is {extent}"
             )
-            self.checks.report(
-                finding, self.device.instruction.site, actor.warpgroup.describe(actor.mask)
-            )
+            self.checks.report(finding, self.device.instruction.site, self.device.describe_actor())
 
     def _named(self) -> Sequence[Region]:
         site, factor = self.device.instruction.site, self.device.factor

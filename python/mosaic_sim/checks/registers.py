@@ -5,7 +5,7 @@ import re
 from collections import defaultdict, deque
 
 from mosaic_sim.checks.dataflow import Dataflow
-from mosaic_sim.checks.findings import Checks, WgmmaRegisters
+from mosaic_sim.checks.findings import Checks, Finding
 from mosaic_sim.engine.execution import Executed, Executing, Reached
 from mosaic_sim.machine.state import Device, Threads
 from mosaic_sim.ops.operands import constant
@@ -51,7 +51,7 @@ def _start(checks: Checks, shape: str, slot: int, wgmma: Executed) -> None:
     t, state = wgmma.t, wgmma.t.warpgroup.unit(_InFlight)
     if not state.has_fenced:
         because = "a wgmma.fence must come before the first wgmma of a warpgroup"
-        _report(checks, t, WgmmaRegisters("no wgmma.fence comes before this wgmma"), because)
+        _report(checks, t, "no wgmma.fence comes before this wgmma", because)
     result = t.registers[slot].base
     state.results[id(result)] = result, t.site
     state.groups[-1].append(id(result))
@@ -78,9 +78,9 @@ def _check_shapes(checks: Checks, shape: str, accumulator: list[int], wgmma: Exe
     for other, results in state.unfenced.items():
         if other != shape and (shared := {id(t.registers[i].base) for i in accumulator} & results):
             message = f"this {shape} wgmma shares its accumulator with an unfinished {other} one"
-            notes = [("that wgmma is here", state.results[shared.pop()][1])]
+            note = "that wgmma is here", state.results[shared.pop()][1]
             because = "only wgmmas of the same shape follow each other with no wgmma.fence between"
-            _report(checks, t, WgmmaRegisters(message, notes), because)
+            _report(checks, t, message, because, note)
 
 
 def _check_reads(checks: Checks, slots: list[int], reader: Executing) -> None:
@@ -89,8 +89,11 @@ def _check_reads(checks: Checks, slots: list[int], reader: Executing) -> None:
         if result := results.get(id(t.registers[slot].base)):
             message = "this reads an accumulator whose wgmma has not been waited for"
             because = "the registers of a wgmma must not be accessed until wgmma.wait_group returns"
-            _report(checks, t, WgmmaRegisters(message, [("the wgmma is here", result[1])]), because)
+            _report(checks, t, message, because, ("the wgmma is here", result[1]))
 
 
-def _report(checks: Checks, t: Threads, finding: WgmmaRegisters, because: str) -> None:
+def _report(
+    checks: Checks, t: Threads, message: str, because: str, *notes: tuple[str, Site]
+) -> None:
+    finding = Finding("wgmma-registers", message, notes)
     checks.report(finding, t.site, t.warpgroup.describe(t.mask), because)

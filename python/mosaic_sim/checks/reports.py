@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from mosaic_sim.checks import findings
+from mosaic_sim.checks.findings import Checks, Finding
 from mosaic_sim.checks.opcodes import Stream
-from mosaic_sim.ptx.errors import SimulationError, Site
+from mosaic_sim.ptx.errors import Site
 
 # By a part of the instruction. The first match holds.
 _KINDS = {
@@ -62,57 +62,59 @@ class Side(NamedTuple):
 class Wording(NamedTuple):
     """Each text is a format, of the access `now`, the cell `where` and the access `then`."""
 
-    kind: type[SimulationError]
+    rule: str
     message: str
     because: str = ""
     note: str = "{then} it here"
+    help: str | None = None
 
-    def report(
-        self, checks: findings.Checks, now: Side, where: str, then: Side, **more: object
-    ) -> None:
+    def report(self, checks: Checks, now: Side, where: str, then: Side, **more: object) -> None:
         fields = {"now": now, "where": where, "then": then, "end": _ENDS[then.stream], **more}
         message, because, note = (
             text.format_map(fields) for text in (self.message, self.because, self.note)
         )
-        checks.report(self.kind(message, [(note, then.site)]), now.site, because=because or None)
+        finding = Finding(self.rule, message, [(note, then.site)])
+        finding.help = self.help
+        checks.report(finding, now.site, because=because or None)
 
 
 RACE = Wording(
-    findings.Race,
+    "race",
     "{now} {where}, and nothing orders that with {then.agent}, which {then.verb} it",
     "{end}",
 )
 UNPIPELINED_MMAS = Wording(
-    findings.Race,
+    "race",
     "{now} {where}, and can overtake {then.agent}, which {then.verb} it: their accumulators "
     "differ, {mmas[1]} after {mmas[0]}",
     "one tcgen05.mma follows another only if both have the same accumulator and shape, or after "
     "a wait for a tcgen05.commit",
 )
 NARROW_WAIT = Wording(
-    findings.NarrowWait,
+    "race",
     "{now} {where} after a wait at CTA scope, which is too narrow to acquire what "
     "{then.agent} has stored there",
     _SCOPES,
+    help="wait with mbarrier.try_wait.acquire.cluster, or store with st.async",
 )
 NARROW_SCOPE = Wording(
-    findings.NarrowScope,
+    "narrow-scope",
     "{now} {where}, which {then.agent} has stored and handed over only at CTA scope",
     _SCOPES,
 )
 MISSING_PROXY_FENCE = Wording(
-    findings.MissingProxyFence,
+    "missing-proxy-fence",
     "{now} {where} with no proxy fence since {then.agent} wrote it",
     note="it is written here",
 )
 MISSING_CANCEL_FENCE = Wording(
-    findings.MissingCancelFence,
+    "missing-cancel-fence",
     "{now} {where} with no proxy fence since {then.agent} read the last response",
     "a response is written through the async proxy",
     note="it is read here",
 )
 MISSING_TCGEN05_FENCE = Wording(
-    findings.MissingTcgen05Fence,
+    "missing-tcgen05-fence",
     "{now} {where}, but no barrier since {then.agent} orders the tensor cores",
     "a barrier orders tcgen05 operations only between tcgen05.fence::before_thread_sync, which "
     "tcgen05.commit implies, and tcgen05.fence::after_thread_sync",

@@ -8,6 +8,9 @@ import numpy as np
 from mosaic_sim.checks.order import ACTOR, ATOMIC
 from mosaic_sim.ptx.types import Array
 
+# Which cells of an access have a stamp that some clocks do not know of, and all its cells' stamps.
+Found = tuple[Array, Array]
+
 
 class Access(NamedTuple):
     # Each row stands for `width` consecutive cells.
@@ -64,12 +67,11 @@ class Shadow:
         for layer in self._layers.values():
             layer.stamps.reshape(-1, width)[rows] = 0
 
-    def unordered_writes(self, access: Access, clocks: Array) -> tuple[Array, Array] | None:
-        """Which cells have a write that `clocks` do not know of, and all the cells' stamps."""
+    def unordered_writes(self, access: Access, clocks: Array) -> Found | None:
         writes = self._layers.get(_WRITES)
         return _unordered(writes.stamps, access, clocks) if writes else None
 
-    def unordered_reads(self, access: Access, clocks: Array) -> Iterator[tuple[Array, Array]]:
+    def unordered_reads(self, access: Access, clocks: Array) -> Iterator[Found]:
         for key, layer in self._layers.items():
             is_near = key is not _WRITES and layer.overlaps(access.low, access.high)
             if is_near and (found := _unordered(layer.stamps, access, clocks)):
@@ -120,7 +122,7 @@ def _stamp(shadow: Array, access: Access) -> Array:
     return stamps
 
 
-def _unordered(shadow: Array, access: Access, clocks: Array) -> tuple[Array, Array] | None:
+def _unordered(shadow: Array, access: Access, clocks: Array) -> Found | None:
     stamps = shadow.reshape(-1, access.width).take(access.rows, axis=0)
     # Mostly one operation has touched all the cells, or none has.
     first = stamps.item(0)

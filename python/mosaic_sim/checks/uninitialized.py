@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mosaic_sim.checks.dataflow import Dataflow
-from mosaic_sim.checks.findings import Checks, OutsideBuffer, Race, UninitializedMemory
+from mosaic_sim.checks.findings import Checks, Finding
 from mosaic_sim.checks.unwritten import UnwrittenReads
 from mosaic_sim.engine.kernel import Listener
 from mosaic_sim.machine.memory import Accessed, GlobalMemory, Memory
@@ -37,7 +37,7 @@ def run_and_investigate(
     initial, reads, known = memory.copy(), UnwrittenReads(flow), len(checks.findings)
     ending = _attempt(run, memory, [reads.listen, *listeners])
     # A read that comes too early is a race, and has been reported as one.
-    is_explained = any(isinstance(new, Race | OutsideBuffer) for new in checks.findings[known:])
+    is_explained = any(new.rule in ("race", "outside-buffer") for new in checks.findings[known:])
     if reads.found and not is_explained and not isinstance(ending.fault, Unsupported):
         _investigate(run, initial, ending, reads.found, checks, flow)
     if ending.fault:
@@ -95,7 +95,7 @@ def _investigate(
     message = (
         f"this reads a part of {reads[suspects[0]]} that nothing has written, and that {effect}"
     )
-    finding = UninitializedMemory(message, [(note, site) for site in sites[-1:]])
+    finding = Finding("uninitialized-memory", message, [(note, site) for site in sites[-1:]])
     checks.report(finding, flow.module.instructions[suspects[0]].site)
 
 

@@ -5,15 +5,10 @@ from collections.abc import Container
 import numpy as np
 
 from mosaic_sim.checks.dataflow import Dataflow
+from mosaic_sim.machine import tensor_memory
 from mosaic_sim.machine.memory import Accessed, Memory
 from mosaic_sim.machine.state import Block, ClusterStarted, Device
-from mosaic_sim.machine.tensor_memory import (
-    COLUMNS,
-    LANES,
-    Allocated,
-    CellsAccessed,
-    ColumnsAccessed,
-)
+from mosaic_sim.machine.tensor_memory import COLUMNS, LANES
 from mosaic_sim.ptx.types import Array
 
 # Bytes for each word in turn. In every type they are large, large and negative, and zero, so that
@@ -59,13 +54,13 @@ class UnwrittenReads:
     def _follow_tensor_memory(self, block: Block) -> None:
         name, written = f"the tensor memory of {block.name}", np.zeros((LANES, COLUMNS), bool)
 
-        def cells_accessed(access: CellsAccessed) -> None:
+        def cells_accessed(access: tensor_memory.CellsAccessed) -> None:
             if access.is_write:
                 written.put(access.cells, True)
             else:
                 self._read(name, access.values, written.take(access.cells))
 
-        def columns_accessed(access: ColumnsAccessed) -> None:
+        def columns_accessed(access: tensor_memory.ColumnsAccessed) -> None:
             if written[:, access.columns].all():
                 return
             if access.is_write:
@@ -73,9 +68,11 @@ class UnwrittenReads:
             else:
                 self._read(name, access.values, written[access.lanes, access.columns])
 
-        block.tensor.events.listen(Allocated, lambda new: written[:, new.columns].fill(False))
-        block.tensor.events.listen(CellsAccessed, cells_accessed)
-        block.tensor.events.listen(ColumnsAccessed, columns_accessed)
+        block.tensor.events.listen(
+            tensor_memory.Allocated, lambda new: written[:, new.columns].fill(False)
+        )
+        block.tensor.events.listen(tensor_memory.CellsAccessed, cells_accessed)
+        block.tensor.events.listen(tensor_memory.ColumnsAccessed, columns_accessed)
 
     def _read(self, memory: str, data: Array, is_written: Array) -> None:
         if is_written.all():

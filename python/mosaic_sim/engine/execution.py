@@ -39,27 +39,21 @@ class Issued(NamedTuple):
 def executor(decoded: Decoded, events: Events) -> Step:
     """An instruction that nobody listens to pays nothing for events."""
     step, guard, converges = decoded
-    if Executing in events:
-        step = _emitting_before(step, events)
-    if Executed in events:
-        step = _emitting_after(step, events, Executed)
+    if Executing in events or Executed in events:
+        step = _emitting(step, events, Executed)
     if guard:
         step = _guarded(step, guard)
     if Issued in events:
-        step = _emitting_after(step, events, Issued)
+        step = _emitting(step, events, Issued)
     return _converged(step, converges) if converges else step
 
 
-def _emitting_before(step: Step, events: Events) -> Step:
+def _emitting(step: Step, events: Events, kind: type[Executed | Issued]) -> Step:
+    announces = kind is Executed and Executing in events
+
     def run(t: Threads) -> Outcome:
-        events.emit(Executing(t))
-        return step(t)
-
-    return run
-
-
-def _emitting_after(step: Step, events: Events, kind: type[Executed | Issued]) -> Step:
-    def run(t: Threads) -> Outcome:
+        if announces:
+            events.emit(Executing(t))
         outcome, mask = step(t), t.mask
         for move in outcome if isinstance(outcome, list) else ():
             if move.gathers:

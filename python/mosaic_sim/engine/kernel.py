@@ -10,6 +10,7 @@ from mosaic_sim.machine.events import Events
 from mosaic_sim.machine.memory import GlobalMemory
 from mosaic_sim.machine.state import Device, Launch, Outcome, Threads
 from mosaic_sim.ops.decoding import Decoded, Step, decode
+from mosaic_sim.ptx.errors import SimulationError
 from mosaic_sim.ptx.syntax import Module
 
 # Gets the device before the run starts, and listens to its events.
@@ -49,6 +50,11 @@ class Kernel:
             # Threads that do not execute an instruction still compute it, on what they hold.
             with np.errstate(all="ignore"):
                 Scheduler(device, steps, schedule).run()
+        except SimulationError as error:
+            if not error.site:
+                error.site = device.instruction.site
+                error.threads = device.describe_actor()
+            raise
         finally:
             for buffer in memory.buffers:  # They outlive the run.
                 buffer.events.clear()

@@ -5,18 +5,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mosaic_sim.engine import strands
-from mosaic_sim.machine.state import (
-    EXIT,
-    Cluster,
-    ClusterFinished,
-    Deferred,
-    Device,
-    Move,
-    OperationCompleting,
-    Threads,
-)
+from mosaic_sim.machine.state import EXIT, Cluster, ClusterFinished, Device, Move, Threads
 from mosaic_sim.ops.decoding import Step
-from mosaic_sim.ptx.errors import Deadlock, SimulationError, Site, StepLimit
+from mosaic_sim.ptx.errors import Deadlock, Site, StepLimit
 
 # Gets the blocks that are finished and the blocks in all. It may raise, to stop the run.
 Progress = Callable[[int, int], None]
@@ -72,7 +63,8 @@ class Scheduler:
             if self._device.steps == steps_before:
                 if not cluster.in_flight:
                     break
-                self._complete_oldest(cluster)
+                oldest = self._device.actor = cluster.in_flight.popleft()
+                oldest.complete()
         waiting = _strands_of([cluster])
         if not waiting:
             self._running.remove(cluster)
@@ -85,13 +77,9 @@ class Scheduler:
         """Runs a strand until it branches, waits or reaches `stop`."""
         steps, start, outcome = self._steps, t.pc, None
         self._device.actor = t
-        try:
-            for t.pc in range(start, stop):
-                if (outcome := steps[t.pc](t)) is not None:
-                    break
-        except SimulationError as error:
-            self._locate(error, t)
-            raise
+        for t.pc in range(start, stop):
+            if (outcome := steps[t.pc](t)) is not None:
+                break
         self._count(t, t.pc + 1 - start)
         if outcome is None:
             t.pc = stop
@@ -101,20 +89,6 @@ class Scheduler:
             strands.apply_moves(t, [Move(t.mask, EXIT)])
         else:
             t.pc = outcome
-
-    def _complete_oldest(self, cluster: Cluster) -> None:
-        operation = self._device.actor = cluster.in_flight.popleft()
-        if cluster.events:
-            cluster.events.emit(OperationCompleting(operation))
-        try:
-            operation.complete()
-        except SimulationError as error:
-            self._locate(error, operation)
-            raise
-
-    def _locate(self, error: SimulationError, actor: Threads | Deferred) -> None:
-        error.site = self._device.module.instructions[actor.pc].site
-        error.threads = actor.warpgroup.describe(actor.mask)
 
     def _count(self, t: Threads, executed: int) -> None:
         cluster = t.block.cluster

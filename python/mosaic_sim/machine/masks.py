@@ -43,6 +43,14 @@ def _mask_from_bytes(flags: bytes) -> Mask:
     return mask_from_bits(int.from_bytes(packed.tobytes(), "little"))
 
 
+def by_value(mask: Mask, values: Array) -> list[tuple[int, Mask]]:
+    """The threads of `mask`, grouped by their value."""
+    distinct = sorted(set(values[mask.lanes].tolist()))
+    if len(distinct) == 1:
+        return [(distinct[0], mask)]
+    return [(value, mask_of(mask.array & (values == value))) for value in distinct]
+
+
 def warp_bits(warp: int) -> int:
     return (1 << WARP) - 1 << WARP * warp
 

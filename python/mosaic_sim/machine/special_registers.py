@@ -4,13 +4,12 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from mosaic_sim.machine.masks import THREAD, WARP, WARPGROUP
+from mosaic_sim.machine.masks import LANE, THREAD, WARP, WARPGROUP
 from mosaic_sim.machine.state import Threads
 from mosaic_sim.ptx.errors import Unsupported
 from mosaic_sim.ptx.types import Array
 
 _Value = Array | int
-_LANE = THREAD % WARP
 
 
 def _thread(t: Threads) -> Array:
@@ -47,13 +46,13 @@ _VECTORS: dict[str, Callable[[Threads], Sequence[_Value]]] = {
     "%nclusterid": lambda t: _in_clusters(t, t.block.device.launch.grid),
 }
 _SCALARS: dict[str, Callable[[Threads], _Value]] = {
-    "%laneid": lambda t: _LANE,
+    "%laneid": lambda t: LANE,
     "%warpid": lambda t: _thread(t) // WARP,
-    "%lanemask_eq": lambda t: 1 << _LANE,
-    "%lanemask_lt": lambda t: (1 << _LANE) - 1,
-    "%lanemask_le": lambda t: (2 << _LANE) - 1,
-    "%lanemask_ge": lambda t: 2**WARP - (1 << _LANE),
-    "%lanemask_gt": lambda t: 2**WARP - (2 << _LANE),
+    "%lanemask_eq": lambda t: 1 << LANE,
+    "%lanemask_lt": lambda t: (1 << LANE) - 1,
+    "%lanemask_le": lambda t: (2 << LANE) - 1,
+    "%lanemask_ge": lambda t: 2**WARP - (1 << LANE),
+    "%lanemask_gt": lambda t: 2**WARP - (2 << LANE),
     "%cluster_ctarank": lambda t: t.block.rank,
     "%cluster_nctarank": lambda t: math.prod(t.block.device.launch.cluster),
     "%dynamic_smem_size": lambda t: t.block.device.launch.smem_bytes,

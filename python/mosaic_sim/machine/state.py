@@ -73,10 +73,6 @@ class OperationStarted(NamedTuple):
     operation: "Deferred"
 
 
-class OperationCompleting(NamedTuple):
-    operation: "Deferred"
-
-
 class Printed(NamedTuple):
     text: str
 
@@ -95,7 +91,7 @@ class _HasUnits:
 
 class Device:
     # Who is executing an instruction, or which operation is completing.
-    actor: "Threads | Deferred"
+    actor: "Actor"
 
     def __init__(self, module: Module, launch: Launch, memory: GlobalMemory) -> None:
         _check(module, launch)
@@ -126,6 +122,9 @@ class Device:
         """The actor's."""
         return self.module.instructions[self.actor.pc]
 
+    def describe_actor(self) -> str:
+        return self.actor.warpgroup.describe(self.actor.mask)
+
     def take_cluster(self) -> Index | None:
         """The first block of a cluster that has not been launched, and now will not be."""
         if self.clusters_taken == self.cluster_count:
@@ -136,7 +135,7 @@ class Device:
         return x, y, z
 
 
-@dataclasses.dataclass(eq=False, slots=True)
+@dataclasses.dataclass(eq=False)
 class Deferred:
     """An asynchronous operation."""
 
@@ -242,6 +241,9 @@ class Threads:
         cluster.in_flight.append(operation)
         if cluster.events:
             cluster.events.emit(OperationStarted(operation))
+
+
+Actor = Threads | Deferred
 
 
 def _check(module: Module, launch: Launch) -> None:

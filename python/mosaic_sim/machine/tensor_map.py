@@ -6,15 +6,13 @@ import itertools
 import struct
 from typing import NamedTuple
 
+from mosaic_sim.ptx.elements import CHUNK
 from mosaic_sim.ptx.errors import UndefinedBehavior
+from mosaic_sim.ptx.types import DTYPES
 
 SIZE = 128
-ELEMENT_BYTES = {
-    **{"u8": 1, "u16": 2, "u32": 4, "s32": 4, "u64": 8, "s64": 8},
-    **{"f16": 2, "bf16": 2, "f32": 4, "f64": 8},
-}
-# Addresses, strides and rows are multiples of this many bytes, and a swizzle moves as many as one.
-CHUNK = 16
+_ELEMENTS = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "bf16", "f32", "f64")
+ELEMENT_BYTES = {name: DTYPES[name].itemsize for name in _ELEMENTS}
 # By the number of spatial dimensions: how many bits hold an im2col corner or offset.
 IM2COL_BITS = {1: 16, 2: 8, 3: 5}
 _MAGIC = b"TMAP"
@@ -66,7 +64,7 @@ class TensorMap:
         return self.box[0] * self.strides[0]
 
     def encode(self) -> bytes:
-        element = list(ELEMENT_BYTES).index(self.element)
+        element = _ELEMENTS.index(self.element)
         header = _MAGIC, self.address, element, len(self.sizes), len(self.traversals), self.swizzle
         dimensions = [_padded(values, _MAX_RANK) for values in (self.sizes, self.strides, self.box)]
         traversals = _padded(tuple(itertools.chain(*self.traversals)), 9)
@@ -127,9 +125,14 @@ def decode(data: bytes) -> TensorMap:
     sizes, strides, box = (tuple(numbers[i * _MAX_RANK :][:rank]) for i in range(3))
     rest = numbers[3 * _MAX_RANK :]
     traversals = tuple(Traversal(*rest[3 * i : 3 * i + 3]) for i in range(spatial))
-    name = list(ELEMENT_BYTES)[element]
     return TensorMap(
-        address, name, sizes, strides, box[:2] if spatial else box, swizzle, traversals
+        address,
+        _ELEMENTS[element],
+        sizes,
+        strides,
+        box[:2] if spatial else box,
+        swizzle,
+        traversals,
     )
 
 

@@ -4,8 +4,9 @@ A decoder takes from its `Op` every modifier that it understands. One that is le
 instruction unsupported, so none is ever ignored by accident.
 """
 
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from mosaic_sim.machine.state import Outcome, Threads
@@ -18,26 +19,10 @@ from mosaic_sim.ptx.types import DTYPES, Array
 Step = Callable[[Threads], Outcome]
 
 # Every schedule that the simulator runs is sequentially consistent, so these change no result.
-ORDERING = (
-    "weak",
-    "relaxed",
-    "acquire",
-    "release",
-    "acq_rel",
-    "sc",
-    "cta",
-    "cluster",
-    "gpu",
-    "sys",
-)
-_SPACES = {
-    **{
-        space: space for space in ("global", "shared", "shared::cluster", "local", "param", "const")
-    },
-    "shared::cta": "shared",
-    "param::entry": "param",
-    "param::func": "local",
-}
+ORDERING = "weak|relaxed|acquire|release|acq_rel|sc|cta|cluster|gpu|sys"
+# PTX's other names for the state spaces.
+_ALIASES = {"shared::cta": "shared", "param::entry": "param", "param::func": "local"}
+_SPACES = ("global", "shared", "shared::cluster", "local", "param", "const", *_ALIASES)
 
 
 class Op:
@@ -80,7 +65,8 @@ class Op:
 
     def space(self) -> str:
         """Takes the first state space, under its name in `spaces`."""
-        return _SPACES.get(self.option(*_SPACES) or "", "generic")
+        space = self.option(*_SPACES) or "generic"
+        return _ALIASES.get(space, space)
 
     def ignore(self, *patterns: str) -> None:
         """Takes every modifier that matches all of one of `patterns`."""
@@ -100,27 +86,34 @@ class Decoded(NamedTuple):
 
 
 Decoder = Callable[[Op], Step]
-_DECODERS: dict[str, tuple[Decoder, int | None]] = {}
+_FLOAT_TYPE = re.compile(r"\.(f16|bf16|f32|f64)(x2)?(\.|$)")
+# By name, and by whether the opcode has a float type.
+_DECODERS: dict[str, dict[bool, tuple[Decoder, int | None]]] = {}
 
 
-def instruction(*names: str, converges: int | None = None) -> Callable[[Decoder], Decoder]:
-    """Registers a decoder. An opcode goes to the longest name that it starts with."""
+def instruction(
+    *names: str, converges: int | None = None, floats: bool | None = None
+) -> Callable[[Decoder], Decoder]:
+    """Registers a decoder. An opcode goes to the longest name that it starts with.
+
+    With `floats`, the decoder gets only the float forms of those opcodes, or only the others.
+    """
 
     def register(decoder: Decoder) -> Decoder:
-        for name in names:
-            assert name not in _DECODERS, f"{name} is registered twice"
-            _DECODERS[name] = decoder, converges
+        for name, form in itertools.product(names, (False, True) if floats is None else (floats,)):
+            assert form not in _DECODERS.setdefault(name, {}), f"{name} is registered twice"
+            _DECODERS[name][form] = decoder, converges
         return decoder
 
     return register
 
 
-def without_effect(*names: str, ignores: str = "", converges: int | None = None) -> None:
-    """Registers instructions that affect only timing or ordering. `ignores` is a pattern."""
+def without_effect(*names: str, ignores: Sequence[str] = (), converges: int | None = None) -> None:
+    """Registers instructions that affect only timing or ordering, with any of these modifiers."""
 
     @instruction(*names, converges=converges)
     def decoder(op: Op) -> Step:
-        op.ignore(ignores)
+        op.ignore(*ignores)
         return nothing
 
 
@@ -129,9 +122,10 @@ def decode(instruction: Instruction, module: Module) -> Decoded:
     while name and name not in _DECODERS:
         name = name.rpartition(".")[0]
     op = Op(instruction, name, module)
-    if not name:
+    has_floats = bool(_FLOAT_TYPE.search(instruction.opcode))
+    if has_floats not in _DECODERS.get(name, ()):
         raise op.unsupported()
-    decoder, op.converges = _DECODERS[name]
+    decoder, op.converges = _DECODERS[name][has_floats]
     try:
         step = decoder(op)
     except (ValueError, IndexError) as error:  # From unpacking the operands.

@@ -25,12 +25,10 @@ from mosaic_sim.ptx.syntax import (
     Symbol,
     Vector,
 )
-from mosaic_sim.ptx.types import DTYPES, Array, bits_of, container
+from mosaic_sim.ptx.types import DTYPES, FLOATS, Array, bits_of, container
 
 Reader = Callable[[Threads], Array]
 Writer = Callable[[Threads, Array], None]
-
-_FLOATS = ("f16", "bf16", "f32", "f64")
 
 
 def reader(operand: Operand, type_: str) -> Reader:
@@ -91,6 +89,12 @@ def items_of(operand: Operand) -> tuple[Operand, ...]:
     return operand.items if isinstance(operand, Vector) else (operand,)
 
 
+def value_and_flag_writers(operand: Operand) -> tuple[Writer, Writer]:
+    """For a destination `d` or `d|p`."""
+    value, flag, *_ = *items_of(operand), Sink()
+    return writer(value, "b32"), writer(flag, "pred")
+
+
 def vector_reader(operand: Operand, type_: str) -> Reader:
     """Gives a new array with one row of 128 for each item."""
     readers = [reader(item, type_) for item in items_of(operand)]
@@ -106,6 +110,18 @@ def vector_writer(operand: Operand, type_: str) -> Writer:
             write_item(t, row)
 
     return write
+
+
+def bytes_reader(operand: Operand, type_: str) -> Reader:
+    """Gives a row of bytes for each executing thread."""
+    values = vector_reader(operand, type_)
+    return lambda t: values(t).T.take(t.mask.lanes, axis=0).view(np.uint8)
+
+
+def bytes_writer(operand: Operand, type_: str) -> Writer:
+    """The reverse of `bytes_reader`."""
+    write = vector_writer(operand, type_)
+    return lambda t, data: write(t, spread(t, data).view(DTYPES[type_]).T)
 
 
 def address_reader(operand: Operand, space: str | None = None) -> Reader:
@@ -148,11 +164,11 @@ def _splat(immediate: Immediate, type_: str) -> Array:
     value, bits = immediate.value, bits_of(type_)
     if type_ == "pred":
         return np.full(WARPGROUP, bool(value))
-    if immediate.float_bits and immediate.float_bits != bits and type_ in _FLOATS:
+    if immediate.float_bits and immediate.float_bits != bits and type_ in FLOATS:
         pattern = np.array(value, container(immediate.float_bits))
         value = pattern.view(f"float{immediate.float_bits}").item()
     if isinstance(value, float):
-        return np.full(WARPGROUP, value, DTYPES[type_ if type_ in _FLOATS else f"f{bits}"]).view(
+        return np.full(WARPGROUP, value, DTYPES[type_ if type_ in FLOATS else f"f{bits}"]).view(
             DTYPES[type_]
         )
     pattern_bytes = (value % 2**bits).to_bytes(bits // 8, "little")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from mosaic_sim.machine import spaces
 from mosaic_sim.machine.state import Move, Outcome, Threads, Wait
 from mosaic_sim.ptx.types import Array
 
@@ -26,3 +27,17 @@ def poll(t: Threads, has_changed: Callable[[], bool], what: str) -> Outcome:
     )
     until = has_changed if is_spinning else lambda: device.round > now
     return [Move(t.mask, wait=Wait(until, lambda: f"spinning on {what}", is_global=True))]
+
+
+def poll_memory(t: Threads, space: str, addresses: Array, seen: Array) -> Outcome:
+    """`poll`, for threads that have read the rows of bytes `seen` at `addresses`."""
+    parts, size = spaces.split(t, space, addresses), seen.shape[-1]
+
+    def has_changed() -> bool:
+        return any(
+            (memory.peek(offsets // size, size) != seen[selection]).any()
+            for memory, selection, offsets in parts
+        )
+
+    memory, _, offsets = parts[0]
+    return poll(t, has_changed, f"offset {offsets[0] - memory.start} of {memory.name}")

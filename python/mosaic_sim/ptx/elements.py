@@ -29,7 +29,12 @@ DTYPES = {
     "s4": ml_dtypes.int4,
     "u4": ml_dtypes.uint4,
 }
-_CHUNK = 16
+# The bits of an element in each format whose chunks have padding.
+PADDED_BITS = {"b6x16_p32": 6, "b4x16_p64": 4}
+# By the bits of an element that has a byte to itself: how far up in the byte it lies.
+CONTAINER_SHIFTS = {4: 2, 6: 0}
+# TMA, the swizzles and the tensor cores move this many bytes as one.
+CHUNK = 16
 _TF32_BITS = np.uint32(0xFFFF_E000)
 
 
@@ -43,9 +48,13 @@ def unpack(data: Array, bits: int) -> Array:
 
 def unpad(data: Array, bits: int) -> Array:
     """One code in each byte, from chunks of 16 bytes that hold 16 codes and then padding."""
-    used = data.reshape(-1, _CHUNK)[:, : _CHUNK * bits // 8]
+    used = data.reshape(-1, CHUNK)[:, : CHUNK * bits // 8]
     digits = unpack(used, 1).reshape(*data.shape, bits)
     return np.packbits(digits, axis=-1, bitorder="little")[..., 0]
+
+
+def from_containers(codes: Array, bits: int) -> Array:
+    return codes >> CONTAINER_SHIFTS[bits] & (1 << bits) - 1
 
 
 def values_of(codes: Array, type_: str) -> Array:

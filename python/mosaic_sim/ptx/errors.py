@@ -17,7 +17,7 @@ class Site(NamedTuple):
 class SimulationError(Exception):
     """A fault in the kernel, or something that the simulator does not model.
 
-    An instruction raises it with a message alone. The scheduler adds `site` and `threads`.
+    An instruction raises it with a message alone. The engine adds `site` and `threads`.
     """
 
     rule: str

@@ -12,7 +12,7 @@ _INTEGERS = {
     for letter, kind in (("b", "uint"), ("u", "uint"), ("s", "int"))
     for bits in (8, 16, 32, 64)
 }
-_FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
+FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 # Types that NumPy has no arithmetic for stay bit patterns.
 _CONTAINERS = {
     np.uint8: "e2m1x2",
@@ -23,7 +23,7 @@ _CONTAINERS = {
 DTYPES: dict[str, np.dtype[Any]] = {
     "pred": np.dtype(bool),
     "b128": np.dtype("V16"),
-    **{name: np.dtype(dtype) for name, dtype in (_INTEGERS | _FLOATS).items()},
+    **{name: np.dtype(dtype) for name, dtype in (_INTEGERS | FLOATS).items()},
     **{name: np.dtype(dtype) for dtype, names in _CONTAINERS.items() for name in names.split()},
 }
 

@@ -1,8 +1,8 @@
 """Branches, and the instructions that only steer the hardware's scheduling."""
 
-from mosaic_sim.machine.masks import WARP, mask_of
-from mosaic_sim.machine.state import EXIT, Move, Outcome, Threads
-from mosaic_sim.ops.decoding import Op, Step, instruction, nothing
+from mosaic_sim.machine.masks import WARP, by_value
+from mosaic_sim.machine.state import EXIT, Move, Threads
+from mosaic_sim.ops.decoding import Op, Step, instruction, without_effect
 from mosaic_sim.ops.operands import reader
 from mosaic_sim.ptx.errors import Trap
 from mosaic_sim.ptx.syntax import Label
@@ -28,13 +28,7 @@ def _return(op: Op) -> Step:
     if not (register := op.instruction.function.return_address):
         return _exit(op)
     return_address = reader(register, "u32")
-
-    def step(t: Threads) -> Outcome:
-        targets = return_address(t)
-        distinct = sorted(set(targets[t.mask.lanes].tolist()))
-        return [Move(mask_of(t.mask.array & (targets == pc)), pc) for pc in distinct]
-
-    return step
+    return lambda t: [Move(mask, pc) for pc, mask in by_value(t.mask, return_address(t))]
 
 
 @instruction("trap", "brkpt")
@@ -45,13 +39,6 @@ def _trap(op: Op) -> Step:
     return step
 
 
-@instruction("setmaxnreg", converges=WARP)
-def _set_register_count(op: Op) -> Step:
-    op.ignore("inc", "dec", "sync", "aligned", "u32")
-    return nothing
-
-
-@instruction("nanosleep", "griddepcontrol", "pmevent")
-def _hint(op: Op) -> Step:
-    op.ignore("u32", "wait", "launch_dependents", "mask")
-    return nothing
+without_effect("setmaxnreg", ignores=("inc", "dec", "sync", "aligned", "u32"), converges=WARP)
+without_effect("nanosleep", "pmevent", ignores=("u32", "mask"))
+without_effect("griddepcontrol", ignores=("wait", "launch_dependents"))

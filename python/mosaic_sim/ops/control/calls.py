@@ -22,15 +22,11 @@ _CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d*)?)(hh|h|ll|l|z)?([a-zA-Z%])")
 def _call(op: Op) -> Step:
     """Each function has one frame in a thread's local memory, so none can be recursive."""
     op.ignore("uni")
-    position = next((i for i, item in enumerate(op.operands) if isinstance(item, Function)), None)
-    if position is None:
+    callee = next((item for item in op.operands if isinstance(item, Function)), None)
+    if callee is None:
         raise op.unsupported("the call is indirect")
-    callee = op.operands[position]
-    assert isinstance(callee, Function)
-    results, arguments = (
-        _variables(op, op.operands[:position]),
-        _variables(op, op.operands[position + 1 :]),
-    )
+    at = op.operands.index(callee)
+    results, arguments = _variables(op, op.operands[:at]), _variables(op, op.operands[at + 1 :])
     if callee.name in _RUN_TIME and callee.start is None:
         return for_each_thread(functools.partial(_call_run_time, _RUN_TIME[callee.name], arguments))
     if callee.start is None or callee.return_address is None:

@@ -15,17 +15,18 @@ from mosaic_sim.machine.state import Outcome, Threads
 from mosaic_sim.ops.decoding import ORDERING, Op, Step, elementwise, instruction
 from mosaic_sim.ops.operands import (
     address_reader,
+    bytes_reader,
+    bytes_writer,
     items_of,
     reader,
-    spread,
     vector_reader,
     vector_writer,
     writer,
 )
-from mosaic_sim.ops.polling import poll
+from mosaic_sim.ops.polling import poll_memory
 from mosaic_sim.ptx.errors import InvalidAccess
 from mosaic_sim.ptx.syntax import Address, Operand, Symbol, Vector
-from mosaic_sim.ptx.types import DTYPES, Array, bits_of
+from mosaic_sim.ptx.types import DTYPES, bits_of
 
 _CACHE_OPERATORS = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "mmio", "volatile")
 
@@ -47,9 +48,7 @@ def _move(op: Op) -> Step:
 
 def _access(op: Op, address: Operand) -> tuple[str, str]:
     """Takes the modifiers of a load or a store, and gives its space and type."""
-    op.ignore(*ORDERING, *_CACHE_OPERATORS)
-    while op.match(r"L[12]::\w+|v[248]"):
-        pass
+    op.ignore(ORDERING, *_CACHE_OPERATORS, r"L[12]::\w+", "v[248]")
     space = op.space()
     match address:
         case Address(Symbol(variable)) if space == "param":
@@ -62,43 +61,24 @@ def _load(op: Op) -> Step:
     may_spin = bool({"volatile", "relaxed", "acquire"} & {*op.modifiers})
     destination, source = op.operands[:2]
     space, type_ = _access(op, source)
-    address, write = address_reader(source, space), vector_writer(destination, type_)
+    address, write = address_reader(source, space), bytes_writer(destination, type_)
     size = DTYPES[type_].itemsize * len(items_of(destination))
 
     def step(t: Threads) -> Outcome:
         addresses = address(t)[t.mask.lanes]
         data = spaces.load(t, space, addresses, size)
-        write(t, spread(t, data).view(DTYPES[type_]).T)
+        write(t, data)
         return poll_memory(t, space, addresses, data) if may_spin else None
 
     return step
-
-
-def poll_memory(t: Threads, space: str, addresses: Array, seen: Array) -> Outcome:
-    """`poll`, for threads that have read the rows of bytes `seen` at `addresses`."""
-    parts, size = spaces.split(t, space, addresses), seen.shape[-1]
-
-    def has_changed() -> bool:
-        return any(
-            (memory.peek(offsets // size, size) != seen[selection]).any()
-            for memory, selection, offsets in parts
-        )
-
-    memory, _, offsets = parts[0]
-    return poll(t, has_changed, f"offset {offsets[0] - memory.start} of {memory.name}")
 
 
 @instruction("st")
 def _store(op: Op) -> Step:
     destination, source = op.operands[:2]
     space, type_ = _access(op, destination)
-    address, values = address_reader(destination, space), vector_reader(source, type_)
-
-    def step(t: Threads) -> None:
-        data = values(t).T.take(t.mask.lanes, axis=0).view(np.uint8)
-        spaces.store(t, space, address(t)[t.mask.lanes], data)
-
-    return step
+    address, data = address_reader(destination, space), bytes_reader(source, type_)
+    return lambda t: spaces.store(t, space, address(t)[t.mask.lanes], data(t))
 
 
 @instruction("cvta")

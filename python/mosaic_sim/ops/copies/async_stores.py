@@ -7,29 +7,23 @@ from mosaic_sim.machine.mbarrier import MBarrier, mbarrier_in
 from mosaic_sim.machine.memory import RANK_SHIFT, Memory
 from mosaic_sim.machine.state import Threads
 from mosaic_sim.ops.copies import reductions
-from mosaic_sim.ops.copies.atomics import bytes_reader
 from mosaic_sim.ops.copies.receivers import COMPLETE_TX, misplaced_mbarrier
 from mosaic_sim.ops.decoding import ORDERING, Op, Step, instruction
-from mosaic_sim.ops.operands import address_reader
+from mosaic_sim.ops.operands import address_reader, bytes_reader
 from mosaic_sim.ptx.errors import UndefinedBehavior
 from mosaic_sim.ptx.types import Array
 
 
-@instruction("st.async")
-def _store(op: Op) -> Step:
-    op.option("v2", "v4")
-    return _write_later(op, op.type(), Memory.scatter)
-
-
-@instruction("red.async")
-def _reduce(op: Op) -> Step:
-    operation, type_ = op.choice(*reductions.OPERATIONS), op.type()
-    combine = reductions.required_combiner(op, operation, type_)
-    return _write_later(op, type_, reductions.reducing(combine))
-
-
-def _write_later(op: Op, type_: str, put: reductions.Put) -> Step:
-    op.ignore(*ORDERING, "mmio", COMPLETE_TX)
+@instruction("st.async", "red.async")
+def _write_later(op: Op) -> Step:
+    type_ = op.type()
+    put: reductions.Put = Memory.scatter
+    if op.name == "red.async":
+        operation = op.choice(*reductions.OPERATIONS)
+        put = reductions.reducing(reductions.combiner(op, operation, type_))
+    else:
+        op.option("v2", "v4")
+    op.ignore(ORDERING, "mmio", COMPLETE_TX)
     space, (destination, source, *mbarrier) = op.space(), op.operands
     address, data_of = address_reader(destination, space), bytes_reader(source, type_)
     barrier_address = address_reader(mbarrier[0], space) if mbarrier else None

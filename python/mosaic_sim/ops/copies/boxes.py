@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mosaic_sim.machine.memory import GlobalMemory, Memory
-from mosaic_sim.machine.tensor_map import CHUNK, IM2COL_BITS, TensorMap
+from mosaic_sim.machine.tensor_map import IM2COL_BITS, TensorMap
 from mosaic_sim.ops.copies.reductions import Put
+from mosaic_sim.ptx.elements import CHUNK
 from mosaic_sim.ptx.errors import UndefinedBehavior
 from mosaic_sim.ptx.types import Array
 

@@ -8,12 +8,12 @@ import numpy as np
 from mosaic_sim.machine import spaces
 from mosaic_sim.machine.memory import Memory
 from mosaic_sim.machine.state import Threads
-from mosaic_sim.machine.tensor_map import CHUNK
 from mosaic_sim.ops.copies import reductions
 from mosaic_sim.ops.copies.groups import defer_in_bulk_group
 from mosaic_sim.ops.copies.receivers import receivers_reader
-from mosaic_sim.ops.decoding import Op, Step, instruction
+from mosaic_sim.ops.decoding import Op, Step, for_each_thread, instruction
 from mosaic_sim.ops.operands import address_reader, constant, reader
+from mosaic_sim.ptx.elements import CHUNK
 from mosaic_sim.ptx.errors import UndefinedBehavior
 from mosaic_sim.ptx.syntax import Register
 from mosaic_sim.ptx.types import Array
@@ -48,23 +48,19 @@ def _source_reader(op: Op, space: str) -> Callable[[Threads, int], tuple[Callabl
     return find
 
 
-@instruction("cp.async.bulk")
-def _copy(op: Op) -> Step:
-    return _transfer(op, Memory.write)
-
-
-@instruction("cp.reduce.async.bulk")
-def _reduce(op: Op) -> Step:
+def _reducing_write(op: Op) -> _Write:
     operation, flushes = op.choice(*reductions.OPERATIONS), not op.flag("noftz")
-    put = reductions.reducing(reductions.required_combiner(op, operation, op.type(), flushes))
+    put = reductions.reducing(reductions.combiner(op, operation, op.type(), flushes))
 
     def write(memory: Memory, offset: int, data: Array) -> None:
         put(memory, np.arange(offset, offset + len(data), CHUNK), data.reshape(-1, CHUNK))
 
-    return _transfer(op, write)
+    return write
 
 
-def _transfer(op: Op, write: _Write) -> Step:
+@instruction("cp.async.bulk", "cp.reduce.async.bulk")
+def _copy(op: Op) -> Step:
+    write = _reducing_write(op) if "reduce" in op.name else Memory.write
     op.ignore("L2::cache_hint")
     match op.space(), op.space():
         case "global", "shared":
@@ -89,7 +85,7 @@ def _to_shared(op: Op, space: str, source_space: str, write: _Write) -> Step:
         _, offset = _checked(block.shared, receivers.offset, size, "write")
         t.defer(lambda: receivers.deliver(read(), lambda shared, data: write(shared, offset, data)))
 
-    return _for_each_thread(issue)
+    return for_each_thread(issue)
 
 
 def _to_global(op: Op, write: _Write) -> Step:
@@ -103,7 +99,7 @@ def _to_global(op: Op, write: _Write) -> Step:
         put = functools.partial(_write_masked, int(byte_mask(t)[lane])) if byte_mask else write
         defer_in_bulk_group(t, lane, read, functools.partial(put, memory, offset))
 
-    return _for_each_thread(issue)
+    return for_each_thread(issue)
 
 
 def _write_masked(mask: int, memory: Memory, offset: int, data: Array) -> None:
@@ -126,12 +122,4 @@ def _fill(op: Op) -> Step:
         block.shared.check(offset, size, "write", alignment=_FILL_UNIT)
         block.shared.write(offset, np.zeros(size, np.uint8))
 
-    return _for_each_thread(fill)
-
-
-def _for_each_thread(issue: Callable[[Threads, int], None]) -> Step:
-    def step(t: Threads) -> None:
-        for lane in t.mask.lanes.tolist():
-            issue(t, lane)
-
-    return step
+    return for_each_thread(fill)

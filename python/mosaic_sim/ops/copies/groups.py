@@ -87,23 +87,16 @@ def _commit(op: Op) -> Step:
     return lambda t: t.warpgroup.unit(kind).commit(t)
 
 
-@instruction("cp.async.wait_group", "cp.async.bulk.wait_group")
+@instruction("cp.async.wait_group", "cp.async.bulk.wait_group", "cp.async.wait_all")
 def _wait(op: Op) -> Step:
     kind = _BulkGroups if "bulk" in op.name else _Groups
-    only_reads, allowed = kind is _BulkGroups and op.flag("read"), constant(op.operands[0])
+    only_reads, commits = kind is _BulkGroups and op.flag("read"), op.name.endswith("all")
+    allowed = 0 if commits else constant(op.operands[0])
 
     def step(t: Threads) -> Outcome:
         groups = t.warpgroup.unit(kind)
+        if commits:
+            groups.commit(t)
         return groups.wait(t, allowed, lambda: groups.read if only_reads else groups.completed)
-
-    return step
-
-
-@instruction("cp.async.wait_all")
-def _wait_all(op: Op) -> Step:
-    def step(t: Threads) -> Outcome:
-        groups = t.warpgroup.unit(_Groups)
-        groups.commit(t)
-        return groups.wait(t, 0, lambda: groups.completed)
 
     return step

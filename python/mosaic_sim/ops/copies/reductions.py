@@ -6,6 +6,8 @@ import numpy as np
 
 from mosaic_sim.machine.memory import Memory
 from mosaic_sim.ops.decoding import Op
+from mosaic_sim.ops.scalar.logic import REDUCTIONS
+from mosaic_sim.ops.scalar.rounding import flushing
 from mosaic_sim.ptx.types import DTYPES, Array
 
 # From the rows of bytes in memory, and a row of operands for each, to the new rows.
@@ -13,14 +15,8 @@ Combine = Callable[[Array, Array], Array]
 # `Memory.scatter`, or a reduction with the same arguments.
 Put = Callable[[Memory, Array, Array], object]
 
-_SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 _INTEGER: dict[str, Combine] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
+    **REDUCTIONS,
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
 }
@@ -32,10 +28,6 @@ def _float_min(a: Array, b: Array) -> Array:
     return np.where(np.isnan(a) | (b < a) | ((b == a) & np.signbit(b)), b, a)
 
 
-def _flushed(values: Array) -> Array:
-    return np.where(np.abs(values) < _SMALLEST_NORMAL, values * 0, values)
-
-
 _FLOAT: dict[str, Combine] = {
     "add": np.add,
     "min": _float_min,
@@ -43,23 +35,15 @@ _FLOAT: dict[str, Combine] = {
 }
 
 
-def combiner(operation: str, type_: str, flushes: bool = False) -> Combine | None:
-    """None if the type has no such operation. `flushes` concerns only the subnormals of f32."""
+def combiner(op: Op, operation: str, type_: str, flushes: bool = False) -> Combine:
+    """`flushes` concerns only the subnormals of f32."""
     dtype = DTYPES[type_.removesuffix("x2")]
     function = (_INTEGER if dtype.kind in "iu" else _FLOAT).get(operation)
     if function is None or type_ == "b128":
-        return None
+        raise op.unsupported(f".{type_} has no .{operation}")
     if flushes and type_ == "f32":
-        return lambda a, b: _flushed(
-            function(_flushed(a.view(dtype)), _flushed(b.view(dtype)))
-        ).view(np.uint8)
+        function = flushing(function, type_)
     return lambda a, b: function(a.view(dtype), b.view(dtype)).view(np.uint8)
-
-
-def required_combiner(op: Op, operation: str, type_: str, flushes: bool = False) -> Combine:
-    if combine := combiner(operation, type_, flushes):
-        return combine
-    raise op.unsupported(f".{type_} has no .{operation}")
 
 
 def update(memory: Memory, offsets: Array, operands: Array, combine: Combine, size: int) -> Array:

@@ -10,8 +10,8 @@ from mosaic_sim.machine.tensor_map import TensorMap
 from mosaic_sim.ops.copies import boxes, reductions
 from mosaic_sim.ops.copies.boxes import GlobalBox, SharedBox
 from mosaic_sim.ops.copies.groups import defer_in_bulk_group
-from mosaic_sim.ops.copies.receivers import Receivers, receivers_reader
-from mosaic_sim.ops.decoding import Op, Step, instruction
+from mosaic_sim.ops.copies.receivers import receivers_reader
+from mosaic_sim.ops.decoding import Op, Step, for_each_thread, instruction
 from mosaic_sim.ops.operands import address_reader, items_of, reader
 from mosaic_sim.ptx.errors import UndefinedBehavior
 from mosaic_sim.ptx.syntax import Address, Operand
@@ -79,23 +79,16 @@ def _check_store(tensor: TensorMap, start: tuple[int, ...]) -> None:
             )
 
 
-@instruction("cp.async.bulk.tensor")
+@instruction("cp.async.bulk.tensor", "cp.reduce.async.bulk.tensor")
 def _copy(op: Op) -> Step:
     op.ignore("L2::cache_hint")
+    operation = op.choice(*_REDUCIBLE) if "reduce" in op.name else None
     match op.space(), op.space():
-        case "shared" | "shared::cluster" as space, "global":
+        case "shared" | "shared::cluster" as space, "global" if not operation:
             return _load(op, space)
         case "global", "shared":
-            return _store(op, None)
+            return _store(op, operation)
     raise op.unsupported()
-
-
-@instruction("cp.reduce.async.bulk.tensor")
-def _reduce(op: Op) -> Step:
-    op.ignore("L2::cache_hint")
-    if (op.space(), op.space()) != ("global", "shared"):
-        raise op.unsupported()
-    return _store(op, op.choice(*_REDUCIBLE))
 
 
 def _load(op: Op, space: str) -> Step:
@@ -104,16 +97,12 @@ def _load(op: Op, space: str) -> Step:
     box_of = _box_reader(op, source, mode, is_store=False)
     receivers_of = receivers_reader(op, space, destination, mbarrier, 4 if mode == "im2col" else 3)
 
-    def complete(box: GlobalBox, shared: SharedBox, receivers: Receivers) -> None:
-        receivers.deliver(box.read(), shared.write)
+    def issue(t: Threads, lane: int) -> None:
+        (tensor, box), receivers = box_of(t, lane), receivers_of(t, lane)
+        shared = SharedBox(receivers.offset, box.shape, tensor.swizzle)
+        t.defer(lambda: receivers.deliver(box.read(), shared.write))
 
-    def step(t: Threads) -> None:
-        for lane in t.mask.lanes.tolist():
-            (tensor, box), receivers = box_of(t, lane), receivers_of(t, lane)
-            shared = SharedBox(receivers.offset, box.shape, tensor.swizzle)
-            t.defer(functools.partial(complete, box, shared, receivers))
-
-    return step
+    return for_each_thread(issue)
 
 
 def _store(op: Op, operation: str | None) -> Step:
@@ -121,24 +110,22 @@ def _store(op: Op, operation: str | None) -> Step:
     box_of = _box_reader(op, op.operands[0], op.option(*_STORE_MODES) or "tile", is_store=True)
     address = address_reader(op.operands[1])
 
-    def step(t: Threads) -> None:
-        for lane in t.mask.lanes.tolist():
-            tensor, box = box_of(t, lane)
-            block, offset = spaces.locate_shared(t, int(address(t)[lane]), "shared")
-            shared = SharedBox(offset, box.shape, tensor.swizzle)
-            put = _reduction(operation, tensor.element) if operation else Memory.scatter
-            read = functools.partial(shared.read, block.shared)
-            defer_in_bulk_group(t, lane, read, functools.partial(box.write, put=put))
+    def issue(t: Threads, lane: int) -> None:
+        tensor, box = box_of(t, lane)
+        block, offset = spaces.locate_shared(t, int(address(t)[lane]), "shared")
+        shared = SharedBox(offset, box.shape, tensor.swizzle)
+        put = _reduction(op, operation, tensor.element) if operation else Memory.scatter
+        read = functools.partial(shared.read, block.shared)
+        defer_in_bulk_group(t, lane, read, functools.partial(box.write, put=put))
 
-    return step
+    return for_each_thread(issue)
 
 
-def _reduction(operation: str, element: str) -> reductions.Put:
-    # Subnormals stay: a map that flushes them has a type of its own, FLOAT32_FTZ.
-    combine = reductions.combiner(operation, element)
-    if not combine or element not in _REDUCIBLE[operation]:
+def _reduction(op: Op, operation: str, element: str) -> reductions.Put:
+    if element not in _REDUCIBLE[operation]:
         raise UndefinedBehavior(
             f"TMA can {operation} {', '.join(_REDUCIBLE[operation])}, "
             f"but the tensor map has {element}"
         )
-    return reductions.reducing(combine)
+    # Subnormals stay: a map that flushes them has a type of its own, FLOAT32_FTZ.
+    return reductions.reducing(reductions.combiner(op, operation, element))

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.machine.masks import WARP, WARPGROUP
+from mosaic_sim.machine.masks import WARP, WARPGROUP, WARPS
 from mosaic_sim.machine.state import Threads
 from mosaic_sim.ptx.errors import UndefinedBehavior
 from mosaic_sim.ptx.types import Array
 
-WARPS = WARPGROUP // WARP
 # The threads that share a row.
 QUAD = 4
 TILE_ROWS = WARP // QUAD
@@ -49,12 +48,12 @@ def accumulator_fragments(rows: int, n: int, bits: int) -> Fragments:
     return _tiled(rows, n, 2, max(32 // bits, 1))
 
 
-def require_whole_warps(t: Threads, name: str) -> None:
-    if len(t.mask.lanes) != WARP * len(t.mask.warps):
-        counts = np.bincount(t.mask.lanes // WARP)
+def require_whole(t: Threads, name: str, width: int = WARP) -> None:
+    """Of each warp, or of the warpgroup, all threads or none must be executing."""
+    if not t.mask.is_full and (partial := {*np.bincount(t.mask.lanes // width)} - {0, width}):
         raise UndefinedBehavior(
-            f"all {WARP} threads of a warp must execute {name}, "
-            f"but only {counts[counts > 0].min()} do"
+            f"all {width} threads of a {'warp' if width == WARP else 'warpgroup'} must execute "
+            f"{name}, but only {min(partial)} do"
         )
 
 

@@ -9,25 +9,24 @@ from collections.abc import Callable
 import numpy as np
 
 from mosaic_sim.machine import spaces
-from mosaic_sim.machine.masks import WARP
+from mosaic_sim.machine.masks import WARP, WARPS
 from mosaic_sim.machine.memory import WINDOWS
 from mosaic_sim.machine.state import Threads
 from mosaic_sim.ops.decoding import Op, Step, instruction
-from mosaic_sim.ops.mma.fragments import QUAD, TILE_ROWS, WARPS, Fragments, require_whole_warps
+from mosaic_sim.ops.mma.fragments import QUAD, TILE_ROWS, Fragments, require_whole
 from mosaic_sim.ops.operands import address_reader, items_of, vector_reader, vector_writer
-from mosaic_sim.ptx.elements import unpad
+from mosaic_sim.ptx.elements import PADDED_BITS, unpad
 from mosaic_sim.ptx.syntax import Operand
 from mosaic_sim.ptx.types import Array
 
 _ROW_BYTES, _REGISTER_BYTES = 16, 4
-_PACKED_BITS = {"b4x16_p64": 4, "b6x16_p32": 6}
 
 
 @instruction("ldmatrix", converges=WARP)
 def _load_matrices(op: Op) -> Step:
     destination, source = op.operands
     fragments = _take_layout(op, destination, ("m8n8", "m8n16", "m16n16"))
-    packed_bits = _PACKED_BITS[op.choice(*_PACKED_BITS)] if op.flag("b8x16") else None
+    packed_bits = PADDED_BITS[op.choice(*PADDED_BITS)] if op.flag("b8x16") else None
     addresses = _row_addresses(op, source, fragments)
     write = vector_writer(destination, "b32")
 
@@ -65,7 +64,7 @@ def _transpose_matrix(op: Op) -> Step:
     plain, transposed = _byte_fragments("m8n8", 1, False), _byte_fragments("m8n8", 1, True)
 
     def step(t: Threads) -> None:
-        require_whole_warps(t, "movmatrix")
+        require_whole(t, "movmatrix")
         rows = plain.to_matrices(read(t).view(np.uint8))
         write(t, transposed.to_registers(rows).view(np.uint32))
 
@@ -112,7 +111,7 @@ def _row_addresses(op: Op, operand: Operand, fragments: Fragments) -> Callable[[
     window = WINDOWS["shared"] if space == "generic" else 0
 
     def read(t: Threads) -> Array:
-        require_whole_warps(t, op.name)
+        require_whole(t, op.name)
         return address(t)[t.mask.lanes.reshape(-1, WARP)[:, :rows].ravel()] - window
 
     return read

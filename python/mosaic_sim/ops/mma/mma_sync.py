@@ -3,10 +3,7 @@
 from mosaic_sim.machine.masks import WARP
 from mosaic_sim.machine.state import Threads
 from mosaic_sim.ops.decoding import Op, Step, instruction
-from mosaic_sim.ops.mma.fragments import (
-    accumulator_fragments,
-    require_whole_warps,
-)
+from mosaic_sim.ops.mma.fragments import accumulator_fragments, require_whole
 from mosaic_sim.ops.mma.multiplicands import register_reader, take_shape
 from mosaic_sim.ops.mma.products import accumulate, multiply
 from mosaic_sim.ops.operands import vector_reader, vector_writer
@@ -37,7 +34,7 @@ def _warp_mma(op: Op) -> Step:
     read_c, write_d = vector_reader(c, register), vector_writer(d, register)
 
     def step(t: Threads) -> None:
-        require_whole_warps(t, "mma")
+        require_whole(t, "mma")
         product = fragments.to_registers(multiply(read_a(t), read_b(t), is_integer))
         write_d(t, accumulate(read_c(t).view(dtype), product, saturates).view(DTYPES[register]))
 

@@ -4,18 +4,19 @@ import functools
 
 import numpy as np
 
+from mosaic_sim.machine.masks import WARPS
 from mosaic_sim.machine.state import Threads
 from mosaic_sim.ops.decoding import Op
-from mosaic_sim.ops.mma.fragments import QUAD, TILE_ROWS, WARPS, operand_fragments
+from mosaic_sim.ops.mma.fragments import QUAD, TILE_ROWS, operand_fragments
 from mosaic_sim.ops.mma.smem_matrix import NO_SWIZZLE, MatrixLayout, read_matrix
 from mosaic_sim.ops.operands import Reader, constant, reader, uniform, vector_reader
-from mosaic_sim.ptx.elements import BITS, unpack, values_of
+from mosaic_sim.ptx.elements import BITS, from_containers, unpack, values_of
 from mosaic_sim.ptx.errors import UndefinedBehavior
 from mosaic_sim.ptx.syntax import Operand
 from mosaic_sim.ptx.types import Array
 
-# Where .kind::f8f6f4 puts the narrow types in their byte.
-_SHIFTS = {"e3m2": 0, "e2m3": 0, "e2m1": 2}
+# .kind::f8f6f4 gives each a byte.
+_IN_CONTAINERS = ("e3m2", "e2m3", "e2m1")
 _SWIZZLES = (NO_SWIZZLE, 128, 64, 32)
 _NIBBLES_PER_REGISTER = 8
 
@@ -30,18 +31,15 @@ def take_shape(op: Op) -> tuple[int, int, int]:
 def register_reader(operand: Operand, type_: str, rows: int, k: int) -> Reader:
     """Gives the values of A, or of B transposed, as warps x `rows` x `k`."""
     if type_ == "f64":
-        doubles, to_matrices = (
-            vector_reader(operand, "f64"),
-            operand_fragments(rows, k, 64).to_matrices,
-        )
-        return lambda t: to_matrices(doubles(t))
-    bits = 8 if type_ in _SHIFTS else BITS[type_]
+        doubles, fragments = vector_reader(operand, "f64"), operand_fragments(rows, k, 64)
+        return lambda t: fragments.to_matrices(doubles(t))
+    bits = 8 if type_ in _IN_CONTAINERS else BITS[type_]
     registers, fragments = vector_reader(operand, "b32"), operand_fragments(rows, k, bits)
 
     def read(t: Threads) -> Array:
         codes = fragments.to_matrices(unpack(registers(t).view(np.uint8), bits))
-        if type_ in _SHIFTS:
-            codes = codes >> _SHIFTS[type_] & (1 << BITS[type_]) - 1
+        if type_ in _IN_CONTAINERS:
+            codes = from_containers(codes, BITS[type_])
         return values_of(codes, type_)
 
     return read

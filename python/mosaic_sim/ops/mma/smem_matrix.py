@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mosaic_sim.machine.memory import Memory
-from mosaic_sim.ptx.elements import unpack
+from mosaic_sim.ptx.elements import CHUNK, unpack
 from mosaic_sim.ptx.errors import Unsupported
 from mosaic_sim.ptx.types import Array
 
-CHUNK = 16
 NO_SWIZZLE = CHUNK
 _TILE_LINES = 8
 # The swizzle pattern changes every 128 bytes, whatever its width.

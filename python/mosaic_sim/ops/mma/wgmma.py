@@ -1,10 +1,10 @@
 """Hopper's `wgmma`: one product for the whole warpgroup, complete as soon as it is issued."""
 
-from mosaic_sim.machine.masks import WARPGROUP
+from mosaic_sim.machine.masks import WARPGROUP, WARPS
 from mosaic_sim.machine.state import Threads
-from mosaic_sim.ops.decoding import Op, Step, instruction, nothing
+from mosaic_sim.ops.decoding import Op, Step, instruction, without_effect
 from mosaic_sim.ops.mma.accumulators import Accumulator
-from mosaic_sim.ops.mma.fragments import WARPS, accumulator_fragments
+from mosaic_sim.ops.mma.fragments import accumulator_fragments, require_whole
 from mosaic_sim.ops.mma.multiplicands import (
     metadata_reader,
     register_reader,
@@ -14,7 +14,6 @@ from mosaic_sim.ops.mma.multiplicands import (
 from mosaic_sim.ops.mma.products import accumulate, expand_sparse, multiply
 from mosaic_sim.ops.operands import Reader, constant, reader, uniform
 from mosaic_sim.ptx.elements import BITS
-from mosaic_sim.ptx.errors import UndefinedBehavior
 from mosaic_sim.ptx.syntax import Operand, Vector
 from mosaic_sim.ptx.types import DTYPES, Array
 
@@ -34,11 +33,7 @@ def _warpgroup_mma(op: Op) -> Step:
     fragments = accumulator_fragments(_M // WARPS, n, 8 * dtype.itemsize)
 
     def step(t: Threads) -> None:
-        if not t.mask.is_full:
-            raise UndefinedBehavior(
-                f"all {WARPGROUP} threads of a warpgroup must execute wgmma.mma_async, "
-                f"but only {len(t.mask.lanes)} do"
-            )
+        require_whole(t, op.name, WARPGROUP)
         product = fragments.to_registers(product_of(t))
         if uniform(accumulates(t), "the scale-d operand of wgmma"):
             product = accumulate(accumulator.read(t).view(dtype), product, saturates)
@@ -47,10 +42,13 @@ def _warpgroup_mma(op: Op) -> Step:
     return step
 
 
-@instruction("wgmma.fence", "wgmma.commit_group", "wgmma.wait_group", converges=WARPGROUP)
-def _ordering(op: Op) -> Step:
-    op.ignore("sync", "aligned")
-    return nothing
+without_effect(
+    "wgmma.fence",
+    "wgmma.commit_group",
+    "wgmma.wait_group",
+    ignores=("sync", "aligned"),
+    converges=WARPGROUP,
+)
 
 
 def _product_reader(op: Op, n: int, k: int, is_integer: bool, is_sparse: bool) -> Reader:

@@ -6,9 +6,9 @@ from mosaic_sim.machine.state import Threads
 from mosaic_sim.ops.decoding import Op, Step, elementwise, instruction
 from mosaic_sim.ops.operands import Reader, items_of, reader, writer
 from mosaic_sim.ops.scalar.logic import BITWISE
-from mosaic_sim.ops.scalar.overloads import BITS, FLOATS, INTEGERS, Function, element_of
+from mosaic_sim.ops.scalar.overloads import BITS, INTEGERS, Function, element_of
 from mosaic_sim.ops.scalar.rounding import flusher
-from mosaic_sim.ptx.types import DTYPES, Array, bits_of, container
+from mosaic_sim.ptx.types import DTYPES, FLOATS, Array, bits_of, container
 
 _SCALARS = (*BITS, *INTEGERS, *FLOATS)
 _PAIRS = ("f16x2", "bf16x2")

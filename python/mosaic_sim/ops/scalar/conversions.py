@@ -4,7 +4,7 @@ import numpy as np
 
 from mosaic_sim.ops.decoding import Op, Step, elementwise, instruction
 from mosaic_sim.ops.scalar.exact import correctly_rounded, odd_sum
-from mosaic_sim.ops.scalar.overloads import FLOATS, INTEGERS, Function, chain
+from mosaic_sim.ops.scalar.overloads import INTEGERS, Function, chain
 from mosaic_sim.ops.scalar.pair_conversions import convert_pair
 from mosaic_sim.ops.scalar.rounding import (
     MODES,
@@ -15,7 +15,7 @@ from mosaic_sim.ops.scalar.rounding import (
     rounder,
     saturate,
 )
-from mosaic_sim.ptx.types import DTYPES, Array, bits_of
+from mosaic_sim.ptx.types import DTYPES, FLOATS, Array, bits_of
 
 _INTEGERS = ("u8", "s8", *INTEGERS)
 _INTEGER_MODES = {f"{mode}i": TO_INTEGER[mode] for mode in MODES}

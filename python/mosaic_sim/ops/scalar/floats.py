@@ -6,17 +6,9 @@ import numpy as np
 
 from mosaic_sim.ops.decoding import Op, Step, elementwise, instruction
 from mosaic_sim.ops.scalar.exact import correctly_rounded
-from mosaic_sim.ops.scalar.overloads import (
-    FLOATS,
-    PACKED_FLOATS,
-    Function,
-    chain,
-    each_element,
-    element_of,
-    overload,
-)
-from mosaic_sim.ops.scalar.rounding import MODES, flusher, rectify, rounder, saturate
-from mosaic_sim.ptx.types import DTYPES, Array, bits_of, container
+from mosaic_sim.ops.scalar.overloads import PACKED_FLOATS, Function, chain, each_element, element_of
+from mosaic_sim.ops.scalar.rounding import MODES, flusher, flushing, rectify, rounder, saturate
+from mosaic_sim.ptx.types import DTYPES, FLOATS, Array, bits_of, container
 
 _TYPES = (*FLOATS, *PACKED_FLOATS)
 _APPROXIMATED: dict[str, Function] = {
@@ -31,21 +23,17 @@ _APPROXIMATED: dict[str, Function] = {
 _HIGH_WORD = np.uint64(0xFFFFFFFF << 32)
 
 
-@overload("add", "mul", floats=True)
+@instruction("add", "sub", "mul", floats=True)
 def _add_or_multiply(op: Op) -> Step:
     type_, mode = op.choice(*_TYPES), op.option(*MODES) or "rn"
-    return _arithmetic(op, correctly_rounded(op.name, element_of(type_), mode), type_, 2)
-
-
-@overload("sub", floats=True)
-def _subtract(op: Op) -> Step:
-    type_, mode = op.choice(*_TYPES), op.option(*MODES) or "rn"
+    if op.name != "sub":
+        return _arithmetic(op, correctly_rounded(op.name, element_of(type_), mode), type_, 2)
     add = correctly_rounded("add", element_of(type_), mode)
     return _arithmetic(op, np.subtract if mode == "rn" else lambda a, b: add(a, -b), type_, 2)
 
 
 @instruction("fma")
-@overload("mad", floats=True)
+@instruction("mad", floats=True)
 def _fused_multiply_add(op: Op) -> Step:
     type_ = op.choice(*_TYPES)
     return _arithmetic(op, correctly_rounded("fma", element_of(type_), op.choice(*MODES)), type_, 3)
@@ -65,13 +53,11 @@ def _arithmetic(op: Op, function: Function, type_: str, arity: int) -> Step:
     return elementwise(op, widening, type_, *[half] * (arity - 1), type_)
 
 
-@overload("div", floats=True)
+@instruction("div", floats=True)
 def _divide(op: Op) -> Step:
     type_, mode = op.choice("f32", "f64"), op.choice(*MODES, "full", "approx")
     divide = correctly_rounded("div", type_, mode if mode in MODES else "rn")
-    return each_element(
-        op, _flushing(op, _fast_quotient if mode == "approx" else divide, type_), type_, 2
-    )
+    return _each_flushed(op, _fast_quotient if mode == "approx" else divide, type_, 2)
 
 
 def _fast_quotient(a: Array, b: Array) -> Array:
@@ -85,13 +71,13 @@ def _reciprocal(op: Op) -> Step:
         return _approximate(op)
     type_ = op.choice("f32", "f64")
     divide = correctly_rounded("div", type_, op.choice(*MODES))
-    return each_element(op, _flushing(op, lambda a: divide(np.ones_like(a), a), type_), type_, 1)
+    return _each_flushed(op, lambda a: divide(np.ones_like(a), a), type_, 1)
 
 
 @instruction("sqrt")
 def _square_root(op: Op) -> Step:
     type_, mode = op.choice("f32", "f64"), "rn" if op.flag("approx") else op.choice(*MODES)
-    return each_element(op, _flushing(op, correctly_rounded("sqrt", type_, mode), type_), type_, 1)
+    return _each_flushed(op, correctly_rounded("sqrt", type_, mode), type_, 1)
 
 
 @instruction("ex2", "lg2", "sin", "cos", "tanh", "rsqrt")
@@ -110,19 +96,17 @@ def _approximate(op: Op) -> Step:
     if op.name == "ex2" and op.flag("ftz"):  # A subnormal source gives 1, flushed or not.
         return each_element(op, chain(function, flusher(element_of(type_))), type_, 1)
     is_coarse = type_ == "f64" and "ftz" in op.modifiers
-    return each_element(
-        op, _flushing(op, on_high_words if is_coarse else function, type_), type_, 1
-    )
+    return _each_flushed(op, on_high_words if is_coarse else function, type_, 1)
 
 
 def _high_word(values: Array) -> Array:
     return (values.view(np.uint64) & _HIGH_WORD).view(np.float64)
 
 
-@overload("abs", "neg", floats=True)
+@instruction("abs", "neg", floats=True)
 def _change_sign(op: Op) -> Step:
     type_, function = op.choice(*_TYPES), np.absolute if op.name == "abs" else np.negative
-    return each_element(op, _flushing(op, function, type_), type_, 1)
+    return _each_flushed(op, function, type_, 1)
 
 
 @instruction("copysign")
@@ -130,7 +114,7 @@ def _copy_sign(op: Op) -> Step:
     return each_element(op, lambda a, b: np.copysign(b, a), op.choice("f32", "f64"), 2)
 
 
-@overload("min", "max", floats=True)
+@instruction("min", "max", floats=True)
 def _extremum(op: Op) -> Step:
     type_ = op.choice(*_TYPES)
     pick = _picker(op.name, element_of(type_), keeps_nan=op.flag("NaN"))
@@ -148,7 +132,7 @@ def _extremum(op: Op) -> Step:
     function: Function = pick if arity == 2 else lambda a, b, c: pick(pick(a, b), c)
     if op.flag("abs"):
         function = with_xor_of_signs if op.flag("xorsign") else of_magnitudes
-    return each_element(op, _flushing(op, function, type_), type_, arity)
+    return _each_flushed(op, function, type_, arity)
 
 
 def _picker(name: str, type_: str, keeps_nan: bool) -> Function:
@@ -168,7 +152,8 @@ def _picker(name: str, type_: str, keeps_nan: bool) -> Function:
 
 
 def _flushing(op: Op, function: Function, type_: str) -> Function:
-    if not op.flag("ftz"):
-        return function
-    flush = flusher(element_of(type_))
-    return lambda *sources: flush(function(*map(flush, sources)))
+    return flushing(function, element_of(type_)) if op.flag("ftz") else function
+
+
+def _each_flushed(op: Op, function: Function, type_: str, arity: int) -> Step:
+    return each_element(op, _flushing(op, function, type_), type_, arity)

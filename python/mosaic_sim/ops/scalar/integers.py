@@ -4,17 +4,11 @@ import numpy as np
 
 from mosaic_sim.machine.masks import WARPGROUP
 from mosaic_sim.ops.decoding import Op, Step, elementwise, instruction
-from mosaic_sim.ops.scalar.overloads import (
-    INTEGERS,
-    PACKED_INTEGERS,
-    Function,
-    each_element,
-    overload,
-)
+from mosaic_sim.ops.scalar.overloads import INTEGERS, PACKED_INTEGERS, Function, each_element
 from mosaic_sim.ptx.types import DTYPES, Array, bits_of
 
 
-@overload("add", "sub", floats=False)
+@instruction("add", "sub", floats=False)
 def _add(op: Op) -> Step:
     combine = np.add if op.name == "add" else np.subtract
     if op.flag("sat"):
@@ -22,15 +16,12 @@ def _add(op: Op) -> Step:
     return each_element(op, combine, op.choice(*INTEGERS, *PACKED_INTEGERS), 2)
 
 
-@overload("mul", floats=False)
+@instruction("mul", "mad", floats=False)
+@instruction("mul24", "mad24")
 def _multiply(op: Op) -> Step:
-    product, result, type_ = _product(op)
-    return elementwise(op, product, result, type_, type_)
-
-
-@overload("mad", floats=False)
-def _multiply_add(op: Op) -> Step:
-    product, result, type_ = _product(op)
+    product, result, type_ = _product_of_24_bits(op) if "24" in op.name else _product(op)
+    if op.name.startswith("mul"):
+        return elementwise(op, product, result, type_, type_)
     add = _saturating(np.add) if type_ == result == "s32" and op.flag("sat") else np.add
     return elementwise(op, lambda a, b, c: add(product(a, b), c), result, type_, type_, result)
 
@@ -53,43 +44,32 @@ def high_product(a: Array, b: Array) -> Array:
     return (a.astype(wide) * b.astype(wide) >> 8 * a.itemsize).astype(a.dtype)
 
 
-@instruction("mul24", "mad24")
-def _multiply_24_bits(op: Op) -> Step:
+def _product_of_24_bits(op: Op) -> tuple[Function, str, str]:
     shift, type_ = 16 if op.choice("lo", "hi") == "hi" else 0, op.choice("u32", "s32")
 
     def product(a: Array, b: Array) -> Array:
         return ((a << 8 >> 8).astype(np.int64) * (b << 8 >> 8) >> shift).astype(a.dtype)
 
-    if op.name == "mul24":
-        return each_element(op, product, type_, 2)
-    add = _saturating(np.add) if type_ == "s32" and op.flag("sat") else np.add
-    return each_element(op, lambda a, b, c: add(product(a, b), c), type_, 3)
+    return product, type_, type_
 
 
-@overload("div", floats=False)
-def _divide(op: Op) -> Step:
-    return _dividing(op, lambda a, b: (a - np.fmod(a, b)) // b)
-
-
+@instruction("div", floats=False)
 @instruction("rem")
-def _remainder(op: Op) -> Step:
-    return _dividing(op, np.fmod)
-
-
-def _dividing(op: Op, function: Function) -> Step:
+def _divide(op: Op) -> Step:
     """Division by zero gives an unspecified value, which a kernel may discard: here, poison."""
+    function = np.fmod if op.name == "rem" else lambda a, b: (a - np.fmod(a, b)) // b
     type_ = op.choice(*INTEGERS)
     poison = ~np.zeros((), DTYPES[type_])
     return each_element(op, lambda a, b: np.where(b, function(a, b), poison), type_, 2)
 
 
-@overload("abs", "neg", floats=False)
+@instruction("abs", "neg", floats=False)
 def _change_sign(op: Op) -> Step:
     function = np.absolute if op.name == "abs" else np.negative
     return each_element(op, function, op.choice("s16", "s32", "s64"), 1)
 
 
-@overload("min", "max", floats=False)
+@instruction("min", "max", floats=False)
 def _extremum(op: Op) -> Step:
     pick = np.minimum if op.name == "min" else np.maximum
     if op.flag("relu"):

@@ -5,12 +5,13 @@ import numpy as np
 from mosaic_sim.machine.masks import THREAD, WARPGROUP
 from mosaic_sim.machine.state import Threads
 from mosaic_sim.ops.decoding import Op, Step, elementwise, instruction
-from mosaic_sim.ops.operands import constant, items_of, reader, writer
+from mosaic_sim.ops.operands import constant, reader, value_and_flag_writers
 from mosaic_sim.ops.scalar.overloads import BITS, INTEGERS, Function, each_element
 from mosaic_sim.ptx.syntax import Immediate
 from mosaic_sim.ptx.types import DTYPES, Array, bits_of
 
 BITWISE: dict[str, np.ufunc] = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "min": np.minimum, "max": np.maximum, **BITWISE}
 
 # Each mode of `prmt` as four selectors of the generic form, by the low two bits of `c`.
 _PERMUTATION_MODES = {
@@ -23,14 +24,10 @@ _PERMUTATION_MODES = {
 }
 
 
-@instruction(*BITWISE)
+@instruction(*BITWISE, "not")
 def _bitwise(op: Op) -> Step:
-    return each_element(op, BITWISE[op.name], op.choice("pred", *BITS), 2)
-
-
-@instruction("not")
-def _not(op: Op) -> Step:
-    return each_element(op, np.invert, op.choice("pred", *BITS), 1)
+    function = BITWISE.get(op.name, np.invert)
+    return each_element(op, function, op.choice("pred", *BITS), function.nin)
 
 
 @instruction("cnot")
@@ -43,15 +40,17 @@ def _look_up(op: Op) -> Step:
     type_, combine = op.choice("b32"), op.option("and", "or")
     destination, a, b, c, table, *rest = op.operands
     sources = [reader(operand, type_) for operand in (a, b, c)]
-    function, write = _truth_table(constant(table)), writer(items_of(destination)[0], type_)
-    if not combine:
-        return lambda t: write(t, function(*[read(t) for read in sources]))
-    write_flag, other = writer(items_of(destination)[1], "pred"), reader(rest[0], "pred")
+    function, (write, write_flag) = (
+        _truth_table(constant(table)),
+        value_and_flag_writers(destination),
+    )
+    other = reader(rest[0], "pred") if combine else None
 
     def step(t: Threads) -> None:
         result = function(*[read(t) for read in sources])
         write(t, result)
-        write_flag(t, BITWISE[combine](result != 0, other(t)))
+        if combine and other:
+            write_flag(t, BITWISE[combine](result != 0, other(t)))
 
     return step
 

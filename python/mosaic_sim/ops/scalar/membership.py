@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mosaic_sim.machine.masks import THREAD, WARP, WARPGROUP, mask_of
+from mosaic_sim.machine.masks import LANE, THREAD, WARP, WARPGROUP, mask_of
 from mosaic_sim.machine.state import Move, Outcome, Threads
 from mosaic_sim.ops.decoding import Op, Step
 from mosaic_sim.ops.operands import reader
@@ -12,7 +12,6 @@ from mosaic_sim.ptx.errors import UndefinedBehavior
 from mosaic_sim.ptx.syntax import Immediate
 from mosaic_sim.ptx.types import Array
 
-LANE = THREAD % WARP
 # For each thread, the index of lane 0 of its warp.
 FIRST_LANE = THREAD - LANE
 # The `peers` of an exchange in which all 128 threads take part.

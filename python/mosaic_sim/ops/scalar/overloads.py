@@ -1,8 +1,8 @@
-"""Opcodes that take integers and floats alike, and types that pack two values."""
+"""The families of scalar types, and functions over those that pack two values."""
 
 from collections.abc import Callable
 
-from mosaic_sim.ops.decoding import Decoder, Op, Step, elementwise, instruction
+from mosaic_sim.ops.decoding import Op, Step, elementwise
 from mosaic_sim.ptx.types import DTYPES, Array
 
 Function = Callable[..., Array]
@@ -10,26 +10,7 @@ Function = Callable[..., Array]
 BITS = ("b16", "b32", "b64")
 INTEGERS = ("u16", "u32", "u64", "s16", "s32", "s64")
 PACKED_INTEGERS = ("u16x2", "s16x2")
-FLOATS = ("f16", "bf16", "f32", "f64")
 PACKED_FLOATS = ("f16x2", "bf16x2", "f32x2")
-
-_OVERLOADS: dict[tuple[str, bool], Decoder] = {}
-
-
-@instruction("add", "sub", "mul", "mad", "div", "abs", "neg", "min", "max")
-def _overloaded(op: Op) -> Step:
-    takes_floats = any(element_of(modifier) in FLOATS for modifier in op.modifiers)
-    return _OVERLOADS[op.name, takes_floats](op)
-
-
-def overload(*names: str, floats: bool) -> Callable[[Decoder], Decoder]:
-    """Like `instruction`, for the integer or the float forms of those opcodes alone."""
-
-    def register(decoder: Decoder) -> Decoder:
-        _OVERLOADS.update({(name, floats): decoder for name in names})
-        return decoder
-
-    return register
 
 
 def chain(first: Function, *rest: Function) -> Function:

@@ -5,11 +5,10 @@ import numpy as np
 from mosaic_sim.machine.masks import WARPGROUP
 from mosaic_sim.ops.decoding import Op, Step, elementwise
 from mosaic_sim.ops.scalar.overloads import Function, chain, element_of
-from mosaic_sim.ops.scalar.rounding import FORMATS, finite_clamp, rectify, rounder
+from mosaic_sim.ops.scalar.rounding import FORMATS, SMALL_FLOATS, finite_clamp, rectify, rounder
 from mosaic_sim.ptx.types import DTYPES, Array
 
 _HALVES = ("f16", "bf16")
-_SMALL = ("e4m3", "e5m2", "e2m3", "e3m2", "e2m1")
 _CODES = np.arange(256, dtype=np.uint8)
 _POWERS_OF_TWO = np.append(np.ldexp(1.0, np.arange(255) - 127), np.nan)
 
@@ -46,7 +45,7 @@ def _unpacker(op: Op, type_: str) -> Function:
         values = _POWERS_OF_TWO.astype(np.float32)
     elif element == "s2f6":
         values = _CODES.view(np.int8) / 64
-    elif element in _SMALL:
+    elif element in SMALL_FLOATS:
         codes = _CODES & 0x3F if element in ("e2m3", "e3m2") else _CODES
         values = codes.view(FORMATS[element].dtype).astype(np.float32)
     else:
@@ -59,7 +58,7 @@ def _unpacker(op: Op, type_: str) -> Function:
 def _packer(op: Op, element: str) -> Function:
     if element == "ue8m0":
         return _exponent_packer(op.choice("rz", "rp") == "rp", op.flag("satfinite"))
-    if element not in (*_HALVES, *_SMALL):
+    if element not in (*_HALVES, *SMALL_FLOATS):
         raise op.unsupported()
     rounded = rounder(element, op.choice("rn", "rz"))
     if op.flag("satfinite"):

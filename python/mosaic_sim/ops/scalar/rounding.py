@@ -6,8 +6,10 @@ import ml_dtypes
 import numpy as np
 
 from mosaic_sim.ops.scalar.overloads import Function
-from mosaic_sim.ptx.types import DTYPES, Array
+from mosaic_sim.ptx import elements
+from mosaic_sim.ptx.types import DTYPES, FLOATS, Array
 
+SMALL_FLOATS = ("e4m3", "e5m2", "e2m3", "e3m2", "e2m1")
 MODES = ("rn", "rz", "rm", "rp")
 TO_INTEGER: dict[str, Function] = {
     "rn": np.rint,
@@ -32,13 +34,9 @@ def _format(dtype: Any) -> Format:
 
 
 FORMATS = {
-    **{name: _format(DTYPES[name]) for name in ("f16", "bf16", "f32", "f64")},
+    **{name: _format(DTYPES[name]) for name in FLOATS},
     "tf32": Format(DTYPES["f32"], 10, -126, (2 - 2**-10) * 2.0**127),
-    "e4m3": _format(ml_dtypes.float8_e4m3fn),
-    "e5m2": _format(ml_dtypes.float8_e5m2),
-    "e2m3": _format(ml_dtypes.float6_e2m3fn),
-    "e3m2": _format(ml_dtypes.float6_e3m2fn),
-    "e2m1": _format(ml_dtypes.float4_e2m1fn),
+    **{name: _format(elements.DTYPES[name]) for name in SMALL_FLOATS},
 }
 
 
@@ -68,6 +66,12 @@ def flusher(type_: str) -> Function:
     """Turns subnormals into zeros of the same sign."""
     smallest = np.array(2.0 ** FORMATS[type_].min_exponent, FORMATS[type_].dtype)
     return lambda values: values * (np.abs(values) >= smallest)
+
+
+def flushing(function: Function, type_: str) -> Function:
+    """Flushes the sources and the result."""
+    flush = flusher(type_)
+    return lambda *sources: flush(function(*map(flush, sources)))
 
 
 def finite_clamp(type_: str) -> Function:

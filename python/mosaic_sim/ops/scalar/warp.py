@@ -4,21 +4,19 @@ import functools
 
 import numpy as np
 
-from mosaic_sim.machine.masks import THREAD, WARP, WARPGROUP
+from mosaic_sim.machine.masks import LANE, THREAD, WARP, WARPGROUP
 from mosaic_sim.machine.state import Threads
 from mosaic_sim.ops.decoding import Op, Step, instruction
-from mosaic_sim.ops.operands import Writer, constant, items_of, reader, writer
-from mosaic_sim.ops.scalar.logic import BITWISE
-from mosaic_sim.ops.scalar.membership import (
-    EVERYONE,
-    FIRST_LANE,
-    LANE,
-    among_members,
-    by_lane,
-    lane_bits,
+from mosaic_sim.ops.operands import (
+    constant,
+    reader,
+    value_and_flag_writers,
+    writer,
 )
+from mosaic_sim.ops.scalar.logic import REDUCTIONS
+from mosaic_sim.ops.scalar.membership import EVERYONE, FIRST_LANE, among_members, by_lane, lane_bits
 from mosaic_sim.ops.scalar.overloads import Function
-from mosaic_sim.ptx.syntax import Immediate, Sink
+from mosaic_sim.ptx.syntax import Immediate
 from mosaic_sim.ptx.types import Array
 
 _POISON = np.uint32(0xFFFFFFFF)
@@ -28,13 +26,12 @@ _VOTES: dict[str, Function] = {
     "uni": lambda ayes, voters: (ayes == voters) | (ayes == 0),
     "ballot": lambda ayes, voters: ayes,
 }
-_REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "min": np.minimum, "max": np.maximum, **BITWISE}
 
 
 @instruction("shfl.sync")
 def _shuffle(op: Op) -> Step:
     route = functools.partial(_route, op.choice("up", "down", "bfly", "idx"))
-    write, write_in_range = _value_and_flag_writers(op)
+    write, write_in_range = value_and_flag_writers(op.operands[0])
     _, a, b, c, _ = op.operands
     values, lanes, limits = reader(a, op.choice("b32")), reader(b, "u32"), reader(c, "u32")
     is_fixed = isinstance(b, Immediate) and isinstance(c, Immediate)
@@ -66,7 +63,7 @@ def _route(mode: str, b: Array | int, c: Array | int) -> tuple[Array, Array]:
 
 @instruction("elect.sync")
 def _elect(op: Op) -> Step:
-    write_leader, write_is_leader = _value_and_flag_writers(op)
+    write_leader, write_is_leader = value_and_flag_writers(op.operands[0])
     usual = np.zeros(WARPGROUP, np.uint32), LANE == 0
 
     def exchange(t: Threads, peers: Array) -> None:
@@ -94,7 +91,7 @@ def _vote(op: Op) -> Step:
 def _match(op: Op) -> Step:
     op.choice("sync")
     needs_all = op.choice("any", "all") == "all"
-    write, write_all_match = _value_and_flag_writers(op)
+    write, write_all_match = value_and_flag_writers(op.operands[0])
     values = reader(op.operands[1], op.choice("b32", "b64"))
 
     def exchange(t: Threads, peers: Array) -> None:
@@ -109,33 +106,33 @@ def _match(op: Op) -> Step:
 @instruction("redux.sync")
 def _reduce(op: Op) -> Step:
     type_ = op.choice("b32", "u32", "s32", "f32")
-    reduce = _float_reduction(op) if type_ == "f32" else _integer_reduction(op)
+    reduce = float_extremum(op) if type_ == "f32" else _integer_reduction(op)
     write, values = writer(op.operands[0], type_), reader(op.operands[1], type_)
-    return among_members(op, lambda t, peers: write(t, reduce(values(t), peers)))
+    return among_members(op, lambda t, peers: write(t, reduce(by_lane(values(t)), peers)))
 
 
 def _integer_reduction(op: Op) -> Function:
-    name = op.choice(*_REDUCTIONS)
+    name = op.choice(*REDUCTIONS)
 
-    def reduce(values: Array, peers: Array) -> Array:
+    def reduce(rows: Array, peers: Array) -> Array:
         # In place of an absent lane: zero, or the thread's own value where twice changes nothing.
-        neutral = 0 if name in ("add", "xor") else values[:, None]
-        rows = np.where(peers, by_lane(values), neutral)
-        return _REDUCTIONS[name].reduce(rows, axis=1, dtype=values.dtype)
+        neutral = 0 if name in ("add", "xor") else rows[THREAD, LANE, None]
+        return REDUCTIONS[name].reduce(np.where(peers, rows, neutral), axis=1, dtype=rows.dtype)
 
     return reduce
 
 
-def _float_reduction(op: Op) -> Function:
+def float_extremum(op: Op) -> Function:
+    """From rows of f32, and which of them take part, to the bits of each row's `min` or `max`."""
     pick = np.min if op.choice("min", "max") == "min" else np.max
     takes_magnitudes, keeps_nan = op.flag("abs"), op.flag("NaN")
     neutral = np.iinfo(np.int32).max if pick is np.min else np.iinfo(np.int32).min
 
-    def reduce(values: Array, peers: Array) -> Array:
-        keys = _ordered((np.abs(values) if takes_magnitudes else values).view(np.int32))
-        numbers = peers & by_lane(~np.isnan(values))
-        best = _ordered(pick(by_lane(keys), axis=1, where=numbers, initial=neutral))
-        is_nan = (numbers != peers).any(axis=1) if keeps_nan else ~numbers.any(axis=1)
+    def reduce(rows: Array, present: Array) -> Array:
+        keys = _ordered((np.abs(rows) if takes_magnitudes else rows).view(np.int32))
+        numbers = present & ~np.isnan(rows)
+        best = _ordered(pick(keys, axis=1, where=numbers, initial=neutral))
+        is_nan = (numbers != present).any(axis=1) if keeps_nan else ~numbers.any(axis=1)
         return np.where(is_nan, 0x7FFFFFFF, best)
 
     return reduce
@@ -150,9 +147,3 @@ def _ordered(bits: Array) -> Array:
 def _active_mask(op: Op) -> Step:
     write = writer(op.operands[0], op.choice("b32"))
     return lambda t: write(t, lane_bits(t.mask.array).repeat(WARP))
-
-
-def _value_and_flag_writers(op: Op) -> tuple[Writer, Writer]:
-    """For a destination `d` or `d|p`."""
-    value, flag, *_ = *items_of(op.operands[0]), Sink()
-    return writer(value, "b32"), writer(flag, "pred")

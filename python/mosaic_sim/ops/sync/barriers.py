@@ -106,7 +106,7 @@ def _warp_barrier(op: Op) -> Step:
 
 @instruction("barrier.cluster.arrive", converges=WARP)
 def _cluster_arrive(op: Op) -> Step:
-    op.ignore(*ORDERING, "aligned")
+    op.ignore(ORDERING, "aligned")
 
     def step(t: Threads) -> None:
         tickets = t.warpgroup.unit(_ClusterTickets)
@@ -124,7 +124,7 @@ def _cluster_arrive(op: Op) -> Step:
 
 @instruction("barrier.cluster.wait", converges=WARP)
 def _cluster_wait(op: Op) -> Step:
-    op.ignore(*ORDERING, "aligned")
+    op.ignore(ORDERING, "aligned")
 
     def step(t: Threads) -> Outcome:
         tickets = t.warpgroup.unit(_ClusterTickets)
@@ -138,9 +138,5 @@ def _cluster_round(t: Threads) -> Round:
     return current_round(t.block.cluster, "the cluster barrier")
 
 
-without_effect(
-    "fence",
-    "membar",
-    ignores="|".join(ORDERING)
-    + r"|gl|proxy|alias|async|global|mbarrier_init|(shared|sync_restrict|async|tensormap)::[\w:]+",
-)
+_PROXIES = r"proxy|alias|async|global|(shared|sync_restrict|async|tensormap)::[\w:]+"
+without_effect("fence", "membar", ignores=(ORDERING, _PROXIES, "gl", "mbarrier_init"))

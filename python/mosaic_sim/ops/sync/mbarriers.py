@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mosaic_sim.machine import mbarrier
-from mosaic_sim.machine.masks import WARPGROUP, Mask, mask_from_bits, mask_of
+from mosaic_sim.machine.masks import WARPGROUP, Mask, by_value, mask_from_bits, mask_of
 from mosaic_sim.machine.mbarrier import MBarrier, PhaseAwaited, mbarrier_in
 from mosaic_sim.machine.spaces import locate_shared
 from mosaic_sim.machine.state import Block, Move, Outcome, Threads, Wait
@@ -14,62 +14,38 @@ from mosaic_sim.ops.operands import address_reader, reader, writer
 from mosaic_sim.ops.polling import poll
 from mosaic_sim.ptx.errors import UndefinedBehavior
 from mosaic_sim.ptx.syntax import Immediate, Operand, Sink
-from mosaic_sim.ptx.types import Array
 
 # The state that an arrival returns holds the phase above the pending count.
 _PHASE_SHIFT = 32
 _Groups = list[tuple[Block, int, Mask]]
 
 
-def _by_value(mask: Mask, values: Array) -> list[tuple[int, Mask]]:
-    """The threads of `mask`, grouped by their value."""
-    distinct = sorted(set(values[mask.lanes].tolist()))
-    if len(distinct) == 1:
-        return [(distinct[0], mask)]
-    return [(value, mask_of(mask.array & (values == value))) for value in distinct]
-
-
 def _targets(op: Op, operand: Operand) -> Callable[[Threads], _Groups]:
     """Takes the common modifiers. Gives the block, offset and threads of each mbarrier named."""
-    op.ignore(*ORDERING, "b64")
+    op.ignore(ORDERING, "b64")
     space = op.space()
     address = address_reader(operand, space)
     return lambda t: [
-        (*locate_shared(t, value, space), mask) for value, mask in _by_value(t.mask, address(t))
+        (*locate_shared(t, value, space), mask) for value, mask in by_value(t.mask, address(t))
     ]
 
 
-@instruction("mbarrier.init")
-def _initialize(op: Op) -> Step:
-    targets, count = _targets(op, op.operands[0]), reader(op.operands[1], "u32")
+@instruction("mbarrier.init", "mbarrier.inval", "mbarrier.expect_tx", "mbarrier.complete_tx")
+def _change(op: Op) -> Step:
+    verb, targets = op.name.removeprefix("mbarrier."), _targets(op, op.operands[0])
+    amount = reader(Immediate(0) if verb == "inval" else op.operands[1], "u32")
+    count = MBarrier.expect_tx if verb == "expect_tx" else MBarrier.complete_tx
 
     def step(t: Threads) -> None:
         for block, offset, mask in targets(t):
-            mbarrier.initialize(block, offset, int(count(t)[mask.lanes[-1]]))
-
-    return step
-
-
-@instruction("mbarrier.inval")
-def _invalidate(op: Op) -> Step:
-    targets = _targets(op, op.operands[0])
-
-    def step(t: Threads) -> None:
-        for block, offset, _ in targets(t):
-            mbarrier.invalidate(block, offset)
-
-    return step
-
-
-@instruction("mbarrier.expect_tx", "mbarrier.complete_tx")
-def _count_bytes(op: Op) -> Step:
-    targets, size = _targets(op, op.operands[0]), reader(op.operands[1], "u32")
-    count = MBarrier.expect_tx if op.name.endswith("expect_tx") else MBarrier.complete_tx
-
-    def step(t: Threads) -> None:
-        for block, offset, mask in targets(t):
-            for amount in size(t)[mask.lanes].tolist():
-                count(mbarrier_in(block, offset), amount)
+            amounts = amount(t)[mask.lanes].tolist()
+            if verb == "init":
+                mbarrier.initialize(block, offset, amounts[-1])
+            elif verb == "inval":
+                mbarrier.invalidate(block, offset)
+            else:
+                for size in amounts:
+                    count(mbarrier_in(block, offset), size)
 
     return step
 
@@ -117,10 +93,8 @@ def _pending_count(op: Op) -> Step:
 def _incomplete_phases(op: Op) -> Callable[[Threads], list[tuple[MBarrier, Mask]]]:
     """Gives the threads that ask for a phase which has not completed, by their mbarrier."""
     by_parity, blocks = op.flag("parity"), op.name.endswith("try_wait")
-    targets, asked = (
-        _targets(op, op.operands[1]),
-        reader(op.operands[2], "u32" if by_parity else "u64"),
-    )
+    targets = _targets(op, op.operands[1])
+    asked = reader(op.operands[2], "u32" if by_parity else "u64")
 
     def find(t: Threads) -> list[tuple[MBarrier, Mask]]:
         parities, found = (asked(t) if by_parity else asked(t) >> _PHASE_SHIFT) & 1, []

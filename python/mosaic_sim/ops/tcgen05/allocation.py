@@ -1,9 +1,7 @@
 """`tcgen05.alloc`, `dealloc` and `relinquish_alloc_permit`."""
 
 import collections
-import contextlib
 import dataclasses
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -69,18 +67,10 @@ def _serve(blocks: list[Block]) -> None:
         for block, memory, queue in zip(blocks, memories, queues, strict=True):
             request = queue.popleft()
             memory.allocate(first, count)
-            with _acting_as(request.threads):
-                block.shared.write(request.offset, np.array([first], np.uint32).view(np.uint8))
-            request.is_served = True
-
-
-@contextlib.contextmanager
-def _acting_as(t: Threads) -> Iterator[None]:
-    """The address is written by the warp that asked, whichever instruction frees the columns."""
-    device = t.block.device
-    actor, device.actor = device.actor, t
-    yield
-    device.actor = actor
+            # The warp that asked writes the address, whichever instruction frees the columns.
+            actor, block.device.actor = block.device.actor, request.threads
+            block.shared.write(request.offset, np.array([first], np.uint32).view(np.uint8))
+            block.device.actor, request.is_served = actor, True
 
 
 def _until_served(request: _Request, block: Block, blocks: list[Block]) -> Wait:

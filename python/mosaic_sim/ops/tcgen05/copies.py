@@ -3,18 +3,12 @@
 import numpy as np
 
 from mosaic_sim.machine.state import Block, Threads
-from mosaic_sim.machine.tensor_memory import (
-    CELL_BYTES,
-    LANES,
-    QUARTER,
-    split_address,
-)
+from mosaic_sim.machine.tensor_memory import CELL_BYTES, LANES, QUARTER, split_address
 from mosaic_sim.ops.decoding import Op, Step, instruction
 from mosaic_sim.ops.operands import address_reader, reader
-from mosaic_sim.ops.tcgen05.data_paths import CONTAINER_SHIFTS
 from mosaic_sim.ops.tcgen05.issue import Completion, asynchronous, group_size
 from mosaic_sim.ops.tcgen05.shared_operands import shared_operand
-from mosaic_sim.ptx.elements import unpad
+from mosaic_sim.ptx.elements import CONTAINER_SHIFTS, PADDED_BITS, unpad
 
 _LANE = np.arange(LANES)
 # By shape and multicast: the row of the source that each written lane gets.
@@ -26,7 +20,6 @@ _SOURCE_ROWS = {
     ("32x128b", "warpx4"): _LANE % QUARTER,
     ("4x256b", None): np.arange(4),
 }
-_COMPRESSED_BITS = {"b6x16_p32": 6, "b4x16_p64": 4}
 _SHIFTED_COLUMNS = 8
 
 
@@ -39,7 +32,7 @@ def _copy(op: Op) -> Step:
         raise op.unsupported("its shape takes another multicast")
     rows, row_bits = map(int, shape.removesuffix("b").split("x"))
     row_bytes = row_bits // 8
-    bits = _COMPRESSED_BITS[op.choice(*_COMPRESSED_BITS)] if op.flag("b8x16") else None
+    bits = PADDED_BITS[op.choice(*PADDED_BITS)] if op.flag("b8x16") else None
     # As in CuTe's traits, the four rows of 4x256b go to the same lane of each quarter.
     first_lanes = (0,) if len(source_rows) == LANES else tuple(range(QUARTER))
     destination, descriptor = address_reader(op.operands[0]), reader(op.operands[1], "u64")

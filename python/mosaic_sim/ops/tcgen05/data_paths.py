@@ -10,20 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mosaic_sim.machine.state import Block
-from mosaic_sim.machine.tensor_memory import (
-    CELL_BYTES,
-    LANES,
-    QUARTER,
-    Columns,
-    split_address,
-)
+from mosaic_sim.machine.tensor_memory import CELL_BYTES, LANES, QUARTER, Columns, split_address
 from mosaic_sim.ops.tcgen05.instruction_descriptor import Factor, Form, Mma
-from mosaic_sim.ptx.elements import BITS, unpack
+from mosaic_sim.ptx.elements import BITS, from_containers, unpack
 from mosaic_sim.ptx.errors import UndefinedBehavior, Unsupported
 from mosaic_sim.ptx.types import Array
 
-# By the bits of an element that has a byte to itself: how far up in the byte it lies.
-CONTAINER_SHIFTS = {4: 2, 6: 0}
 # Reads a matrix, when the MMA runs.
 Source = Callable[[], Array]
 
@@ -73,7 +65,7 @@ def matrix_a(block: Block, address: int, mma: Mma, path: DataPath, stored: int) 
     def read() -> Array:
         copies = columns.read(path.lanes).reshape(path.folds, path.rows, -1)
         codes = unpack(_one_copy(copies, "the matrix A").view(np.uint8), mma.bits)
-        return codes if bits == mma.bits else codes >> CONTAINER_SHIFTS[bits] & (1 << bits) - 1
+        return codes if bits == mma.bits else from_containers(codes, bits)
 
     return read
 

@@ -16,13 +16,13 @@ from mosaic_sim.ops.operands import (
     vector_writer,
     writer,
 )
+from mosaic_sim.ops.scalar.warp import float_extremum
 from mosaic_sim.ops.tcgen05.fragments import SHAPES, SPLIT_SHAPE, Fragment, access_of
 from mosaic_sim.ops.tcgen05.issue import value_by_warp
-from mosaic_sim.ptx.syntax import Operand
+from mosaic_sim.ptx.syntax import Operand, Sink
 from mosaic_sim.ptx.types import DTYPES, Array
 
 _HALF_BITS, _LOW_HALF = 16, 0xFFFF
-_SIGNLESS, _CANONICAL_NAN = 0x7FFF_FFFF, 0x7FFF_FFFF
 
 
 def _cells(
@@ -47,17 +47,23 @@ def _cells(
     return find
 
 
-@instruction("tcgen05.ld", converges=WARP)
+@instruction("tcgen05.ld", "tcgen05.ld.red", converges=WARP)
 def _load(op: Op) -> Step:
-    registers, address, *split = op.operands
-    packs, write = op.flag("pack::16b"), vector_writer(registers, op.choice("b32"))
-    cells = _cells(op, registers, address, split, packs)
+    reduce = _reduction(op) if op.name.endswith("red") else None
+    registers, *rest = op.operands
+    write_reduced = writer(rest.pop(0) if reduce else Sink(), "b32")
+    packs = not reduce and op.flag("pack::16b")
+    write = vector_writer(registers, "b32" if reduce else op.choice("b32"))
+    cells = _cells(op, registers, rest[0], rest[1:], packs)
 
     def step(t: Threads) -> None:
         values = t.block.tensor.gather(cells(t))
         if packs:
             values = values[0] & _LOW_HALF | values[1] << _HALF_BITS
-        write(t, spread(t, values.T).T)
+        rows = spread(t, values.T)
+        write(t, rows.T)
+        if reduce:
+            write_reduced(t, reduce(rows))
 
     return step
 
@@ -77,39 +83,10 @@ def _store(op: Op) -> Step:
     return step
 
 
-@instruction("tcgen05.ld.red", converges=WARP)
-def _load_and_reduce(op: Op) -> Step:
-    registers, result, address, *split = op.operands
-    write, write_result = vector_writer(registers, "b32"), writer(result, "b32")
-    reduce, cells = _reduction(op), _cells(op, registers, address, split, is_packed=False)
-
-    def step(t: Threads) -> None:
-        values = spread(t, t.block.tensor.gather(cells(t)).T).T
-        write(t, values)
-        write_result(t, reduce(values))
-
-    return step
-
-
 def _reduction(op: Op) -> Callable[[Array], Array]:
-    """Over the first axis of bit patterns. Floats compare as they do in `min` and `max`."""
-    is_max, type_ = op.choice("min", "max") == "max", op.choice("f32", "u32", "s32")
-    extreme = np.maximum if is_max else np.minimum
-    if type_ != "f32":
-        return lambda cells: extreme.reduce(cells.view(DTYPES[type_]))
-    drops_sign, keeps_nan = op.flag("abs"), op.flag("NaN")
-    neutral = np.iinfo(np.int32).min if is_max else np.iinfo(np.int32).max
-
-    def reduce(cells: Array) -> Array:
-        bits = (cells & _SIGNLESS if drops_sign else cells).view(np.int32)
-        is_nan = np.isnan(bits.view(np.float32))
-        best = _ordered(extreme.reduce(_ordered(bits), where=~is_nan, initial=neutral))
-        gives_nan = is_nan.any(axis=0) if keeps_nan else is_nan.all(axis=0)
-        return np.where(gives_nan, _CANONICAL_NAN, best)
-
-    return reduce
-
-
-def _ordered(bits: Array) -> Array:
-    """Between floats' bits and integers that sort as the floats do, with -0 below +0."""
-    return np.where(bits < 0, bits ^ _SIGNLESS, bits)
+    """Over each thread's row of bit patterns."""
+    if (type_ := op.choice("f32", "u32", "s32")) == "f32":
+        extremum = float_extremum(op)
+        return lambda rows: extremum(rows.view(np.float32), True)
+    pick = np.max if op.choice("min", "max") == "max" else np.min
+    return lambda rows: pick(rows.view(DTYPES[type_]), axis=1)

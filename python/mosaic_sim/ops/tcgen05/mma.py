@@ -5,7 +5,6 @@ import numpy as np
 from mosaic_sim.machine.state import Block, Threads
 from mosaic_sim.machine.tensor_memory import LANES, MmaRunning, split_address
 from mosaic_sim.ops.decoding import Op, Step, instruction
-from mosaic_sim.ops.mma.smem_matrix import CHUNK
 from mosaic_sim.ops.operands import Reader, address_reader, constant, items_of, reader
 from mosaic_sim.ops.tcgen05 import data_paths
 from mosaic_sim.ops.tcgen05.arithmetic import Share, execute
@@ -20,7 +19,7 @@ from mosaic_sim.ops.tcgen05.instruction_descriptor import (
 )
 from mosaic_sim.ops.tcgen05.issue import Completion, asynchronous, group_size
 from mosaic_sim.ops.tcgen05.shared_operands import shared_operand
-from mosaic_sim.ptx.elements import BITS, unpack, unpad
+from mosaic_sim.ptx.elements import BITS, CHUNK, unpack, unpad
 from mosaic_sim.ptx.errors import UndefinedBehavior, Unsupported
 from mosaic_sim.ptx.syntax import Address, Vector
 from mosaic_sim.ptx.types import Array

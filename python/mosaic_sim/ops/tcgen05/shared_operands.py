@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mosaic_sim.machine.memory import Memory
-from mosaic_sim.ops.mma.smem_matrix import CHUNK, NO_SWIZZLE, MatrixLayout, read_matrix
+from mosaic_sim.ops.mma.smem_matrix import NO_SWIZZLE, MatrixLayout, read_matrix
+from mosaic_sim.ptx.elements import CHUNK
 from mosaic_sim.ptx.errors import UndefinedBehavior
 from mosaic_sim.ptx.types import Array
 

@@ -4,21 +4,13 @@ from mosaic_sim.machine.masks import WARP
 from mosaic_sim.machine.mbarrier import mbarrier_in
 from mosaic_sim.machine.spaces import locate_shared
 from mosaic_sim.machine.state import Block, Threads
-from mosaic_sim.ops.decoding import Op, Step, instruction, nothing
+from mosaic_sim.ops.decoding import Op, Step, instruction, without_effect
 from mosaic_sim.ops.operands import address_reader, reader
 from mosaic_sim.ops.tcgen05.issue import Completion, asynchronous, group_size
 from mosaic_sim.ptx.errors import UndefinedBehavior
 
-
-@instruction("tcgen05.wait::ld", "tcgen05.wait::st", converges=WARP)
-def _wait(op: Op) -> Step:
-    op.ignore("sync", "aligned")
-    return nothing
-
-
-@instruction("tcgen05.fence::before_thread_sync", "tcgen05.fence::after_thread_sync")
-def _fence(op: Op) -> Step:
-    return nothing
+without_effect("tcgen05.wait::ld", "tcgen05.wait::st", ignores=("sync", "aligned"), converges=WARP)
+without_effect("tcgen05.fence::before_thread_sync", "tcgen05.fence::after_thread_sync")
 
 
 @instruction("tcgen05.commit")
