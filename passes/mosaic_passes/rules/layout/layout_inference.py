@@ -25,7 +25,7 @@ from jaxlib.mlir import ir
 from mosaic_passes.analysis.registers import LAYOUT_CAST
 from mosaic_passes.hardware.targets import WARPGROUP_THREADS
 from mosaic_passes.ir.ops import format_shape, integers_attribute, round_up
-from mosaic_passes.rules.layout.descriptions import (
+from mosaic_passes.rules.layout.wording import (
     BROADCAST,
     REDUCTION,
     RESHAPE,

@@ -10,7 +10,7 @@ A very large kernel may be valid and only need more time. Each `plgpu.layout_cas
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.rules.layout.descriptions import describe
+from mosaic_passes.rules.layout.wording import describe
 from mosaic_passes.rules.rule import Finding, Rule
 
 RULE = Rule(

@@ -77,8 +77,9 @@ def _widest_swizzle(columns: int, bits: int) -> int | None:
 RULE = Rule(
     "tiling-shape",
     conditions=(
-        Condition(SmemBuffer, _check_tiling, ("smem",)),
-        Condition(SmemBuffer, _check_swizzle),
+        Condition(
+            SmemBuffer, lambda buffer: _check_tiling(buffer) or _check_swizzle(buffer), ("smem",)
+        ),
         Condition(TiledSlice, _check_slice, ("smem",)),
     ),
     help="make the buffer a whole number of tiles",

@@ -28,7 +28,7 @@ def _narrow_rows(operand: Matrix) -> str | None:
 
 
 def operand_fault(mma: Mma, number: int, kernel: Kernel) -> str | None:
-    operand, product = mma.operand(number), mma.product
+    operand, product = mma.operand(number), product_of(mma, kernel) or mma.product
     if fault := _narrow_rows(product.operand(number)):
         return fault
     buffer = kernel.buffer(operand)

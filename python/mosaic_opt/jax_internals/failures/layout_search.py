@@ -21,7 +21,7 @@ from mosaic_passes.ir.buffers import (
 )
 from mosaic_passes.ir.mma import MMA, TCGEN05_MMA, WGMMA
 from mosaic_passes.ir.ops import array_attribute, attribute_value, format_shape, producer
-from mosaic_passes.rules.layout.descriptions import array_of
+from mosaic_passes.rules.layout.wording import array_of
 
 # The ops that propose layouts to the search, also for the ops before them.
 _PROPOSERS = {

@@ -15,7 +15,7 @@ from jaxlib.mosaic.python import mosaic_gpu
 from mosaic_opt.jax_internals import inference
 from mosaic_passes.ir.buffers import VECTOR_LOAD, VECTOR_STORE
 from mosaic_passes.ir.ops import array_attribute, is_smem, uses
-from mosaic_passes.rules.layout.descriptions import BROADCAST, REDUCTION
+from mosaic_passes.rules.layout.wording import BROADCAST, REDUCTION
 
 # A search without a solution may never end, so no trial gets all the time.
 _TRIALS_PER_BUDGET = 8

@@ -22,7 +22,7 @@ from mosaic_passes.analysis.registers import LAYOUT_CAST
 from mosaic_passes.core.diagnostics import Position
 from mosaic_passes.ir.ops import array_attribute, format_shape, is_smem, position, round_up
 from mosaic_passes.rules.layout import layout_inference, register_transfer, time_limit
-from mosaic_passes.rules.layout.descriptions import (
+from mosaic_passes.rules.layout.wording import (
     BROADCAST,
     REDUCTION,
     array_of,

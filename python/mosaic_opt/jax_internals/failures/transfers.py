@@ -15,7 +15,7 @@ from mosaic_passes.ir.buffers import ASYNC_STORE_SMEM, VECTOR_LOAD, VECTOR_STORE
 from mosaic_passes.ir.ops import strides_of
 from mosaic_passes.rules.ir_reader import atomic_of
 from mosaic_passes.rules.layout import register_transfer
-from mosaic_passes.rules.layout.descriptions import describe_type
+from mosaic_passes.rules.layout.wording import describe_type
 
 _ARRAY = f"{MOSAIC}.fragmented_array:FragmentedArray"
 _TRANSFERS = Function(f"{_ARRAY}.transfer_tiled")
