@@ -17,7 +17,7 @@ from mosaic_passes.rules.values.cast_to_bool import RULE as CAST_TO_BOOL
 
 _FOLDERS = ("mma", "values", "memory", "copies", "async_store", "layout")
 # The errors of one op come in this order, and then by folder and file.
-_FIRST = ("op-not-on-target", "mma-types", "mma-m", "sparse-mma-m", "mma-n", "mma-k")
+_FIRST = ("mma-types", "mma-m", "sparse-mma-m", "mma-n", "mma-k", "async-store-size")
 
 
 def _rules_in(folder: str) -> Iterator[Rule]:
