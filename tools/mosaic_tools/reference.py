@@ -5,7 +5,7 @@ import pathlib
 import re
 
 from mosaic_passes.driver.catalog import CATALOG, can_be_turned_off, description, summary
-from mosaic_passes.rewrites.order import IN_ORDER
+from mosaic_passes.rewrites.order import ALL
 from mosaic_passes.rules.rule import Rule
 from mosaic_tools import rule_examples
 
@@ -74,7 +74,7 @@ def _entry(rule: Rule) -> str:
 
 
 def _facts(rule: Rule) -> dict[str, str]:
-    passes = dict.fromkeys(f"`--{r.name}`" for r in IN_ORDER if r.rule.name == rule.name)
+    passes = dict.fromkeys(f"`--{r.name}`" for r in ALL if r.rule.name == rule.name)
     facts = {
         "Severity": rule.severity + ("" if can_be_turned_off(rule) else "; cannot be turned off"),
         "Note": rule.note,

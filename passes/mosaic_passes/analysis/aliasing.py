@@ -18,6 +18,7 @@ from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import TCGEN05_MMA
 from mosaic_passes.ir.ops import (
     ancestors,
+    array_attribute,
     attribute_value,
     constant_value,
     operand_group,
@@ -209,7 +210,7 @@ def _is_remote(buffer: Buffer) -> bool:
     makers = (producer(value) for value in buffer.views)
     return any(op and op.name == views.CLUSTER_REF for op in makers) or any(
         access.op.name == buffers.ASYNC_STORE_SMEM
-        or (access.op.name == buffers.ASYNC_LOAD and len(access.op.attributes["collective"]))
+        or (access.op.name == buffers.ASYNC_LOAD and array_attribute(access.op, "collective"))
         for access in buffer.accesses
     )
 

@@ -17,7 +17,7 @@ from mosaic_passes.ir.buffers import VECTOR_LOAD, VECTOR_STORE, Buffer
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel, kernels_of
 from mosaic_passes.ir.layouts import Transforms
-from mosaic_passes.ir.ops import native_errors, position
+from mosaic_passes.ir.ops import array_attribute, native_errors, position
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +88,7 @@ def _inferred_layouts(kernel: Kernel) -> dict[object, set[ir.Attribute]]:
     for copy in _inferred_kernels(kernel):
         for op in copy.ops(VECTOR_LOAD, VECTOR_STORE):
             side = "in_layouts" if op.name == VECTOR_STORE else "out_layouts"
-            layouts[_transfer_key(op)].update(op.attributes.get(side) or ())
+            layouts[_transfer_key(op)].update(array_attribute(op, side))
     return layouts
 
 
@@ -103,7 +103,7 @@ def _inferred(kernel: Kernel) -> dict[object, Transforms]:
         _key(member): Transforms.from_attribute(attribute[0], member.type)
         for copy in _inferred_kernels(kernel)
         for member in union_members(copy)
-        if (attribute := member.slices[0].attributes.get("out_transforms"))
+        if (attribute := array_attribute(member.slices[0], "out_transforms"))
     }
 
 

@@ -13,7 +13,7 @@ from jaxlib.mlir import ir
 from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import LAUNCH, Kernel
-from mosaic_passes.ir.ops import constant_value, outside_warp_map, producer
+from mosaic_passes.ir.ops import constant_value, integer_attribute, outside_warp_map, producer
 
 # The ops that give a block's or a thread's place in the launch, or a size of it.
 _LAUNCH_QUERIES = ("gpu.", "nvvm.read.ptx.sreg.")
@@ -165,7 +165,7 @@ class _Derivation:
         if op.name in _CHOICES:
             return _one_of(self.of(op.operands[number], depth) for number in _CHOICES[op.name])
         if op.name == "mosaic_gpu.assume_multiple":
-            inner, factor = self.of(op.operands[0], depth), op.attributes["multiple"].value
+            inner, factor = self.of(op.operands[0], depth), integer_attribute(op, "multiple")
             if inner.remainder_by(factor) is not None:
                 return inner
             own = inner.modulus if inner.remainder == 0 else 1

@@ -8,9 +8,9 @@ from mosaic_passes.analysis.registers import register_group
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import Replicated, TiledLayout, mma_layouts
 from mosaic_passes.ir.mma import MMA
-from mosaic_passes.ir.ops import attribute_value, element_bits, producer
+from mosaic_passes.ir.ops import attribute_value, element_bits, integers_attribute, producer
+from mosaic_passes.ir.vectors import REDUCTION
 
-TO_SCALAR, ALONG_AXIS = "vector.reduction", "vector.multi_reduction"
 # Without a `scratch_size`, a reduction keeps one element for each warp.
 _LEAST_SCRATCH_BYTES = 4 * 8
 # Every layout that inference chooses shares out so many rows among the warps.
@@ -23,22 +23,23 @@ def scratch_bytes(reduction: ir.Operation) -> int:
 
 def crosses_warps(reduction: ir.Operation, layout: TiledLayout, shape: Sequence[int]) -> bool:
     dims = layout.tiled_dims(shape)
-    reduced = list(reduction.attributes.get("reduction_dims") or range(len(shape)))
+    reduced = integers_attribute(reduction, "reduction_dims") or range(len(shape))
     return any(dims[d][0] in reduced for d in layout.warp_dims if not isinstance(d, Replicated))
 
 
 def uses_scratch(reduction: ir.Operation, kernel: Kernel) -> bool:
     value = reduction.operands[0]
     shape = value.type.shape
-    is_along_last = list(reduction.attributes.get("reduction_dims") or ()) == [len(shape) - 1]
+    reduced = integers_attribute(reduction, "reduction_dims")
+    is_along_last = reduced == [len(shape) - 1]
     # Only `mma` shares out columns. Most kernels stop here, before the search for a layout.
     if is_along_last and not kernel.ops(MMA):
         return False
     if (layout := _known_layout(value)) and layout.tiles_shape(shape):
         return crosses_warps(reduction, layout, shape)
-    if reduction.name == TO_SCALAR:
+    if reduction.name == REDUCTION:
         return True
-    is_along_rows = list(reduction.attributes["reduction_dims"]) == [len(shape) - 2]
+    is_along_rows = reduced == [len(shape) - 2]
     return is_along_rows and shape[-2] % _SHARED_ROWS == 0
 
 

@@ -15,7 +15,14 @@ from jaxlib.mlir import ir
 from mosaic_passes.hardware.targets import WARPGROUP_THREADS
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.ops import ancestors, constant_value, producer
+from mosaic_passes.ir.ops import (
+    ancestors,
+    constant_value,
+    integer_attribute,
+    integers_attribute,
+    owner,
+    producer,
+)
 
 # None stands for a value that depends on the kernel's data.
 Sample = tuple[int | None, ...]
@@ -100,7 +107,7 @@ def values_taken(kernel: Kernel, value: ir.Value) -> set[int | None]:
     """Of an op's result. That is mostly computed outside the loops and conditions that use it."""
     if (constant := constant_value(value)) is not None:
         return {constant}
-    return {number for [number] in samples(kernel, producer(value), [value])}
+    return {number for [number] in samples(kernel, owner(value), [value])}
 
 
 def warpgroups_running(kernel: Kernel, op: ir.Operation) -> list[int]:
@@ -236,7 +243,7 @@ class _Run:
         elif op.name == "scf.while":
             yield from self._while(op, operands)
         elif op.name in ("scf.if", "scf.index_switch") and operands[0] is not None:
-            cases = list(op.attributes.get("cases") or ())
+            cases = integers_attribute(op, "cases")
             # A switch has its default first.
             taken = (
                 not operands[0]
@@ -293,7 +300,7 @@ class _Run:
             return 0
         if len(known) < len(operands) or not step.results or not _is_integer(step.results[0]):
             return None
-        number = op.attributes["predicate"].value if name == "arith.cmpi" else None
+        number = integer_attribute(op, "predicate") if name == "arith.cmpi" else None
         function = _SIGNED.get(name) if number is None else _COMPARISONS[number]
         if name in _UNSIGNED or (number is not None and number not in range(2, 6)):
             known = [n % (1 << _width(step.operands[0])) for n in known]

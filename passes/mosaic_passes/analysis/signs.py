@@ -3,7 +3,7 @@
 from jaxlib.mlir import ir
 
 from mosaic_passes.core.capture_record import KEEP_SIGN, SIGNED, UNSIGNED_OPERANDS
-from mosaic_passes.ir.ops import attribute_value
+from mosaic_passes.ir.ops import attribute_value, string_attribute
 
 # Lane semantics has no dialect ops. There, the instructions themselves carry the marks.
 INLINE_PTX = "llvm.inline_asm"
@@ -29,4 +29,4 @@ def is_signed(op: ir.Operation) -> bool | None:
 
 
 def ptx_of(instruction: ir.Operation) -> str:
-    return instruction.attributes["asm_string"].value
+    return string_attribute(instruction, "asm_string")

@@ -18,6 +18,7 @@ from mosaic_passes.ir.ops import (
     attribute_value,
     element_bits,
     format_shape,
+    integers_attribute,
     is_smem,
     operand_group,
     strides_of,
@@ -141,7 +142,7 @@ def gmem_offset(op: ir.Operation) -> Offset:
 
 
 def collective_dims(op: ir.Operation) -> list[int]:
-    return [ir.IntegerAttr(dim).value for dim in op.attributes.get("collective") or ()]
+    return integers_attribute(op, "collective")
 
 
 def multicast_blocks(op: ir.Operation, kernel: Kernel) -> int:
@@ -149,7 +150,7 @@ def multicast_blocks(op: ir.Operation, kernel: Kernel) -> int:
     dims = collective_dims(op)
     if not dims or not kernel.cluster:
         return 1
-    whole = math.prod(length for length in op.attributes["slice_lengths"] if length != SQUEEZED)
+    whole = math.prod(n for n in integers_attribute(op, "slice_lengths") if n != SQUEEZED)
     is_partitioned = whole != math.prod(smem_view(op).type.shape)
     return 1 if is_partitioned else math.prod(kernel.cluster[dim] for dim in dims)
 
@@ -194,7 +195,7 @@ def _read_copy(kernel: Kernel, op: ir.Operation) -> _Read | None:
     if not uses_tma(op) or any(isinstance(value.type, ir.VectorType) for value in op.operands):
         return None
     gmem, smem = gmem_array(op).type, smem_view(op).type
-    lengths = tuple(op.attributes["slice_lengths"])
+    lengths = tuple(integers_attribute(op, "slice_lengths"))
     if len(lengths) != gmem.rank or not all(lengths) or not smem.rank:
         return None
     shape, smem_strides = tuple(gmem.shape), strides_of(smem)

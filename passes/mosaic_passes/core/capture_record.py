@@ -70,7 +70,7 @@ class CaptureRecord:
             raise DiagnosticError([Diagnostic("invalid-input", "error", message, *where)]) from None
 
 
-def _to_attribute(value: object) -> ir.Attribute:
+def _to_attribute(value: int | str | tuple) -> ir.Attribute:
     if isinstance(value, bool):
         return ir.BoolAttr.get(value)
     if isinstance(value, int):

@@ -6,7 +6,7 @@ import os
 import re
 import traceback
 from collections.abc import Iterable, Mapping
-from typing import Literal, NamedTuple, TextIO
+from typing import Literal, NamedTuple, TextIO, cast
 
 from jaxlib.mlir import ir
 
@@ -93,7 +93,7 @@ def position_of(location: ir.Location, *, named: bool = False) -> Position:
         elif isinstance(location, ir.CallSiteLoc):
             pending += [(location.caller, False), (location.callee, False)]
         elif isinstance(location, ir.FusedLoc):
-            pending += [(part, False) for part in reversed(location.locations)]
+            pending += [(cast(ir.Location, part), False) for part in location.locations[::-1]]
     return Position()
 
 

@@ -36,7 +36,7 @@ class Account:
     def errors_caused(self, after: list[Diagnostic], state: PassState) -> list[Diagnostic]:
         """If `after` has an error that the original lacks: the rewrite, as declined for that."""
         errors = [d for d in after if d.severity == "error"]
-        if not (errors and self.mended):
+        if not (errors and self.mended and self.original):
             return []
         written = self.written(state)
         leaves = (op for op in walk(self.original) if not op.regions)

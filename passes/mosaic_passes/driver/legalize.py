@@ -11,7 +11,7 @@ from mosaic_passes.driver.state import Declines, PassState
 from mosaic_passes.driver.verify import diagnose, verify
 from mosaic_passes.ir.ops import position
 from mosaic_passes.rewrites.common.rewrite import Declined, Rewrite
-from mosaic_passes.rewrites.order import IN_ORDER
+from mosaic_passes.rewrites.order import ALL, IN_ORDER
 from mosaic_passes.rules import Violation, find_violations
 
 
@@ -19,17 +19,30 @@ def legalize(module: ir.Operation, state: PassState) -> None:
     """The `mosaic-legalize` pass."""
     account = _rewrite_until_done(module, state, IN_ORDER)
     after = _verified(module, state, account.declines)
-    state.report(
-        as_written(account, after, state) if has_errors(after) else account.remarks + after
-    )
+    found = as_written(account, after, state) if has_errors(after) else account.remarks + after
+    _conclude(module, account, found, state)
 
 
 def run_rewrite(name: str, module: ir.Operation, state: PassState) -> None:
     """The pass that runs one rewrite alone. Faults that it has no part in are left to others."""
-    account = _rewrite_until_done(module, state, [r for r in IN_ORDER if r.name == name])
+    account = _rewrite_until_done(module, state, [r for r in ALL if r.name == name])
     declined = [d for v, reason in account.declined for d in diagnose(v, reason, state)]
     caused = account.errors_caused(_verified(module, state, {}), state) if account.remarks else []
-    state.report(state.rules.apply([*(caused or account.remarks), *declined]))
+    _conclude(module, account, state.rules.apply([*(caused or account.remarks), *declined]), state)
+
+
+def _conclude(
+    module: ir.Operation, account: Account, found: list[Diagnostic], state: PassState
+) -> None:
+    """With an error, the clone from before the rewrites takes the place of their work.
+
+    They work on the module itself, since JAX holds values of it that it lowers afterwards.
+    """
+    state.report(found)
+    if account.mended and account.original and has_errors(found):
+        [rewritten], [written] = module.regions[0], account.original.regions[0]
+        written.append_to(module.regions[0])
+        rewritten.append_to(account.original.regions[0])
 
 
 def _verified(module: ir.Operation, state: PassState, declines: Declines) -> list[Diagnostic]:
@@ -71,13 +84,13 @@ def _rewrite(
     op, kernel, reasons = violation.op, violation.kernel, []
     if not (finding := violation.rule.check(op, kernel)):
         return None  # Fixed along with an earlier op.
-    where = position(op)
+    where, kernel.auto_barriers = position(op), state.auto_barriers
     # Now, while its buffers are as they were.
     fault = violation.rule.diagnose(finding, where)
     for rewrite in rewrites:
         try:
             with op.location:
-                outcome = rewrite.apply(op, kernel, state)
+                outcome = rewrite.apply(op, kernel)
         except Declined as reason:
             reasons.append(reason)
             continue

@@ -13,9 +13,11 @@ from mosaic_passes.ir import views
 from mosaic_passes.ir.layouts import TiledLayout, Transforms
 from mosaic_passes.ir.mma import TCGEN05_MMA, WGMMA
 from mosaic_passes.ir.ops import (
+    array_attribute,
     attribute_value,
     element_bits,
     format_shape,
+    integer_attribute,
     is_smem,
     is_tmem,
     outside_warp_map,
@@ -90,7 +92,7 @@ class Buffer:
 
     def __init__(self, roots: Sequence[ir.Value]) -> None:
         self.roots = list(roots)
-        self.type = roots[0].type
+        self.type: ir.MemRefType = roots[0].type
         self.views: dict[ir.Value, View] = {}
         self.accesses: list[Access] = []
         self.pins: list[Pin] = []
@@ -124,7 +126,7 @@ class Buffer:
             self.layout_casts.append(op)
         elif name == CUSTOM_PRIMITIVE and is_smem(view.value.type):
             index = sum(is_smem(value.type) for value in list(op.operands)[:operand])
-            self._pin(op, op.attributes["in_transforms"][index], view)
+            self._pin(op, array_attribute(op, "in_transforms")[index], view)
 
         if name in views.VIEW_OPS:
             return [view.through(op)]
@@ -136,7 +138,7 @@ class Buffer:
             self.accesses.append(Access(op, operand, view))
         return []
 
-    def _pin(self, op: ir.Operation, attribute: ir.ArrayAttr, view: View) -> None:
+    def _pin(self, op: ir.Operation, attribute: ir.Attribute, view: View) -> None:
         self.pins.append(Pin(op, Transforms.from_attribute(attribute, view.value.type)))
 
     @functools.cached_property
@@ -148,7 +150,7 @@ class Buffer:
 
     @property
     def offset(self) -> int:
-        return self.slices[0].attributes["offset"].value
+        return integer_attribute(self.slices[0], "offset")
 
     @property
     def alias_id(self) -> int | None:

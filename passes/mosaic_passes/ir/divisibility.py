@@ -2,7 +2,7 @@
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.ir.ops import constant_value, outside_warp_map, producer
+from mosaic_passes.ir.ops import constant_value, integer_attribute, outside_warp_map, producer
 
 _MAX_DEPTH = 10
 _ANY_OPERAND = {"arith.muli", "arith.andi"}
@@ -28,7 +28,7 @@ def is_multiple(value: ir.Value, power_of_two: int, depth: int = _MAX_DEPTH) -> 
     operands = list(op.operands)[op.name == "arith.select" :]
     known = (is_multiple(operand, power_of_two, depth - 1) for operand in operands)
     if op.name == "mosaic_gpu.assume_multiple":
-        return op.attributes["multiple"].value % power_of_two == 0 or any(known)
+        return integer_attribute(op, "multiple") % power_of_two == 0 or any(known)
     if op.name in _ANY_OPERAND:
         return any(known)
     return (op.name in _EVERY_OPERAND or op.name == "arith.select") and all(known)

@@ -30,6 +30,8 @@ class Kernel:
         self.root = root
         *_, self.module = ancestors(root)
         self.target = targets.module_target(self.module)
+        # Whether JAX will put barriers around every store. Unless it will, rewrites add their own.
+        self.auto_barriers: bool | None = None
         self.refresh(ops)
 
     def refresh(self, ops: list[ir.Operation] | None = None) -> None:

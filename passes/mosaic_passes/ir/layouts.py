@@ -30,10 +30,10 @@ class Transforms:
         return cls((SWIZZLE_ROWS, 8 * swizzle // bits), swizzle)
 
     @classmethod
-    def from_attribute(cls, attribute: ir.ArrayAttr, view: ir.MemRefType) -> "Transforms":
+    def from_attribute(cls, attribute: ir.Attribute, view: ir.MemRefType) -> "Transforms":
         tiling: tuple[int, ...] = ()
         swizzle = None
-        for transform in attribute:
+        for transform in ir.ArrayAttr(attribute):
             if isinstance(transform, mosaic_gpu.TileTransformAttr):
                 tiling = tuple(transform.tiling)
             elif isinstance(transform, mosaic_gpu.SwizzleTransformAttr):
@@ -88,7 +88,10 @@ class TiledLayout:
 
         def dims(array: ir.ArrayAttr) -> tuple[int | Replicated, ...]:
             return tuple(
-                d.value if isinstance(d, ir.IntegerAttr) else Replicated(d.times) for d in array
+                Replicated(d.times)
+                if isinstance(d, mosaic_gpu.ReplicatedAttr)
+                else ir.IntegerAttr(d).value
+                for d in array
             )
 
         tiles = tuple(tuple(size.value for size in tile) for tile in attribute.tiling)

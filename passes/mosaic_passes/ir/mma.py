@@ -78,6 +78,6 @@ def _matrix(value: ir.Value) -> Matrix:
     if not (isinstance(type_, ir.ShapedType) and type_.has_rank):
         return Matrix((), str(type_), "registers")
     shape, element = tuple(type_.shape), str(type_.element_type)
-    if is_smem(type_):
+    if isinstance(type_, ir.MemRefType) and is_smem(type_):
         return Matrix(shape, element, "smem", is_transposed(type_))
     return Matrix(shape, element, "tmem" if isinstance(type_, ir.MemRefType) else "registers")

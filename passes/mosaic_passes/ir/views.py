@@ -5,7 +5,7 @@ import dataclasses
 from jaxlib.mlir import ir
 
 from mosaic_passes.ir.divisibility import is_multiple
-from mosaic_passes.ir.ops import strides_of
+from mosaic_passes.ir.ops import integers_attribute, strides_of
 
 WITH_TRANSFORMS = "mosaic_gpu.with_transforms"
 TMEM_LAYOUT_CAST = "mosaic_gpu.tmem_layout_cast"
@@ -47,7 +47,7 @@ class Extent:
 
 @dataclasses.dataclass(frozen=True)
 class View:
-    value: ir.Value
+    value: "ir.Value[ir.MemRefType]"
     # One extent per dimension of the buffer; empty if a reshape hides them.
     extents: tuple[Extent, ...] = ()
     # For each dimension of the view, the dimension of the buffer.
@@ -73,13 +73,13 @@ class View:
             return self._subview(op)
         dims = self.dims
         if op.name == _TRANSPOSE:
-            order = op.attributes["permutation"].value.results
+            order = ir.AffineMapAttr(op.attributes["permutation"]).value.results
             dims = tuple(dims[ir.AffineDimExpr(dim).position] for dim in order)
         return View(op.result, self.extents, dims)
 
     def _subview(self, op: ir.Operation) -> "View":
         offsets, sizes, steps = (
-            list(op.attributes[f"static_{name}"]) for name in ("offsets", "sizes", "strides")
+            integers_attribute(op, f"static_{name}") for name in ("offsets", "sizes", "strides")
         )
         if any(step != 1 for step in steps) or any(map(ir.ShapedType.is_dynamic_size, sizes)):
             return View(op.result)
@@ -89,9 +89,8 @@ class View:
         for dim, offset, size, stride in zip(
             self.dims, offsets, sizes, strides_of(self.value.type), strict=True
         ):
-            if ir.ShapedType.is_dynamic_size(offset):
-                offset = next(dynamic_offsets)
-            extents[dim] = extents[dim].narrow(offset, size)
+            start = next(dynamic_offsets) if ir.ShapedType.is_dynamic_size(offset) else offset
+            extents[dim] = extents[dim].narrow(start, size)
             if kept and kept[0] == (size, stride):
                 dims.append(dim)
                 kept.pop(0)

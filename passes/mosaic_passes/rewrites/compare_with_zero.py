@@ -4,7 +4,6 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith
 
 from mosaic_passes.core.capture_record import CAST_TO_BOOL
-from mosaic_passes.driver.state import PassState
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import position, producer
 from mosaic_passes.rewrites.common import emit
@@ -12,7 +11,7 @@ from mosaic_passes.rewrites.common.rewrite import Outcome, Rewrite
 from mosaic_passes.rules.values.cast_to_bool import CLAMPS, RULE, faulty_casts
 
 
-def _compare(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
+def _compare(op: ir.Operation, kernel: Kernel) -> Outcome:
     for cast in [each for each in faulty_casts(kernel) if position(each) == position(op)]:
         value = _before_clamping(cast.operands[0])
         with ir.InsertionPoint(cast):

@@ -10,6 +10,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith
 
 from mosaic_passes.analysis import signs
+from mosaic_passes.ir.dialect import constant
 
 # The types of A and B follow that of the accumulator.
 _OPERAND_TYPES = re.compile(r"(mma(?:_async)?\.\S*?\.s32)\.[su]([48])\.[su]([48])\b")
@@ -31,7 +32,7 @@ def correct(instruction: ir.Operation, marked: ir.Operation) -> bool:
         cleared = sum(bit for bit, clears in zip(_SIGNED_BITS, unsigned, strict=True) if clears)
         descriptor = instruction.operands[int(found[1])]
         with ir.InsertionPoint(instruction), instruction.location:
-            mask = arith.constant(descriptor.type, ~cleared)
+            mask = constant(descriptor.type, ~cleared)
             instruction.operands[int(found[1])] = arith.andi(descriptor, mask)
         return True
     if any(unsigned):

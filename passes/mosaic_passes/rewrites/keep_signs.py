@@ -9,7 +9,6 @@ from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis import signs
 from mosaic_passes.core.capture_record import KEEP_SIGN, UNSIGNED_OPERANDS
-from mosaic_passes.driver.state import PassState
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import position
 from mosaic_passes.rewrites import instruction_signs
@@ -20,7 +19,7 @@ from mosaic_passes.rules.mma import unsigned_operands
 from mosaic_passes.rules.values import atomic_signed, tmem_load_unsigned
 
 
-def _multiply_as_unsigned(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
+def _multiply_as_unsigned(op: ir.Operation, kernel: Kernel) -> Outcome:
     if op.name != signs.INLINE_PTX:
         op.attributes[KEEP_SIGN] = ir.UnitAttr.get()
     else:
@@ -31,12 +30,12 @@ def _multiply_as_unsigned(op: ir.Operation, kernel: Kernel, state: PassState) ->
     return Outcome("made the MMA take its unsigned operands as unsigned")
 
 
-def _compare_as_signed(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
+def _compare_as_signed(op: ir.Operation, kernel: Kernel) -> Outcome:
     op.attributes[KEEP_SIGN] = ir.UnitAttr.get()
     return Outcome(f"made the atomic {atomic_of(op)} compare its integers as signed")
 
 
-def _reduce_as_unsigned(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
+def _reduce_as_unsigned(op: ir.Operation, kernel: Kernel) -> Outcome:
     unsigned = mosaic_gpu.TMEMLoadReduction[f"Abs{tmem_load_unsigned.reduction_of(op)}"]
     op.attributes["reduce"] = ir.IntegerAttr.get(op.attributes["reduce"].type, unsigned.value)
     return Outcome("made the TMEM load compare its integers as unsigned")

@@ -2,26 +2,25 @@
 
 from mosaic_passes.rewrites import (
     compare_with_zero,
-    fit_mma,
     keep_signs,
     own_scratch,
-    pad_m,
-    pad_transfers,
     pin_unions,
-    reswizzle,
 )
+from mosaic_passes.rewrites.fit import planner
+from mosaic_passes.rewrites.pad_transfers import rewrite as pad_transfers
 
-# An op goes to the first rewrite that takes it. The narrower ones come first, since they change
-# less. Padding M frees the swizzle from the limits of M=64, and an exact transfer fixes its
-# destination's swizzle for good. Signs come before all, so that the pieces of a split op inherit
-# the mend, and unions last, since only a kernel with no other fault has inferred transforms.
+# An op goes to the first rewrite that takes it. Signs come before all, so that the pieces of a
+# split op inherit the mend. MMAs come before transfers, since an exact transfer fixes its
+# destination's swizzle for good. Unions come last, since only a kernel with no other fault has
+# inferred transforms.
 IN_ORDER = (
     *keep_signs.REWRITES,
     compare_with_zero.REWRITE,
-    pad_m.REWRITE,
-    reswizzle.REWRITE,
-    *fit_mma.REWRITES,
+    planner.RESWIZZLE,
+    *planner.FIT_MMA,
     pad_transfers.REWRITE,
     own_scratch.REWRITE,
     pin_unions.REWRITE,
 )
+# Those that run alone. `mosaic-pad-m` would add nothing to the others.
+ALL = (*IN_ORDER, planner.PAD_M)

@@ -4,17 +4,17 @@ Their author stated no transforms, so they are pinned to none. If an op needs on
 get its transforms instead, provided that these move the same bytes to the same places in each.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator
 
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import aliasing, inferred, unions
-from mosaic_passes.driver.state import PassState
 from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import Transforms
-from mosaic_passes.ir.ops import uses
+from mosaic_passes.ir.ops import owner
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.rewrite import Declined, Outcome, Rewrite
 from mosaic_passes.rules.memory import union_transforms
@@ -22,7 +22,7 @@ from mosaic_passes.rules.memory import union_transforms
 _Choice = dict[Buffer, Transforms]
 
 
-def _pin_members(op: ir.Operation, kernel: Kernel, state: PassState) -> Outcome:
+def _pin_members(op: ir.Operation, kernel: Kernel) -> Outcome:
     passage = union_transforms.faulty_passage(op, kernel)
     assert passage
     group = _group_of(kernel, passage.source, passage.reader)
@@ -79,16 +79,11 @@ def _in_elements_of(member: Buffer, model: Buffer, transforms: Transforms) -> Tr
 
 
 def _pin(choice: _Choice) -> list[ir.Operation]:
-    pins = []
-    for member, transforms in choice.items():
-        for slice_ in member.slices:
-            users = uses(slice_.result)
-            with ir.InsertionPoint.after(slice_), slice_.location:
-                pinned = emit.with_transforms(slice_.result, transforms)
-            for user, number in users:
-                user.operands[number] = pinned
-            pins.append(pinned.owner.operation)
-    return pins
+    return [
+        owner(emit.wrap_uses(root, functools.partial(emit.with_transforms, transforms=transforms)))
+        for member, transforms in choice.items()
+        for root in member.roots
+    ]
 
 
 REWRITE = Rewrite("mosaic-pin-unions", union_transforms.RULE, _pin_members)

@@ -8,7 +8,7 @@
 // SILENT-NOT: remark
 
 // CHECK-LABEL: @padded_and_reswizzled
-// CHECK-COUNT-2: swizzle<32 : i32>
+// CHECK: swizzle<32 : i32>{{.*}}memref<128x64xf16
 // CHECK: tcgen05_mma{{.*}}(memref<128x64xf32, #mosaic_gpu.tmem>, memref<128x64xf16,
 !a = memref<64x64xf16, #gpu.address_space<workgroup>>
 !b = memref<128x64xf16, #gpu.address_space<workgroup>>

@@ -33,10 +33,10 @@ func.func @legal(%p: i1) {
 // Grown where they are, the LHS would overlap the RHS, and the accumulator the metadata.
 // CHECK-LABEL: @neighbours_make_room
 // CHECK: dynamic_shared_memory_size %c35844_i32
-// CHECK: alias_id = 1 : i64, offset = 0 : i32}> : () -> memref<128x64xf16
+// CHECK: offset = 0 : i32}> : () -> memref<128x64xf16
 // CHECK: alias_id = 2 : i64, offset = 16384 : i32
 // CHECK: tmem_alloc{{.*}} -> memref<128x72xi32
-// CHECK: alias_id = 1 : i64, offset = 0 : i32}> {{.*}} -> memref<128x64xf32
+// CHECK: offset = 0 : i32}> {{.*}} -> memref<128x64xf32
 // CHECK: alias_id = 2 : i64, offset = 64 : i32}> {{.*}} -> memref<128x64xi2
 !a = memref<64x64xf16, #gpu.address_space<workgroup>>
 !b = memref<128x64xf16, #gpu.address_space<workgroup>>
@@ -58,6 +58,36 @@ func.func @neighbours_make_room(%p: i1) {
     %meta = "mosaic_gpu.slice_tmem"(%tmem) <{offset = 32 : i32, alias_id = 2}> : (!tmem) -> !meta
     // expected-remark @below {{padded the sparse MMA from M=64 to M=128; cost: 8192 SMEM bytes, 32 TMEM columns}}
     "mosaic_gpu.tcgen05_mma"(%acc, %a, %b, %p, %meta) <{collective = false, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 1>}> : (!acc, !a, !b, i1, !meta) -> ()
+    gpu.terminator
+  }
+  return
+}
+
+// -----
+
+// An allocation of its own already spans all lanes.
+// CHECK-LABEL: @accumulator_of_its_own
+// CHECK: %[[ACC:.*]] = {{.*}}tmem_alloc{{.*}} -> memref<128x64xf32
+// CHECK: tcgen05_mma"(%[[ACC]],
+// CHECK: tmem_dealloc{{.*}}%[[ACC]]
+!a = memref<64x64xf16, #gpu.address_space<workgroup>>
+!b = memref<128x64xf16, #gpu.address_space<workgroup>>
+!acc = memref<64x64xf32, #mosaic_gpu.tmem>
+!meta = memref<128x64xi2, #mosaic_gpu.tmem>
+!cell = memref<i32, #gpu.address_space<workgroup>>
+func.func @accumulator_of_its_own(%p: i1, %meta: !meta) {
+  %c1 = arith.constant 1 : index
+  %threads = arith.constant 128 : index
+  %smem = arith.constant 27652 : i32
+  gpu.launch blocks(%bx, %by, %bz) in (%gx = %c1, %gy = %c1, %gz = %c1)
+      threads(%tx, %ty, %tz) in (%sx = %threads, %sy = %c1, %sz = %c1) dynamic_shared_memory_size %smem {
+    %a = "mosaic_gpu.slice_smem"() <{offset = 0 : i32, alias_id = 1}> : () -> !a
+    %b = "mosaic_gpu.slice_smem"() <{offset = 8192 : i32, alias_id = 2}> : () -> !b
+    %cell = "mosaic_gpu.slice_smem"() <{offset = 27648 : i32}> : () -> !cell
+    %acc = "mosaic_gpu.tmem_alloc"(%cell) : (!cell) -> !acc
+    // expected-remark @below {{cost: 8192 SMEM bytes, 0 TMEM columns}}
+    "mosaic_gpu.tcgen05_mma"(%acc, %a, %b, %p, %meta) <{collective = false, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 1>}> : (!acc, !a, !b, i1, !meta) -> ()
+    "mosaic_gpu.tmem_dealloc"(%acc) : (!acc) -> ()
     gpu.terminator
   }
   return
@@ -97,7 +127,7 @@ func.func @reduction_scratch_moves_too(%p: i1, %x: vector<128xf32>) {
 
 // Code that computes its own addresses would not follow a move, so only the LHS moves.
 // CHECK-LABEL: @raw_addresses
-// CHECK: alias_id = 1 : i64, offset = 28672 : i32
+// CHECK: offset = 28672 : i32}> : () -> memref<128x64xf16
 // CHECK: alias_id = 2 : i64, offset = 8192 : i32
 !a = memref<64x64xf16, #gpu.address_space<workgroup>>
 !b = memref<128x64xf16, #gpu.address_space<workgroup>>
@@ -128,17 +158,15 @@ func.func @raw_addresses(%p: i1) {
 
 // -----
 
-// Nothing says that JAX inserts barriers, so the rewrite does.
+// Only the author's 64 rows are stored. Nothing says that JAX inserts barriers, so the rewrite does.
 // CHECK-LABEL: @read_back
-// CHECK: memref.subview %{{.*}}[0, 0] [128, 32] {{.*}}tmem
-// CHECK: tcgen05.wait::ld
+// CHECK: async_load_tmem{{.*}} -> vector<128x64xf32>
 // CHECK: bar.sync
-// CHECK-NEXT: "mosaic_gpu.vector_store"(%{{.*}}, %[[STAGING:[0-9]+]])
+// CHECK-NEXT: mosaic_gpu.custom_primitive
+// CHECK: arith.constant 64 : i32
+// CHECK: scf.if
+// CHECK: llvm.store
 // CHECK: bar.sync
-// CHECK-NEXT: memref.subview %[[STAGING]][0, 0] [64, 32]
-// CHECK: memref.subview %{{.*}}[0, 32] [128, 32] {{.*}}tmem
-// CHECK: %[[ROWS:.*]] = mosaic_gpu.vector_concat
-// CHECK-NEXT: "mosaic_gpu.vector_store"(%[[ROWS]],
 !a = memref<64x64xf16, #gpu.address_space<workgroup>>
 !b = memref<128x64xf16, #gpu.address_space<workgroup>>
 !acc = memref<64x64xf32, #mosaic_gpu.tmem>

@@ -6,7 +6,6 @@ import re
 import pytest
 
 from mosaic_passes.rewrites.common import addressing, copies
-from mosaic_passes.rewrites.fit_mma import operand_copies
 from support.kernels import dense, starts
 from support.kernels.transfers import REPLICATED, Swap
 
@@ -90,7 +89,7 @@ def test_a_rewrite_whose_output_breaks_a_rule_is_declined(passes, monkeypatch, o
         index = operands.get(last, op.operands[last])
         return clone(op, operands | {last: (addressing.emit.Index(index) + 1).value}, lengths)
 
-    monkeypatch.setattr(operand_copies.copies, "clone", misplaced)
+    monkeypatch.setattr(copies, "clone", misplaced)
     run = opt(dense.matmul("wgmma", k=24).capture(), passes)
     assert (run.status, run.out, run.err.count("error:"), "remark" in run.err) == (1, "", 1, False)
     assert "but K is 24; cannot pad it: the result would break tma-a" in run.err

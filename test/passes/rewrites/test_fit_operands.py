@@ -6,7 +6,8 @@ from functools import partial
 import pytest
 
 import mosaic_opt
-from mosaic_passes.rewrites.fit_mma import windows, zeros
+from mosaic_passes.rewrites.fit.buffers import zeros
+from mosaic_passes.rewrites.fit.copies import windows
 from support import generated
 from support.kernels import any_shape
 from support.kernels.any_shape import collective, k_loop

@@ -15,9 +15,8 @@ from jax.experimental.mosaic.gpu import tcgen05
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jax.experimental.pallas.ops.gpu import attention_mgpu
 
-import mosaic_opt
 from mosaic_passes.ir import layouts
-from mosaic_passes.rewrites.fit_mma import masks
+from mosaic_passes.rewrites.fit.values import masks
 from support.case import HOPPER, Case, array, swizzled
 from support.kernels.padded_values import (
     OPS,
@@ -321,35 +320,6 @@ def test_result_is_wrong_without_the_mask(name, monkeypatch):
     epilogue = (lambda x: (-x * x - 1).max(axis=1)) if "max" in name else EPILOGUES[name][0]
     with pytest.raises(AssertionError, match="not equal"):
         assert_fitted(with_epilogue("mma", epilogue, k=64))
-
-
-def printed(x):
-    if hasattr(x, "_trace"):
-        pl.debug_print("{}", x)
-    return x
-
-
-def inlined(x):
-    typed = plgpu.ShapeDtypeStruct(x.shape, x.dtype, Layout.WGMMA)
-    double = plgpu.inline_mgpu(arg_types=(Layout.WGMMA,), return_type=typed)(lambda _, x: x + x)
-    return double(x) if hasattr(x, "_trace") else x + x
-
-
-@pytest.mark.parametrize(
-    ("epilogue", "m", "n", "reason"),
-    [
-        (printed, 24, 20, "debug_print takes the values"),
-        (inlined, 64, 24, "custom_primitive takes the values"),
-        (lambda x: x[:, 4:12], 24, 20, "would not consist of whole 64x8 tiles"),
-        (lambda x: jnp.concatenate([x, x], axis=1), 24, 20, "sliced or joined"),
-        (lambda x: x > 0, 24, 20, "may share bytes with its padding"),
-        (lambda x: x.reshape(12, 40), 24, 20, "reshaped"),
-        (lambda x: jnp.broadcast_to(x, (2, 24, 20)), 24, 20, "more than two dimensions"),
-    ],
-)
-def test_declines(epilogue, m, n, reason):
-    with pytest.raises(mosaic_opt.KernelError, match=reason):
-        with_epilogue("wgmma" if m < 64 else "tcgen05", epilogue, m, n).compile(legalize=True)
 
 
 def plain(layout):

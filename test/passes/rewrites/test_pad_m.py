@@ -33,6 +33,8 @@ CASES = {
     "warp_specialized": sparse.warp_specialized(),
     "two_warpgroups": sparse.two_warpgroups(),
     "two_warpgroups_stacked": sparse.two_warpgroups(stacked=True),
+    "staged": sparse.single(staged=True, auto_barriers=False),
+    "two_warpgroups_staged": sparse.two_warpgroups(staged=True),
     "collective": sparse.collective(),
     "collective_layout": sparse.collective(plgpu.Layout.TCGEN05_M64_COLLECTIVE(128)),
 }
@@ -68,7 +70,7 @@ def expected_and_copied_bytes(kernel):
 @pytest.mark.parametrize("name", CASES)
 def test_a_padded_kernel_is_laid_out_soundly_and_assembles(name):
     original = load(CASES[name].capture())
-    module, [remark, *_] = legalized(CASES[name])
+    module, [*_, remark] = legalized(CASES[name])
     before, after = kernel_of(original), kernel_of(module)
 
     columns = [kernel.ops(TMEM_ALLOC)[0].result.type.shape[1] for kernel in (before, after)]
@@ -119,20 +121,31 @@ def test_the_pieces_of_a_split_copy_tile_the_original():
 
 
 def test_each_warpgroup_stages_in_memory_of_its_own():
-    module, _ = legalized(sparse.two_warpgroups())
+    module, _ = legalized(sparse.two_warpgroups(staged=True))
     kernel = kernel_of(module)
-    [staging] = (b for b in kernel.buffers(SLICE_SMEM) if SCRATCH in b.slices[0].attributes)
-    assert staging.type.shape == [2, 128, 32]
-    assert all(access.view.extents[0].dynamic for access in staging.accesses)
+    views = [b for b in kernel.buffers(SLICE_SMEM) if SCRATCH in b.slices[0].attributes]
+    assert {tuple(staging.type.shape) for staging in views} == {(2, 64, 64)}
+    assert all(access.view.extents[0].dynamic for each in views for access in each.accesses)
 
 
 def test_staging_has_the_same_barriers_without_automatic_ones():
-    def barriers_between_loads(auto_barriers):
-        ptx = sparse.single(auto_barriers=auto_barriers).compile(legalize=True).ptx
-        return [part.count("bar.sync") for part in ptx.split("tcgen05.ld")[1:-1]]
+    def added_barriers(auto_barriers):
+        cases = (sparse.single(staged=s, auto_barriers=auto_barriers) for s in (False, True))
+        plain, staged = (case.compile(legalize=True).ptx.count("bar.sync") for case in cases)
+        return staged - plain
 
-    assert barriers_between_loads(False) == barriers_between_loads(True)
-    assert sum(barriers_between_loads(False)) == 2 * 3
+    assert added_barriers(False) == added_barriers(True) == 2 * 2
+
+
+def test_a_plain_epilogue_costs_only_the_rows_of_the_lhs():
+    _, [remark] = legalized(sparse.single())
+    assert remark.message.endswith("cost: 8192 SMEM bytes, 64 TMEM columns")
+
+
+def test_an_operand_with_no_swizzle_gets_32_bytes():
+    module = load(sparse.single(swizzle=16).capture())
+    assert [d.severity for d in run_pipeline(module, "mosaic-pad-m")] == ["remark"]
+    assert set(re.findall(r"swizzle<(\d+).*xf16", str(module))) == {"32"}
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def test_scopes_that_share_memory_count_once():
 @pytest.mark.parametrize(
     ("case", "kinds"),
     [
-        (sparse.single, {"staging"}),
+        (lambda: sparse.single(staged=True), {"staging"}),
         (transfers.row_maxima, {"staging", "reduction"}),
         (lambda: dense.matmul(n=24, k=72), set()),
     ],

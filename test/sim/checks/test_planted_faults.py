@@ -9,11 +9,9 @@ from jaxlib.mlir import ir
 
 from mosaic_opt import KernelError
 from mosaic_passes.analysis import signs
-from mosaic_passes.ir.layouts import Transforms
-from mosaic_passes.rewrites import pad_transfers
 from mosaic_passes.rewrites.common import allocator, copies, staging
-from mosaic_passes.rewrites.pad_m import metadata
-from mosaic_passes.rewrites.pad_transfers import exact, transfer
+from mosaic_passes.rewrites.fit.copies import metadata
+from mosaic_passes.rewrites.pad_transfers import exact, rewrite, transfer
 from support.kernels import sparse
 from support.kernels.transfers import Swap
 
@@ -49,21 +47,21 @@ def test_an_accumulator_that_grows_over_the_metadata(monkeypatch):
 
 def test_zero_metadata_in_the_padding_rows(monkeypatch):
     simulate(case := sparse.single())
-    monkeypatch.setattr(metadata.MetadataPadding, "_plan_copies", lambda *_: None)
+    monkeypatch.setattr(metadata, "_repeated_copies", lambda *_: ())
     assert_fault(case, "undefined-behavior", "metadata.* row 64")
 
 
 def test_more_bytes_copied_than_the_barrier_expects(monkeypatch):
-    apply = copies.CopySplit.apply
+    split = copies.split
 
-    def copy_more(split, *args, **kwargs):
-        copy = split._access.op
-        if copy.operands[1].type.element_type == ir.F16Type.get(copy.context):
-            copy.clone(ir.InsertionPoint(copy))
-        return apply(split, *args, **kwargs)
+    def copy_more(copy, *args):
+        if copy.view.value.type.element_type == ir.F16Type.get(copy.op.context):
+            [piece] = split(copy, *args)
+            return [piece, piece.clone(ir.InsertionPoint(piece))]
+        return split(copy, *args)
 
     simulate(case := sparse.single())
-    monkeypatch.setattr(copies.CopySplit, "apply", copy_more)
+    monkeypatch.setattr(copies, "split", copy_more)
     assert_fault(case, "deadlock", "bytes more than it expects")
 
 
@@ -76,20 +74,23 @@ def test_a_transfer_that_announces_the_padded_size(monkeypatch):
 
 def test_padding_over_a_neighbour(monkeypatch):
     simulate(case := Swap((30,), buffer_shape=(200,), corner=(0,)).case())
-    monkeypatch.setattr(pad_transfers, "can_pad", lambda *_: True)
+    monkeypatch.setattr(rewrite, "can_pad", lambda *_: True)
     assert_wrong_numbers(case)
 
 
 def test_a_missing_permutation(monkeypatch):
     view = staging.Staging.view
     simulate(case := Swap((100,)).case())
-    monkeypatch.setattr(staging.Staging, "view", lambda self, _: view(self, Transforms()))
+    monkeypatch.setattr(staging.Staging, "view", lambda self, *_: view(self))
     assert_wrong_numbers(case)
 
 
 @pytest.mark.parametrize(
     "case",
-    [sparse.single(auto_barriers=False), Swap((256,), "float16", auto_barriers=False).case()],
+    [
+        sparse.single(staged=True, auto_barriers=False),
+        Swap((256,), "float16", auto_barriers=False).case(),
+    ],
     ids=["padded MMA", "transfer"],
 )
 def test_staging_without_barriers(monkeypatch, case):

@@ -27,6 +27,14 @@ def _bias(m, n, dtype):
     return (5 * rows - columns).astype(dtype)
 
 
+def _inlined(value):
+    """Gives `value`, after it has lost its padding and regained it."""
+    layout = plgpu.Layout.WGMMA
+    typed = plgpu.ShapeDtypeStruct(value.shape, value.dtype, layout)
+    double = plgpu.inline_mgpu(arg_types=(layout,), return_type=typed)(lambda _, x: x + x)
+    return double(value) - value
+
+
 def _write_back(value, out_smem, out):
     out_smem[...] = value
     plgpu.wait_load_tmem()
@@ -50,9 +58,13 @@ def single(
     layout=None,
     spare_smem=0,
     spare_tmem=0,
+    staged=False,
     **params,
 ):
-    """One product. `bias` starts from a stored accumulator; `spare_*` use up memory."""
+    """One product. `bias` starts from a stored accumulator; `spare_*` use up memory.
+
+    With `staged`, the result goes through an op that needs the author's shape.
+    """
     transpose_b = bits(dtype) == 8
     a_shape = (k // 2, m) if transpose_a else (m, k // 2)
     b_shape = (n, k) if transpose_b else (k, n)
@@ -74,7 +86,8 @@ def single(
         rows = meta_tmem if metadata_slice == slice(None) else meta_tmem.at[metadata_slice]
         plgpu.tcgen05_mma(acc, lhs, rhs, more["done"], a_sparse_metadata=rows, accumulate=bias)
         plgpu.barrier_wait(more["done"])
-        _write_back(plgpu.async_load_tmem(acc, layout=layout), out_smem, out)
+        result = plgpu.async_load_tmem(acc, layout=layout)
+        _write_back(_inlined(result) if staged else result, out_smem, out)
 
     lane = params.get("lane")
     scratch = {
@@ -216,7 +229,7 @@ def warp_specialized(stages=2, steps=4):
     return dataclasses.replace(pipelined(steps), fn=kernel)
 
 
-def two_warpgroups(stacked=False):
+def two_warpgroups(stacked=False, staged=False):
     """Each warpgroup multiplies its own 64 rows of one LHS buffer, into its own columns."""
     m, n, k = 64, 64, 128
     a_shape = (2, m, k // 2) if stacked else (2 * m, k // 2)
@@ -235,7 +248,8 @@ def two_warpgroups(stacked=False):
         lhs = a_smem.at[me] if stacked else a_smem.at[pl.ds(me * m, m)]
         plgpu.tcgen05_mma(acc, lhs, b_smem, done.at[me], a_sparse_metadata=rows, accumulate=False)
         plgpu.barrier_wait(done.at[me])
-        out[me] = plgpu.async_load_tmem(acc)
+        result = plgpu.async_load_tmem(acc)
+        out[me] = _inlined(result) if staged else result
 
     scratch = [
         plgpu.SMEM(a_shape, jnp.float16),

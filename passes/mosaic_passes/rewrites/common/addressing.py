@@ -8,6 +8,7 @@ from jaxlib.mlir.dialects import arith, builtin, llvm
 
 from mosaic_passes.analysis.addresses import view_offset
 from mosaic_passes.hardware.targets import SWIZZLE_ROWS
+from mosaic_passes.ir.dialect import constant
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.ops import is_smem
@@ -108,7 +109,7 @@ class Addressing:
             *(arith.divui(i, size) for i, size in tiled),
             *(arith.remui(i, size) for i, size in tiled),
         ]
-        offset = arith.constant(self._type, 0)
+        offset = constant(self._type, 0)
         for i, stride in zip(index, self._strides, strict=True):
             wide = i if i.type == self._type else arith.extui(self._type, i)
             offset = arith.addi(offset, arith.muli(wide, stride))
@@ -116,5 +117,5 @@ class Addressing:
 
     def _in_bytes(self, elements: ir.Value) -> ir.Value:
         if self._bits < 8:
-            return arith.divui(elements, arith.constant(elements.type, 8 // self._bits))
-        return arith.muli(elements, arith.constant(elements.type, self._bits // 8))
+            return arith.divui(elements, constant(elements.type, 8 // self._bits))
+        return arith.muli(elements, constant(elements.type, self._bits // 8))

@@ -4,14 +4,14 @@ import dataclasses
 import functools
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import arith
 
 from mosaic_passes.analysis.aliasing import MAX_SCOPED_ALIAS_ID
 from mosaic_passes.analysis.reductions import scratch_bytes
 from mosaic_passes.hardware import targets
 from mosaic_passes.ir.buffers import SLICE_SMEM, SLICE_TMEM, TMEM_ALLOC, Buffer, root_of
+from mosaic_passes.ir.dialect import constant
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.ops import attribute_value, producer, round_up, uses
+from mosaic_passes.ir.ops import attribute_value, integer_attribute, producer, round_up, uses
 from mosaic_passes.rewrites.common.rewrite import Cost, Declined
 
 # On a slice of staging memory: the bytes that each warpgroup has there.
@@ -47,6 +47,9 @@ class Block:
 
     def overlaps(self, start: int, end: int) -> bool:
         return self.offset < end and start < self.end
+
+    def place(self, op: ir.Operation) -> None:
+        op.attributes["offset"] = ir.IntegerAttr.get(op.attributes["offset"].type, self.offset)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,15 +95,13 @@ class _Arena:
     def commit(self) -> int:
         for block in self.blocks:
             for op in block.ops:
-                op.attributes["offset"] = ir.IntegerAttr.get(
-                    op.attributes["offset"].type, block.offset
-                )
+                block.place(op)
         return self.size - self.initial_size
 
 
 class Allocator:
     def __init__(self, kernel: Kernel) -> None:
-        self._kernel = kernel
+        self.kernel = kernel
         self._tmem: dict[ir.Value, _Arena] = {}
         self._new_scratch: list[Scratch] = []
         ids = (attribute_value(op, "alias_id") or 0 for op in kernel.ops(SLICE_SMEM, SLICE_TMEM))
@@ -134,11 +135,11 @@ class Allocator:
 
     def scratch(self, size: int) -> Scratch:
         """`size` bytes for each warpgroup, shared with earlier rewrites where they fit."""
-        warpgroups = self._kernel.warpgroups
+        warpgroups = self.kernel.warpgroups
         if not warpgroups:
             raise Declined("the launch's block is not a known number of warpgroups")
         existing = [
-            Scratch(block, block.ops[0].attributes[SCRATCH].value, warpgroups)
+            Scratch(block, integer_attribute(block.ops[0], SCRATCH), warpgroups)
             for block in self._smem.blocks
             if block.ops and SCRATCH in block.ops[0].attributes
         ]
@@ -162,7 +163,7 @@ class Allocator:
             raise DoesNotFit(smem.size, "bytes of SMEM", target.smem_bytes, target.name)
         if not self._tmem:
             return
-        needed = [self._tmem_columns(op) for op in self._kernel.ops(TMEM_ALLOC)]
+        needed = [self._tmem_columns(op) for op in self.kernel.ops(TMEM_ALLOC)]
         # Each allocation is a power of two.
         allocated = sum(map(targets.tmem_allocated_columns, needed))
         if allocated > target.tmem_columns:
@@ -171,29 +172,27 @@ class Allocator:
 
     def commit(self) -> Cost:
         """Writes the planned offsets and sizes into the IR."""
-        launch, number = self._kernel.root, self._kernel.smem_size_operand
-        if smem_bytes := self._smem.commit():
+        launch, number = self.kernel.root, self.kernel.smem_size_operand
+        if (smem_bytes := self._smem.commit()) and number is not None:
             with ir.InsertionPoint(launch):
-                launch.operands[number] = arith.constant(
-                    launch.operands[number].type, self._smem.size
-                )
+                launch.operands[number] = constant(launch.operands[number].type, self._smem.size)
         for allocation, arena in self._tmem.items():
             old = allocation.type
             shape = (old.shape[0], arena.size)
             grown = ir.MemRefType.get(shape, old.element_type, memory_space=old.memory_space)
-            for value in self._kernel.buffer(allocation).views:
+            for value in self.kernel.buffer(allocation).views:
                 value.set_type(grown)
         return Cost(smem_bytes, sum(arena.commit() for arena in self._tmem.values()))
 
     def _target(self) -> targets.Target:
-        kernel = self._kernel
+        kernel = self.kernel
         if capability := None if kernel.target else targets.module_capability(kernel.module):
             raise Declined(f"the memory limits of sm_{capability[0]}{capability[1]} are not known")
         return kernel.target or targets.TARGETS[targets.DEFAULT_ARCH]
 
     @functools.cached_property
     def _smem(self) -> _Arena:
-        kernel = self._kernel
+        kernel = self.kernel
         if kernel.smem_bytes is None:
             raise Declined("there is no gpu.launch with a constant SMEM size to allocate from")
         blocks = [
@@ -212,7 +211,7 @@ class Allocator:
     def _tmem_arena(self, buffer: Buffer) -> _Arena:
         allocation = root_of(buffer.slices[0].operands[0])
         if allocation not in self._tmem:
-            op, whole = producer(allocation), self._kernel.buffer(allocation)
+            op, whole = producer(allocation), self.kernel.buffer(allocation)
             if not (
                 op
                 and op.name == TMEM_ALLOC
@@ -221,7 +220,7 @@ class Allocator:
                 and all(access.op.name == SLICE_TMEM for access in whole.accesses)
             ):
                 raise Declined(f"{buffer} is not a slice of a tmem_alloc that only holds slices")
-            parts = dict.fromkeys(self._kernel.buffer(a.op.result) for a in whole.accesses)
+            parts = dict.fromkeys(self.kernel.buffer(a.op.result) for a in whole.accesses)
             blocks = [Block(part.offset, part.footprint, part.slices) for part in parts]
             size = allocation.type.shape[1]
             self._tmem[allocation] = _Arena(blocks, size, _TMEM_ALIGNMENT, movable=True)

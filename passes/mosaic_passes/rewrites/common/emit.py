@@ -2,17 +2,20 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+import operator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, cast
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import arith, gpu, llvm, memref, nvvm, scf
+from jaxlib.mlir.dialects import arith, gpu, llvm, memref, nvvm, scf, vector
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.hardware.targets import SLICES_TRANSPOSED_VIEWS, WARPGROUP_THREADS
 from mosaic_passes.ir import dialect
-from mosaic_passes.ir.buffers import BY_ADDRESS
+from mosaic_passes.ir.buffers import BY_ADDRESS, VECTOR_LOAD, VECTOR_STORE
+from mosaic_passes.ir.dialect import constant
 from mosaic_passes.ir.layouts import TiledLayout, Transforms
-from mosaic_passes.ir.ops import is_smem, is_transposed, strides_of
+from mosaic_passes.ir.ops import attribute_value, is_smem, is_transposed, owner, strides_of, uses
 
 _PTX_REGISTER_CLASSES = {1: "b", 16: "h", 32: "r", 64: "l"}
 
@@ -22,7 +25,7 @@ def integer(bits: int) -> ir.Type:
 
 
 def i32(value: int) -> ir.Value:
-    return arith.constant(integer(32), value)
+    return constant(integer(32), value)
 
 
 def splat(type_: ir.Type, value: float) -> ir.Value:
@@ -31,13 +34,44 @@ def splat(type_: ir.Type, value: float) -> ir.Value:
     is_float = isinstance(element, ir.FloatType)
     scalar = ir.FloatAttr.get(element, value) if is_float else ir.IntegerAttr.get(element, value)
     attribute = scalar if element == type_ else ir.DenseElementsAttr.get_splat(type_, scalar)
-    return arith.constant(type_, attribute)
+    return constant(type_, attribute)
 
 
-def resize_splat(constant: ir.Operation) -> None:
+def resize_splat(op: ir.Operation) -> None:
     """Makes a constant's attribute follow its new type."""
-    element = constant.attributes["value"].get_splat_value()
-    constant.attributes["value"] = ir.DenseElementsAttr.get_splat(constant.result.type, element)
+    element = ir.DenseElementsAttr(op.attributes["value"]).get_splat_value()
+    op.attributes["value"] = ir.DenseElementsAttr.get_splat(op.result.type, element)
+
+
+def clone(op: ir.Operation, operands: Mapping[int, ir.Value]) -> ir.Operation:
+    """With other operands, by number."""
+    cloned = op.clone().operation
+    for number, value in operands.items():
+        cloned.operands[number] = value
+    return cloned
+
+
+def replace(op: ir.Operation, value: ir.Value) -> None:
+    op.result.replace_all_uses_with(value)
+    op.erase()
+
+
+def wrap_uses(value: ir.Value, wrap: Callable[[ir.Value], ir.Value]) -> ir.Value:
+    """Emits `wrap(value)` right after the op that makes `value`, and has all users take that."""
+    users, op = uses(value), owner(value)
+    with ir.InsertionPoint.after(op), op.location:
+        wrapped = wrap(value)
+    for user, number in users:
+        user.operands[number] = wrapped
+    return wrapped
+
+
+def drop_optimized(op: ir.Operation) -> bool:
+    """Lets a load or store be slow. Returns whether that changed anything."""
+    if op.name not in (VECTOR_LOAD, VECTOR_STORE) or attribute_value(op, "optimized") is False:
+        return False
+    op.attributes["optimized"] = ir.BoolAttr.get(False)
+    return True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,6 +154,14 @@ def warpgroup_barrier() -> None:
     ptx(f"bar.sync $0, {WARPGROUP_THREADS};", barrier, convergent=True)
 
 
+@contextlib.contextmanager
+def between_barriers() -> Iterator[None]:
+    """For stores by which an element may pass from one thread to another."""
+    warpgroup_barrier()
+    yield
+    warpgroup_barrier()
+
+
 def smem_type(shape: Sequence[int], element: ir.Type) -> ir.MemRefType:
     smem = ir.Attribute.parse("#gpu.address_space<workgroup>")
     return ir.MemRefType.get(shape, element, memory_space=smem)
@@ -161,7 +203,7 @@ def subview(
     strides, offset = source.type.get_strides_and_offset()[0], static_offset(source.type)
     dynamic = [start for start in starts if not isinstance(start, int)]
     if offset is not None:
-        offset = None if dynamic else offset + sum(map(int.__mul__, starts, strides))
+        offset = None if dynamic else offset + sum(map(operator.mul, starts, strides))
     kept = [dim for dim in range(len(sizes)) if dim not in drop]
     result = strided_like(source.type, [sizes[d] for d in kept], [strides[d] for d in kept], offset)
     static = [s if isinstance(s, int) else ir.ShapedType.get_dynamic_size() for s in starts]
@@ -179,8 +221,28 @@ def with_transforms(view: ir.Value, transforms: Transforms) -> ir.Value:
     return mosaic_gpu.with_transforms(view, transforms.to_attribute(view.type))
 
 
-def layout_cast(vector: ir.Value, layout: TiledLayout) -> ir.Value:
-    return mosaic_gpu.layout_cast(vector, layout.to_attribute())
+def layout_cast(value: ir.Value, layout: TiledLayout) -> ir.Value:
+    return mosaic_gpu.layout_cast(value, layout.to_attribute())
+
+
+def vector_part(value: ir.Value, offsets: Sequence[int], sizes: Sequence[int]) -> ir.Value:
+    if list(sizes) == value.type.shape:
+        return value
+    part = ir.VectorType.get(sizes, value.type.element_type)
+    return vector.extract_strided_slice(part, value, offsets, sizes, [1] * len(sizes))
+
+
+# jaxlib replaces the generated constructors of these two ops, but mypy sees only those.
+def branch(condition: ir.Value, results: Sequence[ir.Type] = ()) -> Any:
+    return cast(Any, scf.IfOp)(condition, results, has_else=bool(results))
+
+
+@contextlib.contextmanager
+def loop(start: ir.Value, stop: int, step: int) -> Iterator[ir.Value]:
+    op = cast(Any, scf.ForOp)(start, i32(stop), i32(step))
+    with ir.InsertionPoint(op.body):
+        yield op.induction_variable
+        scf.yield_([])
 
 
 @contextlib.contextmanager
@@ -189,7 +251,7 @@ def when(condition: ir.Value | None) -> Iterator[None]:
     if condition is None:
         yield
         return
-    with ir.InsertionPoint(scf.IfOp(condition).then_block):
+    with ir.InsertionPoint(branch(condition).then_block):
         yield
         scf.yield_([])
 

@@ -1,13 +1,12 @@
 """What every rewrite consists of."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.aliasing import entangled_with
 from mosaic_passes.core.diagnostics import Position
-from mosaic_passes.driver.state import PassState
 from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.rules.rule import Rule
@@ -15,6 +14,11 @@ from mosaic_passes.rules.rule import Rule
 
 class Declined(Exception):
     """Why a rewrite would be unsound, or would not fit. Raised only before the IR changes."""
+
+    def __init__(self, reason: str, obstacles: Iterable[ir.Operation] = ()) -> None:
+        """`obstacles` are the ops that stand in the way only while their values are padded."""
+        super().__init__(reason)
+        self.obstacles = frozenset(obstacles)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Outcome:
 class Rewrite:
     name: str
     rule: Rule
-    apply: Callable[[ir.Operation, Kernel, PassState], Outcome]
+    apply: Callable[[ir.Operation, Kernel], Outcome]
     # It only changes attributes, and keeps the kernel's analysis true.
     is_in_place: bool = False
     # It erases other faulty ops too, along with the one that it is given.
@@ -60,11 +64,17 @@ def require_sole_owner(kernel: Kernel, buffer: Buffer) -> None:
     require_unentangled(kernel, buffer)
 
 
-def require_unentangled(kernel: Kernel, buffer: Buffer) -> None:
+def require_unentangled(kernel: Kernel, buffer: Buffer, *obstacles: ir.Operation) -> None:
     if other := entangled_with(kernel, buffer):
         raise Declined(
-            f"{buffer} shares its memory with {other}, and data may pass from one to the other"
+            f"{buffer} shares its memory with {other}, and data may pass from one to the other",
+            obstacles,
         )
+
+
+def require_only(buffer: Buffer, paddable: Collection[str]) -> None:
+    if other := next((a.op.name for a in buffer.accesses if a.op.name not in paddable), None):
+        raise Declined(f"{buffer} is an operand of {other}, which cannot be padded")
 
 
 def require_allocated_here(buffer: Buffer) -> None:

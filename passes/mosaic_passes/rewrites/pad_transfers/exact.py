@@ -8,41 +8,39 @@ that follows them releases them to the peer, whose waits then need the cluster's
 import math
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import arith, builtin, gpu, llvm, scf
+from jaxlib.mlir.dialects import arith, builtin, gpu, llvm
 
-from mosaic_passes.driver.state import PassState
 from mosaic_passes.hardware.targets import WARPGROUP_THREADS
 from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.ir.caching import derived
-from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.mma import TCGEN05_MMA, WGMMA
+from mosaic_passes.ir.ops import integer_attribute
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.addressing import Addressing, smem_pointer, starts_in_phase
 from mosaic_passes.rewrites.common.allocator import Allocator
 from mosaic_passes.rewrites.common.emit import i32
 from mosaic_passes.rewrites.common.rewrite import Declined
 from mosaic_passes.rewrites.common.staging import Staging
-from mosaic_passes.rewrites.pad_transfers.small_values import drop_optimized
+from mosaic_passes.rewrites.fit.planner import swizzle_for
 from mosaic_passes.rewrites.pad_transfers.transfer import Transfer
 from mosaic_passes.rewrites.pad_transfers.waits import widen_waits
-from mosaic_passes.rewrites.reswizzle import plan_swizzle
 
 _COMPLETE_TX = "shared::cluster.mbarrier::complete_tx::bytes"
 
 
 class ExactTransfer:
-    def __init__(self, transfer: Transfer, allocator: Allocator, state: PassState) -> None:
+    def __init__(self, transfer: Transfer, allocator: Allocator) -> None:
         self._transfer = transfer
         self._transforms = _destination_transforms(transfer)
         self._is_in_phase = starts_in_phase(transfer.kernel, transfer.destination, self._transforms)
-        self._staging = Staging(allocator, state, transfer.type.shape, transfer.type.element_type)
+        self._staging = Staging(allocator, transfer.type.shape, transfer.type.element_type)
 
     def apply(self) -> str:
         transfer = self._transfer
         if not transfer.buffer.pins:
             _relax_accesses(transfer.buffer)
-        staged = self._staging.view(Transforms())
+        staged = self._staging.view()
         self._staging.write(transfer.value, staged)
         barrier = builtin.unrealized_conversion_cast([smem_pointer()], [transfer.barrier])
         operands = [staged, transfer.destination, barrier, transfer.peer]
@@ -66,12 +64,10 @@ class ExactTransfer:
         is_async = transfer.bits >= 32
         if is_async:
             _arrive(transfer, peer_barrier, transfer.size)
-        loop = scf.ForOp(emit.thread_in_warpgroup(), i32(transfer.count), i32(WARPGROUP_THREADS))
-        with ir.InsertionPoint(loop.body):
-            index = _unravel(loop.induction_variable, transfer.type.shape)
+        with emit.loop(emit.thread_in_warpgroup(), transfer.count, WARPGROUP_THREADS) as flat:
+            index = _unravel(flat, transfer.type.shape)
             element = llvm.load(emit.integer(transfer.bits), source.pointer(index))
             _send(transfer, _in_peer(target.address(index), rank), element, peer_barrier)
-            scf.yield_([])
         if not is_async:
             _arrive(transfer, peer_barrier, 0)
 
@@ -80,19 +76,14 @@ class ExactTransfer:
 def _relax_accesses(buffer: Buffer) -> None:
     """An optimized access would need inference to choose the buffer's swizzle. Once will do."""
     for access in buffer.accesses:
-        drop_optimized(access.op)
-
-
-@derived
-def _planned_swizzle(kernel: Kernel, buffer: Buffer) -> int:
-    return plan_swizzle(kernel, buffer).swizzle
+        emit.drop_optimized(access.op)
 
 
 def _destination_transforms(transfer: Transfer) -> Transforms:
     buffer = transfer.buffer
     transforms = buffer.transforms
     if transforms is None and buffer.accessed_by & {TCGEN05_MMA, WGMMA}:
-        transforms = Transforms.for_mma(_planned_swizzle(transfer.kernel, buffer), buffer.bits)
+        transforms = Transforms.for_mma(swizzle_for(transfer.kernel, buffer), buffer.bits)
     if transforms is None:
         return Transforms()
     if transforms.tiling and not buffer.is_traced:
@@ -115,7 +106,7 @@ def _peer_rank(transfer: Transfer, peer: ir.Value) -> ir.Value:
     """The rank of the block that is at `peer` along the op's axis, and beside this one."""
     rank = i32(0)
     for dim in gpu.Dimension:
-        is_axis = dim.value == transfer.op.attributes["cluster_dim"].value
+        is_axis = dim.value == integer_attribute(transfer.op, "cluster_dim")
         index = peer if is_axis else emit.to_i32(gpu.cluster_block_id(dim))
         rank = arith.addi(rank, arith.muli(index, i32(math.prod(transfer.cluster[: dim.value]))))
     return rank

@@ -10,17 +10,16 @@ value is loaded through the same swizzle, and the two permutations cancel.
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes.driver.state import PassState
 from mosaic_passes.hardware.targets import (
     ASYNC_STORE_GRANULE_BYTES,
     EXPECTS_ON_TENSOR_CORE_BARRIERS,
     WARPGROUP_THREADS,
 )
 from mosaic_passes.ir.layouts import Transforms, element_per_thread_layout
-from mosaic_passes.ir.ops import round_up
+from mosaic_passes.ir.ops import owner, round_up
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.allocator import PADDED_VIEW, Allocator
-from mosaic_passes.rewrites.common.staging import Staging
+from mosaic_passes.rewrites.common.staging import Staging, read
 from mosaic_passes.rewrites.pad_transfers.transfer import Transfer
 
 _SWIZZLED = Transforms((32,), 128)
@@ -46,25 +45,24 @@ def can_pad(transfer: Transfer, allocator: Allocator) -> bool:
 
 
 class PaddedTransfer:
-    def __init__(self, transfer: Transfer, allocator: Allocator, state: PassState) -> None:
+    def __init__(self, transfer: Transfer, allocator: Allocator) -> None:
         self._transfer, self._allocator = transfer, allocator
         self._shape = [round_up(transfer.count, WARPGROUP_THREADS)]
-        self._staging = Staging(allocator, state, self._shape, transfer.type.element_type)
+        self._staging = Staging(allocator, self._shape, transfer.type.element_type)
 
     def apply(self) -> str:
         transfer, staging = self._transfer, self._staging
-        staging.write(transfer.value, staging.view(Transforms()))
+        staging.write(transfer.value, staging.view())
         layout = element_per_thread_layout(WARPGROUP_THREADS)
-        padded = staging.read(staging.view(_SWIZZLED), self._shape, layout)
+        padded = read(staging.view(_SWIZZLED), layout)
         alias = mosaic_gpu.slice_smem(
             emit.smem_type(self._shape, transfer.type.element_type),
             transfer.buffer.offset,
             alias_id=self._allocator.new_alias_id(),
         )
-        alias.owner.attributes[PADDED_VIEW] = ir.UnitAttr.get()
+        owner(alias).attributes[PADDED_VIEW] = ir.UnitAttr.get()
         destination = emit.with_transforms(alias, _SWIZZLED)
-        store = transfer.op.clone().operation
-        store.operands[0], store.operands[1] = padded, destination
+        emit.clone(transfer.op, {0: padded, 1: destination})
         if transfer.size == _padded_size(transfer):
             return f"spread the {transfer.size} bytes of the transfer over all threads"
         return f"padded the transfer from {transfer.size} to {_padded_size(transfer)} bytes"

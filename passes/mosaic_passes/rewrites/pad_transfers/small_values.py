@@ -9,22 +9,22 @@ import math
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import registers
-from mosaic_passes.driver.state import PassState
 from mosaic_passes.hardware.targets import WARPGROUP_THREADS
 from mosaic_passes.ir.buffers import CUSTOM_PRIMITIVE, VECTOR_LOAD, VECTOR_STORE
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import TiledLayout, Transforms, element_per_thread_layout
-from mosaic_passes.ir.ops import attribute_value, element_bits, enclosing, is_smem, uses
+from mosaic_passes.ir.ops import element_bits, enclosing, is_smem, uses
+from mosaic_passes.ir.vectors import IOTA
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.staging import fence_store
 from mosaic_passes.rules.async_store.transfer_size import tiled_layout_fault
 
 
-def help_small_values(kernel: Kernel, state: PassState) -> int:
+def help_small_values(kernel: Kernel) -> int:
     """Returns how many loads and stores are no longer required to be optimized."""
     seen: set[ir.Operation] = set()
     relaxed = 0
-    for op in kernel.ops(VECTOR_LOAD, VECTOR_STORE, registers.IOTA):
+    for op in kernel.ops(VECTOR_LOAD, VECTOR_STORE, IOTA):
         value = op.operands[0] if op.name == VECTOR_STORE else op.result
         if op in seen or not uses(value) or enclosing(op, CUSTOM_PRIMITIVE):
             continue
@@ -33,20 +33,12 @@ def help_small_values(kernel: Kernel, state: PassState) -> int:
         layout = _missing_layout(kernel, value.type, ends) if group.is_free else None
         if layout:
             for end in ends:
-                _pin(end, layout, state)
+                _pin(end, layout, kernel)
         if layout or _has_awkward_layout(group, value.type):
-            relaxed += sum(map(drop_optimized, ends))
+            relaxed += sum(map(emit.drop_optimized, ends))
         # Last, since an op's hash changes with its operands and attributes.
         seen.update(ends)
     return relaxed
-
-
-def drop_optimized(op: ir.Operation) -> bool:
-    """Lets a load or store be slow. Returns whether that changed anything."""
-    if op.name not in (VECTOR_LOAD, VECTOR_STORE) or attribute_value(op, "optimized") is False:
-        return False
-    op.attributes["optimized"] = ir.BoolAttr.get(False)
-    return True
 
 
 def _missing_layout(
@@ -69,15 +61,13 @@ def _has_awkward_layout(group: registers.RegisterGroup, vector: ir.VectorType) -
     return any(tiled_layout_fault(layout, element_bits(vector)) for layout in layouts)
 
 
-def _pin(op: ir.Operation, layout: TiledLayout, state: PassState) -> None:
+def _pin(op: ir.Operation, layout: TiledLayout, kernel: Kernel) -> None:
     with op.location:
-        if op.name in (VECTOR_LOAD, registers.IOTA):
-            with ir.InsertionPoint.after(op):
-                cast = emit.layout_cast(op.result, layout)
-            op.result.replace_all_uses_except(cast, cast.owner.operation)
+        if op.name in (VECTOR_LOAD, IOTA):
+            emit.wrap_uses(op.result, lambda value: emit.layout_cast(value, layout))
         else:
             with ir.InsertionPoint(op):
                 op.operands[0] = emit.layout_cast(op.operands[0], layout)
         # Threads that repeat an element must not overwrite it while one still has to read it.
         if op.name == VECTOR_STORE and layout.replication > 1:
-            fence_store(op, state)
+            fence_store(op, kernel)

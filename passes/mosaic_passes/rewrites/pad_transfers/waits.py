@@ -12,7 +12,7 @@ from jaxlib.mlir.dialects import arith, builtin, llvm
 from mosaic_passes.ir.buffers import SLICE_SMEM
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.ops import outside_warp_map, producer
+from mosaic_passes.ir.ops import integer_attribute, outside_warp_map, producer, string_attribute
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.addressing import smem_pointer
 
@@ -47,7 +47,7 @@ def _waits_by_group(kernel: Kernel) -> dict[int | None, list[ir.Operation]]:
     for op in kernel.ops(*_WAITS, _TEST):
         found.setdefault(_group_of(op.operands[0]), []).append(op)
     for op in kernel.ops(_ASSEMBLY):
-        if _NARROW_WAIT.search(op.attributes["asm_string"].value):
+        if _NARROW_WAIT.search(string_attribute(op, "asm_string")):
             found.setdefault(_group_of(op.operands[0]) if op.operands else None, []).append(op)
     return found
 
@@ -57,12 +57,12 @@ def _group_of(barrier: ir.Value) -> int | None:
     op = producer(outside_warp_map(barrier))
     while op is not None and op.name.startswith(("llvm.", "builtin.", "memref.")) and op.operands:
         op = producer(outside_warp_map(op.operands[0]))
-    return op.attributes["offset"].value if op is not None and op.name == SLICE_SMEM else None
+    return integer_attribute(op, "offset") if op is not None and op.name == SLICE_SMEM else None
 
 
 def _widen(op: ir.Operation) -> None:
     if op.name == _ASSEMBLY:
-        widened = _NARROW_WAIT.sub(r"\1.acquire.cluster", op.attributes["asm_string"].value)
+        widened = _NARROW_WAIT.sub(r"\1.acquire.cluster", string_attribute(op, "asm_string"))
         op.attributes["asm_string"] = ir.StringAttr.get(widened)
         return
     barrier, parity = op.operands[0], op.operands[1]

@@ -27,17 +27,14 @@ from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import WGMMA
 from mosaic_passes.ir.ops import integer_attribute, string_attribute
+from mosaic_passes.ir.vectors import MULTI_REDUCTION, REDUCTION
 from mosaic_passes.rules.rule import JAX, Finding, Rule
 
 
 @derived
 def users_of_scratch(kernel: Kernel) -> dict[ir.Operation, list[int]]:
     """Each reduction across warps, with the warpgroups that run it."""
-    ops = (
-        op
-        for op in kernel.ops(reductions.TO_SCALAR, reductions.ALONG_AXIS)
-        if "offset" in op.attributes
-    )
+    ops = (op for op in kernel.ops(REDUCTION, MULTI_REDUCTION) if "offset" in op.attributes)
     crossing = [op for op in ops if reductions.uses_scratch(op, kernel)]
     if (kernel.warpgroups or 1) == 1:
         return {op: [0] for op in crossing}

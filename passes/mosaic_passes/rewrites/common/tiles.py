@@ -1,0 +1,71 @@
+"""Whether a buffer in SMEM can lie in the tiles of a swizzle: 8 rows, as wide as the swizzle."""
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis.integers import Facts, facts_of
+from mosaic_passes.hardware.targets import SWIZZLE_ROWS
+from mosaic_passes.ir.buffers import Access, Buffer
+from mosaic_passes.ir.divisibility import is_multiple
+from mosaic_passes.ir.layouts import Transforms
+from mosaic_passes.ir.ops import format_shape
+from mosaic_passes.ir.views import View
+from mosaic_passes.rewrites.common import copies
+
+
+def is_whole_tiles(buffer: Buffer, view: View, swizzle: int, *, may_grow: bool = False) -> bool:
+    """With `may_grow`, a view that spans a dimension will do, since both are to be padded."""
+    tile = _tile(buffer, swizzle)
+    return set(view.dims[-2:]) == set(tile) and all(
+        view.extents[dim].is_aligned(size)
+        or (may_grow and view.extents[dim].size == buffer.type.shape[dim])
+        for dim, size in tile.items()
+    )
+
+
+def moves_whole_tiles(buffer: Buffer, copy: Access, swizzle: int) -> bool:
+    """Whether JAX tiles both sides of the copy rightly."""
+    if not is_whole_tiles(buffer, copy.view, swizzle):
+        return False
+    axes = copies.copy_axes(copy)
+    for dim, size in _tile(buffer, swizzle).items():
+        if (axis := axes.get(dim)) is None:
+            return False
+        index = copy.op.operands[axis.index_operand]
+        if isinstance(index.type, ir.VectorType):
+            continue
+        if axis.gmem_size % size or not is_multiple(index, size):
+            return False
+        # JAX ignores the start along an array of one tile, so no piece may lie outside it.
+        if axis.gmem_size == size and (
+            axis.length > size or facts_of(index, buffer) != Facts.of_constant(0)
+        ):
+            return False
+    return True
+
+
+def obstacle(buffer: Buffer, swizzle: int) -> str | None:
+    """Why the buffer cannot take the swizzle as it is, if it cannot. It must be traced."""
+    tiles = f"{format_shape(list(_tile(buffer, swizzle).values()))} tiles"
+    for view in buffer.views.values():
+        if not is_whole_tiles(buffer, view, swizzle):
+            shape = format_shape(view.value.type.shape)
+            return f"a {shape} view of {buffer} is not known to consist of whole {tiles}"
+    for copy in filter(copies.is_copy, buffer.accesses):
+        if not moves_whole_tiles(buffer, copy, swizzle):
+            return f"a copy of {buffer} is not known to move whole {tiles} of GMEM"
+    return misplacement(buffer, swizzle)
+
+
+def misplacement(buffer: Buffer, swizzle: int) -> str | None:
+    """TMA and the tensor cores swizzle by address, but loads and stores by offset."""
+    if not buffer.slices or buffer.offset % (SWIZZLE_ROWS * swizzle) == 0:
+        return None
+    return (
+        f"{buffer} starts at byte {buffer.offset}, and the {swizzle}-byte swizzle needs a "
+        f"multiple of {SWIZZLE_ROWS * swizzle}"
+    )
+
+
+def _tile(buffer: Buffer, swizzle: int) -> dict[int, int]:
+    """By dimension of the buffer."""
+    return dict(enumerate(Transforms.for_mma(swizzle, buffer.bits).tiling, buffer.type.rank - 2))

@@ -1,0 +1,1 @@
+"""Padded buffers in SMEM and TMEM."""

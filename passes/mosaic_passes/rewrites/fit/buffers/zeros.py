@@ -1,0 +1,94 @@
+"""Zeros for the padding of K in SMEM."""
+
+import math
+from collections.abc import Callable
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith, gpu, llvm
+from jaxlib.mosaic.python import mosaic_gpu
+
+from mosaic_passes.hardware.targets import WARPGROUP_THREADS
+from mosaic_passes.ir.buffers import WARP_MAP
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import Transforms
+from mosaic_passes.ir.ops import element_bits, enclosing, is_transposed, owner
+from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.addressing import Addressing
+from mosaic_passes.rewrites.common.allocator import ALIAS
+from mosaic_passes.rewrites.common.emit import Index, i32
+from mosaic_passes.rewrites.fit.buffers.smem import PaddedSmem
+from mosaic_passes.rewrites.fit.choose.arrangement import Panel
+
+_CHUNK_BYTES, _WARP_THREADS = 16, 32
+_PROXY_FENCE = "fence.proxy.async.shared::cta;"
+
+
+def clear_at_start(kernel: Kernel, storages: list[tuple[PaddedSmem, int]]) -> None:
+    """Zeroes whole buffers before the kernel begins. Each comes with an alias id to use.
+
+    A buffer that has grown shares its memory with no other, so its padding then stays zero.
+    """
+    with ir.InsertionPoint.at_block_begin(kernel.root.regions[0].blocks[0]):
+        for storage, alias_id in storages:
+            type_ = emit.smem_type([storage.size], emit.integer(8))
+            raw = mosaic_gpu.slice_smem(type_, storage.buffer.offset, alias_id=alias_id)
+            owner(raw).attributes[ALIAS] = ir.UnitAttr.get()
+            with emit.custom_primitive([raw], [Transforms()]) as ([view], _):
+                thread, threads = (
+                    emit.to_i32(gpu.thread_id(gpu.Dimension.x)),
+                    math.prod(kernel.block or ()),
+                )
+                addressing = Addressing(view, Transforms(), 8)
+                _clear(
+                    addressing,
+                    thread,
+                    threads,
+                    storage.size // _CHUNK_BYTES,
+                    lambda i: [i * _CHUNK_BYTES],
+                )
+        emit.ptx(_PROXY_FENCE)
+        if math.prod(kernel.cluster or ()) > 1:
+            # Other blocks copy into the buffers, after a cluster barrier that releases nothing.
+            emit.ptx("fence.acq_rel.cluster;")
+        emit.ptx("bar.sync 0;", convergent=True)
+
+
+def clear_last_columns(mma: ir.Operation, panel: Panel, operand: ir.Value, first: int) -> None:
+    """Zeroes what a copy has fetched beyond K, from column `first` to the end of `panel`."""
+    is_rhs, bits = is_transposed(operand.type), element_bits(operand.type)
+    chunk_bytes = math.gcd(_CHUNK_BYTES, first * bits // 8)
+    per_chunk = 8 * chunk_bytes // bits
+    chunks = -first % panel.width // per_chunk
+    transforms = Transforms.for_mma(panel.swizzle, bits)
+    in_warp = enclosing(mma, WARP_MAP) is not None
+    threads = _WARP_THREADS if in_warp else WARPGROUP_THREADS
+
+    def position(i: Index) -> list[Index]:
+        row, column = i // chunks, i % chunks * per_chunk + first
+        return [column, row] if is_rhs else [row, column]
+
+    with emit.custom_primitive([operand], [transforms]) as ([view], _):
+        thread = arith.remui(emit.to_i32(gpu.thread_id(gpu.Dimension.x)), i32(threads))
+        rows = operand.type.shape[is_rhs]
+        addressing = Addressing(view, transforms, bits)
+        _clear(addressing, thread, threads, rows * chunks, position, chunk_bytes)
+        emit.ptx(_PROXY_FENCE)
+        if in_warp:
+            emit.ptx("bar.warp.sync -1;", convergent=True)
+        else:
+            emit.warpgroup_barrier()
+
+
+def _clear(
+    addressing: Addressing,
+    thread: ir.Value,
+    threads: int,
+    chunks: int,
+    position: Callable[[Index], list[Index]],
+    chunk_bytes: int = _CHUNK_BYTES,
+) -> None:
+    with emit.loop(thread, chunks, threads) as chunk:
+        word = min(chunk_bytes, 4)
+        zeros = emit.splat(ir.VectorType.get([chunk_bytes // word], emit.integer(8 * word)), 0)
+        index = [part.value for part in position(Index(chunk))]
+        llvm.store(zeros, addressing.pointer(index), alignment=chunk_bytes)

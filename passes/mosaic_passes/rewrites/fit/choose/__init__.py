@@ -1,0 +1,1 @@
+"""Chooses the padded shapes, the pieces and the swizzles."""

@@ -1,0 +1,89 @@
+"""Which MMAs have to be planned together."""
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.hardware import swizzles
+from mosaic_passes.ir.buffers import Buffer
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import Mma
+from mosaic_passes.ir.ops import position
+from mosaic_passes.rewrites.fit.axes import Partition
+from mosaic_passes.rewrites.fit.choose.options import axes_of
+from mosaic_passes.rewrites.fit.ties import Ties
+from mosaic_passes.rules.mma import (
+    element_types,
+    memory_space,
+    op_not_on_target,
+    operand_order,
+    products,
+    size_k,
+    size_m,
+    size_n,
+)
+from mosaic_passes.rules.rule import Rule
+
+_SHAPE_RULES = (size_m.RULE, size_n.RULE, size_k.RULE)
+# No shape mends these.
+_OTHER_FAULTS = (
+    op_not_on_target.RULE,
+    element_types.RULE,
+    memory_space.RULE,
+    operand_order.RULE,
+)
+
+
+def sound_mmas(kernel: Kernel) -> list[Mma]:
+    return [mma for op in products.mmas(kernel) if (mma := Mma.of(op)) and _is_sound(mma, kernel)]
+
+
+def _is_sound(mma: Mma, kernel: Kernel) -> bool:
+    return bool(products.product_of(mma, kernel)) and not any(
+        mma.op in _candidates(kernel, rule) and rule.check(mma.op, kernel) for rule in _OTHER_FAULTS
+    )
+
+
+@derived
+def _candidates(kernel: Kernel, rule: Rule) -> set[ir.Operation]:
+    return set(rule.candidates(kernel))
+
+
+def sharing_data(seeds: list[Mma], mmas: list[Mma], ties: Ties) -> list[list[Mma]]:
+    """Each of `seeds`, followed by every MMA that shares an axis or a buffer with it."""
+    kernel = ties.kernel
+    sharing: Partition[object] = Partition()
+    for mma in mmas:
+        buffers = [kernel.buffer(mma.operand(number)) for number in mma.smem_operands]
+        axes = [ties.buffer_axis(b, dim) for b in buffers for dim in range(b.type.rank)]
+        metadata = [] if mma.metadata is None else [kernel.buffer(mma.metadata)]
+        sharing.join(mma, *axes_of(mma, ties), *buffers, *axes, *metadata)
+    groups: dict[object, list[Mma]] = {}
+    for seed in seeds:
+        groups.setdefault(sharing.find(seed), [seed])
+    for mma in mmas:
+        if (group := groups.get(sharing.find(mma))) and mma != group[0]:
+            group.append(mma)
+    return list(groups.values())
+
+
+def repeats_of(first: Mma, mmas: list[Mma], kernel: Kernel) -> list[Mma]:
+    """The MMAs that an unrolled loop makes of the same statement, if their shape is at fault."""
+    if not any(rule.check(first.op, kernel) for rule in _SHAPE_RULES):
+        return []
+    where, product = position(first.op), products.product_of(first, kernel)
+    return [
+        m for m in mmas if products.product_of(m, kernel) == product and position(m.op) == where
+    ]
+
+
+def sharing_a_swizzle(kernel: Kernel, buffer: Buffer) -> tuple[list[Buffer], list[Mma]]:
+    """`buffer` and those that wgmmas tie to the same swizzle, with those wgmmas."""
+    buffers, seen, mmas = [buffer], {buffer}, {}
+    for current in buffers:
+        for mma in filter(None, (Mma.of(access.op) for access in current.accesses)):
+            if swizzles.must_match(mma.product) and products.product_of(mma, kernel):
+                operands = dict.fromkeys(kernel.buffer(mma.operand(n)) for n in mma.smem_operands)
+                buffers += [operand for operand in operands if operand not in seen]
+                seen.update(operands)
+                mmas[mma] = True
+    return buffers, list(mmas)

@@ -1,0 +1,274 @@
+"""Everything that fitting a group of MMAs changes, as data. Planning leaves the IR as it is."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.hardware.product import LHS, RHS, Product
+from mosaic_passes.hardware.targets import TMEM_LANES
+from mosaic_passes.ir import layouts
+from mosaic_passes.ir.buffers import (
+    COPY_SCALES,
+    STORE_TMEM,
+    TMEM_ALLOC,
+    VECTOR_LOAD,
+    VECTOR_STORE,
+    WARP_MAP,
+    Buffer,
+)
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import TiledLayout, Transforms
+from mosaic_passes.ir.mma import TCGEN05_MMA, Mma
+from mosaic_passes.ir.ops import attribute_value, enclosing, is_tmem, owner, producer
+from mosaic_passes.ir.vectors import LAYOUT_CAST, LOADS, STORES, Vector, is_vector, transferred
+from mosaic_passes.rewrites.common import copies
+from mosaic_passes.rewrites.common.allocator import Allocator
+from mosaic_passes.rewrites.common.rewrite import Declined, require_sole_owner
+from mosaic_passes.rewrites.fit import patterns
+from mosaic_passes.rewrites.fit.axes import Padding
+from mosaic_passes.rewrites.fit.buffers import tmem
+from mosaic_passes.rewrites.fit.buffers.smem import PaddedSmem, require_rearrangeable
+from mosaic_passes.rewrites.fit.buffers.storage import Storage
+from mosaic_passes.rewrites.fit.choose.choice import Choice, Fit
+from mosaic_passes.rewrites.fit.copies import metadata
+from mosaic_passes.rewrites.fit.copies.operands import OperandCopy
+from mosaic_passes.rewrites.fit.ties import Ties
+from mosaic_passes.rewrites.fit.values.padded import PaddedValues
+from mosaic_passes.rewrites.fit.values.register_layouts import RegisterLayouts
+from mosaic_passes.rewrites.fit.values.steps import Step
+from mosaic_passes.rewrites.fit.values.transfers import MaskedLoad
+
+_K_DIMS = {LHS: 1, RHS: 0}
+# They turn zero into zero.
+_KEEP_ZERO = {
+    LAYOUT_CAST,
+    *(f"arith.{n}" for n in ("extf", "truncf", "extsi", "extui", "trunci", "sitofp", "uitofp")),
+}
+
+
+@dataclasses.dataclass
+class Plan:
+    # New transforms for the operands that stay where they are.
+    pins: dict[Buffer, Transforms] = dataclasses.field(default_factory=dict)
+    allocator: Allocator | None = None
+    # Each MMA, as it was written, with its pieces.
+    mmas: list[tuple[Mma, Product, Fit]] = dataclasses.field(default_factory=list)
+    # The buffers that larger ones replace, and their copies.
+    storages: dict[Buffer, Storage] = dataclasses.field(default_factory=dict)
+    copies: list[OperandCopy] = dataclasses.field(default_factory=list)
+    # The TMEM buffers that only come to span all lanes, with their new layout if they need one.
+    heightened: dict[Buffer, TiledLayout | None] = dataclasses.field(default_factory=dict)
+    metadata_copies: list[metadata.RepeatedCopy] = dataclasses.field(default_factory=list)
+    paddings: dict[Vector, list[Padding]] = dataclasses.field(default_factory=dict)
+    steps: list[Step] = dataclasses.field(default_factory=list)
+    # The buffers that are zeroed at the start, each with an alias id for that.
+    cleared: dict[PaddedSmem, int] = dataclasses.field(default_factory=dict)
+    # The operands whose padding of K each copy overwrites, with their K.
+    dirty: dict[ir.Value, int] = dataclasses.field(default_factory=dict)
+
+
+def plan_swizzles(ties: Ties, mmas: list[Mma], choice: Choice) -> Plan:
+    """For a choice that keeps the shapes. A buffer with no transforms is left to inference."""
+    wanted = {buffer: each.transforms(buffer) for buffer, each in choice.arrangements.items()}
+    if pins := {buffer: each for buffer, each in wanted.items() if set(buffer.pinned) - {each}}:
+        return Plan(pins)
+    raise Declined("no change of transforms makes the operands usable")
+
+
+def plan_padding(ties: Ties, mmas: list[Mma], choice: Choice) -> Plan:
+    """Raises `Declined`, or else gives a plan whose application cannot fail."""
+    allocator = Allocator(ties.kernel)
+    fits = [(mma, mma.product, fit) for mma, fit in zip(mmas, choice.fits, strict=True)]
+    plan = Plan(allocator=allocator, mmas=fits)
+    paddings = {value: _paddings_of(value, ties, choice) for value in ties.vectors}
+    plan.paddings = {v: each for v, each in paddings.items() if any(p.changes for p in each)}
+    for buffer in choice.arrangements:
+        _plan_smem(plan, buffer, ties, choice, allocator)
+    for buffer in dict.fromkeys(map(ties.kernel.buffer, _tmem_views(ties))):
+        _plan_tmem(plan, buffer, ties, choice, allocator)
+    _require_all_grown(plan, ties, choice)
+    _plan_side_operands(plan, ties.kernel, mmas, allocator)
+
+    swizzles = {buffer: each.swizzle for buffer, each in choice.arrangements.items()}
+    padded = PaddedValues(ties, allocator, plan.paddings, _register_layouts(plan, ties), swizzles)
+    plan.steps += patterns.plan_values(padded)
+    loads = (step for step in plan.steps if isinstance(step, MaskedLoad))
+    zeroed = {(load.op.result, dim) for load in loads for dim in load.transfer.zeroed_dims}
+    for mma in mmas:
+        for number, dim in _K_DIMS.items():
+            if not (padding := _paddings_of(mma.operand(number), ties, choice)[dim]).changes:
+                continue
+            for op, operand, along in _sources_of_zeros(mma, number, dim, ties):
+                if op not in ties.boundary and (_origin(op.operands[operand]), along) not in zeroed:
+                    plan.steps += padded.fill(op, operand, [along], 0)
+            if number in mma.smem_operands:
+                _plan_zeros_in_smem(plan, mma, number, padding.size, allocator)
+    allocator.require_fit()
+    return plan
+
+
+def _paddings_of(value: ir.Value, ties: Ties, choice: Choice) -> list[Padding]:
+    return [choice.padding(ties.axis(value, dim)) for dim in range(value.type.rank)]
+
+
+def _padded_shape(value: ir.Value, ties: Ties, choice: Choice) -> list[int]:
+    return [padding.padded for padding in _paddings_of(value, ties, choice)]
+
+
+def _plan_smem(
+    plan: Plan, buffer: Buffer, ties: Ties, choice: Choice, allocator: Allocator
+) -> None:
+    arrangement, shape = choice.arrangements[buffer], list(buffer.type.shape)
+    for view in (access.view for access in buffer.accesses if buffer.is_traced):
+        for dim, size in zip(view.dims, _padded_shape(view.value, ties, choice), strict=True):
+            shape[dim] = max(shape[dim], view.extents[dim].max_start + size)
+    shape[-2:] = arrangement.rounded(buffer, *shape[-2:])
+    copying = list(filter(copies.is_copy, buffer.accesses))
+    if shape == buffer.type.shape and not arrangement.in_panels:
+        if buffer.pinned == [arrangement.transforms(buffer)]:
+            return
+        if all(arrangement.copies_whole_tiles(buffer, copy) for copy in copying):
+            require_rearrangeable(ties.kernel, buffer, arrangement)
+            plan.pins[buffer] = arrangement.transforms(buffer)
+            return
+    if shape[:-2] != buffer.type.shape[:-2]:
+        raise Declined(f"the stages of {buffer} would need padding")
+    storage = plan.storages[buffer] = PaddedSmem(allocator, buffer, arrangement, *shape[-2:])
+    plan.copies += [OperandCopy(ties.kernel, storage, copy) for copy in copying]
+
+
+def _tmem_views(ties: Ties) -> Iterator[ir.Value]:
+    """Those that are loaded, stored or multiplied."""
+    for op in ties.ops:
+        if op.name in (*LOADS, *STORES, TCGEN05_MMA):
+            yield from (value for value in list(op.operands)[:2] if is_tmem(value.type))
+
+
+def _plan_tmem(
+    plan: Plan, buffer: Buffer, ties: Ties, choice: Choice, allocator: Allocator
+) -> None:
+    axes = [ties.buffer_axis(buffer, dim) for dim in range(buffer.type.rank)]
+    shape = [choice.padding(axis).padded for axis in axes]
+    is_kept = shape == buffer.type.shape and shape[0] <= TMEM_LANES
+    if is_kept or not any(axis in choice.paddings for axis in axes):
+        return
+    if owner(buffer.roots[0]).name == TMEM_ALLOC and shape == [TMEM_LANES, buffer.type.shape[1]]:
+        # An allocation of its own already spans all lanes, and a column for each of N.
+        tmem.require_paddable(ties.kernel, buffer)
+        plan.heightened[buffer] = layouts.row_per_lane_layout(tmem.packing_of(buffer))
+    else:
+        plan.storages[buffer] = tmem.PaddedTmem(allocator, buffer, shape, _is_collective(ties))
+
+
+def _is_collective(ties: Ties) -> bool:
+    return any(attribute_value(op, "collective") for op in ties.kernel.ops(TMEM_ALLOC))
+
+
+def _require_all_grown(plan: Plan, ties: Ties, choice: Choice) -> None:
+    for view in _tmem_views(ties):
+        buffer = ties.kernel.buffer(view)
+        has_grown = buffer in plan.storages or buffer in plan.heightened
+        if not has_grown and _padded_shape(view, ties, choice) != view.type.shape:
+            raise Declined(f"a part of {buffer} would need padding")
+    # An MMA that is not refitted would be erased with the old views.
+    fitted = {mma for mma, *_ in plan.mmas}
+    for buffer in (*plan.storages, *plan.heightened):
+        if any((mma := Mma.of(a.op)) and mma not in fitted for a in buffer.accesses):
+            raise Declined(f"{buffer} would grow, and an MMA that cannot be fitted uses it too")
+
+
+def _plan_side_operands(plan: Plan, kernel: Kernel, mmas: list[Mma], allocator: Allocator) -> None:
+    """The scales and the sparse metadata come in tiles of 128 rows."""
+    short: dict[Buffer, None] = {}
+    for mma in mmas:
+        for scales in mma.scales:
+            if scales.type.shape[0] < TMEM_LANES and (buffer := kernel.buffer(scales)) not in short:
+                _require_one_tile(kernel, buffer)
+                short[buffer] = None
+        is_padded = mma.metadata is not None and mma.product.m < TMEM_LANES
+        if mma.metadata is not None and is_padded and kernel.buffer(mma.metadata) not in short:
+            family = metadata.family_of(kernel, kernel.buffer(mma.metadata))
+            plan.metadata_copies += metadata.plan_repeats(kernel, family, mmas)
+            short |= dict.fromkeys(buffer for buffer in family if is_tmem(buffer.type))
+    for buffer in short:
+        tmem.make_room_for_all_lanes(buffer, allocator)
+    plan.heightened |= short
+
+
+def _require_one_tile(kernel: Kernel, buffer: Buffer) -> None:
+    """The rows beyond the author's scale junk, and may be anything."""
+    require_sole_owner(kernel, buffer)
+    if buffer.type.shape[0] > TMEM_LANES or not all(
+        access.op.name in (COPY_SCALES, TCGEN05_MMA)
+        and (access.view.extents[0].start, access.view.extents[0].dynamic) == (0, ())
+        for access in buffer.accesses
+    ):
+        raise Declined(f"the scales in {buffer} are not the first rows of a tile copied from SMEM")
+
+
+def _register_layouts(plan: Plan, ties: Ties) -> RegisterLayouts:
+    def shape_of(value: Vector) -> list[int]:
+        return [padding.padded for padding in plan.paddings.get(value, ())] or value.type.shape
+
+    from_tmem, has_new_height = {}, set()
+    for op in ties.ops:
+        if op.name in (*LOADS, *STORES) and is_tmem(transferred(op)[1].type):
+            value, memref = transferred(op)
+            buffer, shape = ties.kernel.buffer(memref), shape_of(value)
+            from_tmem[value] = tmem.register_layout(buffer, shape, _is_collective(ties))
+            is_as_before = buffer.type.shape[0] == TMEM_LANES == min(shape[0], TMEM_LANES)
+            if (buffer in plan.storages or buffer in plan.heightened) and not is_as_before:
+                has_new_height.add(value)
+    fits = [(mma, fit) for mma, _, fit in plan.mmas]
+    return RegisterLayouts(ties, fits, shape_of, from_tmem, has_new_height)
+
+
+def _sources_of_zeros(
+    mma: Mma, number: int, dim: int, ties: Ties
+) -> Iterator[tuple[ir.Operation, int, int]]:
+    """The values that must be zero in the padding of K: each an op's operand, with a dimension."""
+    operand = mma.operand(number)
+    if is_vector(operand):
+        yield mma.op, number, dim
+        return
+    buffer = ties.kernel.buffer(operand)
+    k_dim = buffer.views[operand].dims[dim]
+    for access in buffer.accesses:
+        if access.op.name in (VECTOR_STORE, STORE_TMEM) and k_dim in access.view.dims:
+            stored_dim = access.view.dims.index(k_dim)
+            if is_tmem(buffer.type) and not ties.spans(access.view.value, stored_dim):
+                raise Declined(f"{buffer} is written in parts, none of which has its padding")
+            yield access.op, 0, stored_dim
+        elif access.may_write and is_tmem(buffer.type):
+            raise Declined(f"an MMA writes {buffer}, so its padding would not be zero")
+
+
+def _origin(value: ir.Value) -> ir.Value:
+    while (maker := producer(value)) is not None and maker.name in _KEEP_ZERO:
+        value = maker.operands[0]
+    return value
+
+
+def _plan_zeros_in_smem(plan: Plan, mma: Mma, number: int, k: int, allocator: Allocator) -> None:
+    operand, kernel = mma.operand(number), allocator.kernel
+    buffer = kernel.buffer(operand)
+    storage = plan.storages[buffer]
+    assert isinstance(storage, PaddedSmem)
+    if storage not in plan.cleared:
+        plan.cleared[storage] = allocator.new_alias_id()
+    if buffer.views[operand].dims[_K_DIMS[number]] != buffer.type.rank - 1:
+        return
+    greedy = [copy for copy in plan.copies if copy.storage is storage and copy.reads_neighbours]
+    if all(copy.leave_out_neighbours() for copy in greedy):
+        return
+    if mma.product.collective:
+        raise Declined(
+            f"a copy would put its neighbours into the padding of {buffer} in both blocks"
+        )
+    if k * buffer.bits % 8:
+        raise Declined(f"the rows of {buffer} end inside a byte")
+    is_apart = kernel.warpgroups != 1 or enclosing(mma.op, WARP_MAP)
+    if VECTOR_LOAD in buffer.accessed_by and is_apart:
+        raise Declined(f"other warps may load {buffer} while its padding is zeroed")
+    plan.dirty[operand] = k

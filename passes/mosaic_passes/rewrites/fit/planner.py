@@ -1,0 +1,162 @@
+"""The planner, and the passes that are settings of it.
+
+`mosaic-fit-mma` may change anything. `mosaic-pad-m` is the same for sparse MMAs alone, and
+`mosaic-reswizzle` keeps every shape.
+"""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.ir.buffers import Buffer
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import Mma
+from mosaic_passes.ir.ops import position
+from mosaic_passes.rewrites.common.allocator import DoesNotFit
+from mosaic_passes.rewrites.common.rewrite import Declined, Outcome, Rewrite
+from mosaic_passes.rewrites.fit import foresight, groups, patterns
+from mosaic_passes.rewrites.fit.apply import apply
+from mosaic_passes.rewrites.fit.choose import search
+from mosaic_passes.rewrites.fit.choose.choice import Choice
+from mosaic_passes.rewrites.fit.choose.options import Options, SwizzlesOnly
+from mosaic_passes.rewrites.fit.plan import Plan, plan_padding, plan_swizzles
+from mosaic_passes.rewrites.fit.ties import Ties
+from mosaic_passes.rewrites.fit.values import boundary
+from mosaic_passes.rules.mma import (
+    operand_swizzle,
+    sparse_m,
+)
+
+_MAX_PLANS = 48
+# Repeats that do not fit in like shapes may still fit in unlike ones.
+_MAX_TRIED_ONE_BY_ONE = 8
+
+
+class _Setting(NamedTuple):
+    options: type[Options]
+    plan: Callable[[Ties, list[Mma], Choice], Plan]
+
+
+_ANY_SHAPE, _SAME_SHAPE = _Setting(Options, plan_padding), _Setting(SwizzlesOnly, plan_swizzles)
+
+
+def _fit(op: ir.Operation, kernel: Kernel) -> Outcome:
+    first, too_large = Mma(op), _found_too_large(kernel)
+    if first in too_large:
+        raise Declined(too_large[first])
+    if first not in (mmas := groups.sound_mmas(kernel)):
+        raise Declined("the MMA has another fault, which no shape mends")
+    # The boundary is the slow way, so an op goes there only once it has stood in the way.
+    at_boundary: set[ir.Operation] = set()
+    while True:
+        ties = patterns.find_ties(kernel, mmas, at_boundary)
+        try:
+            plan, description = _plan_with_repeats(first, mmas, ties)
+        except Declined as reason:
+            places = {(each.name, position(each)) for each in reason.obstacles - at_boundary}
+            alike = (each for each in ties.ops if (each.name, position(each)) in places)
+            known = (each for each in alike if each in reason.obstacles or position(each).file)
+            if not (more := set(filter(boundary.admits, known)) - at_boundary):
+                raise
+            at_boundary |= more
+        else:
+            return Outcome(description, apply(plan, kernel))
+
+
+@derived
+def _found_too_large(kernel: Kernel) -> dict[Mma, str]:
+    """The repeats of a statement that do not fit in memory together, with the reason."""
+    return {}
+
+
+def _plan_with_repeats(first: Mma, mmas: list[Mma], ties: Ties) -> tuple[Plan, str]:
+    """Each plan is followed by a new analysis, so one for each step would take quadratic time."""
+    repeats = groups.repeats_of(first, mmas, ties.kernel)
+    alike = groups.sharing_data([first, *repeats], mmas, ties)
+    if len(alike) > 1:
+        try:
+            choice, plan = _cheapest_plan(alike, ties, _ANY_SHAPE)
+        except Declined as reason:
+            if isinstance(reason, DoesNotFit) and len(alike) > _MAX_TRIED_ONE_BY_ONE:
+                _found_too_large(ties.kernel).update(dict.fromkeys(repeats, str(reason)))
+                raise
+        else:
+            others = f", with {sum(map(len, alike)) - 1} more from repeats of this statement"
+            return plan, _described(first, choice, plan, ties.kernel, others)
+    choice, plan = _cheapest_plan(alike[:1], ties, _ANY_SHAPE)
+    others = f", with {len(alike[0]) - 1} more that share its data" if alike[0][1:] else ""
+    return plan, _described(first, choice, plan, ties.kernel, others)
+
+
+def _cheapest_plan(alike: list[list[Mma]], ties: Ties, setting: _Setting) -> tuple[Choice, Plan]:
+    """A dearer shape may fit in memory, or suit the copies, where the cheapest does not.
+
+    The groups are `alike`, so they go through their choices in step.
+    """
+    mmas, reasons = list(itertools.chain(*alike)), []
+    in_step = zip(*(search.choices(group, ties, setting.options) for group in alike), strict=False)
+    try:
+        for choices in itertools.islice(in_step, _MAX_PLANS):
+            choice = functools.reduce(operator.or_, choices)
+            try:
+                return choice, setting.plan(ties, mmas, choice)
+            except Declined as reason:
+                reasons.append(reason)
+    except Declined as reason:
+        reasons.append(reason)
+    too_large = [reason for reason in reasons if isinstance(reason, DoesNotFit)]
+    chosen = min(too_large, key=lambda reason: reason.share, default=reasons[0])
+    chosen.obstacles = next((each.obstacles for each in reasons if each.obstacles), frozenset())
+    raise chosen
+
+
+def _described(first: Mma, choice: Choice, plan: Plan, kernel: Kernel, others: str) -> str:
+    product, fit = first.product, choice.fits[0]
+    subject = "the sparse MMA" if product.sparse else f"the {product}"
+    sizes = zip("MNK", (product.m, product.n, product.k), fit.shape, strict=True)
+    changes = [f"{name}={old} to {name}={new}" for name, old, new in sizes if old != new]
+    parts = [f"padded {subject} from {' and '.join(changes)}"] if changes else []
+    if fit.count > 1:
+        parts.append(f"split {'it' if parts else subject} into {fit.count}")
+    if not parts:
+        buffers = dict.fromkeys(kernel.buffer(first.operand(n)) for n in first.smem_operands)
+        parts = [f"gave {b} the {choice.arrangements[b].swizzle}-byte swizzle" for b in buffers]
+    slow = dict.fromkeys(step.op.name for step in plan.steps if isinstance(step, boundary.Crossing))
+    trips = f"; the values of {' and '.join(slow)} pass through SMEM" if slow else ""
+    return " and ".join(parts) + others + trips
+
+
+def _reswizzle(op: ir.Operation, kernel: Kernel) -> Outcome:
+    mma = Mma(op)
+    _, plan = _cheapest_plan(*_swizzle_group(kernel, mma), _SAME_SHAPE)
+    moves = (f"{buffer} to the {each.swizzle}-byte swizzle" for buffer, each in plan.pins.items())
+    return Outcome(f"moved {' and '.join(moves)}", apply(plan, kernel))
+
+
+@derived
+def swizzle_for(kernel: Kernel, operand: Buffer) -> int:
+    """One that an MMA's operand can take as it is."""
+    mma = next(filter(None, (Mma.of(access.op) for access in operand.accesses)))
+    [group], ties = _swizzle_group(kernel, mma)
+    return next(search.choices(group, ties, SwizzlesOnly)).arrangements[operand].swizzle
+
+
+def _swizzle_group(kernel: Kernel, first: Mma) -> tuple[list[list[Mma]], Ties]:
+    """No value changes its shape, so the kernel's data need not be followed."""
+    buffers = (kernel.buffer(first.operand(number)) for number in first.smem_operands)
+    partners = (mma for buffer in buffers for mma in groups.sharing_a_swizzle(kernel, buffer)[1])
+    mmas = list(dict.fromkeys([first, *partners]))
+    return [mmas], Ties(kernel, mmas)
+
+
+FIT_MMA = tuple(
+    Rewrite("mosaic-fit-mma", rule, _fit, erases_others=True)
+    for rule in (*foresight.STATED_FAULTS, foresight.FORESEEN)
+)
+PAD_M = Rewrite("mosaic-pad-m", sparse_m.RULE, _fit, erases_others=True)
+RESWIZZLE = Rewrite("mosaic-reswizzle", operand_swizzle.RULE, _reswizzle, is_in_place=True)

@@ -1,0 +1,114 @@
+"""Which dimensions of a kernel's values and buffers are one axis, and what limits its padding."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis.registers import RegisterGroups
+from mosaic_passes.ir.buffers import Buffer
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.mma import Mma
+from mosaic_passes.ir.ops import is_smem, is_tmem
+from mosaic_passes.ir.vectors import Vector, is_vector
+from mosaic_passes.ir.views import View
+from mosaic_passes.rewrites.fit.axes import Axis, Partition
+
+_Dimension = tuple[ir.Value | Buffer, int]
+
+
+class Projection(NamedTuple):
+    """A matrix, and a vector along one of its dimensions: reduced from it, or broadcast to it."""
+
+    op: ir.Operation
+    matrix: Vector
+    vector: Vector
+    dim: int
+
+
+class Ties:
+    """The patterns write here what their ops tie together, and the search then reads it."""
+
+    def __init__(
+        self, kernel: Kernel, mmas: Collection[Mma], boundary: Collection[ir.Operation] = ()
+    ) -> None:
+        """The ops in `boundary` tie nothing, and keep the author's shapes."""
+        self.kernel, self.mmas, self.boundary = kernel, set(mmas), boundary
+        self.layouts = RegisterGroups(boundary)
+        # The SMEM buffers that grow with their axes. Transfers to any other are masked.
+        self.operands = {kernel.buffer(m.operand(n)) for m in mmas for n in m.smem_operands}
+        self.ops: list[ir.Operation] = []
+        self.vectors: list[Vector] = []
+        # The ops whose result's layout follows from their operand's, though the shapes differ.
+        self.reshaping: list[ir.Operation] = []
+        self.projections: list[Projection] = []
+        self._dimensions: Partition[_Dimension] = Partition()
+        self._axes: dict[_Dimension, Axis] = {}
+
+    def axis(self, value: ir.Value, dim: int) -> Axis:
+        """Of a vector, or of a view whose buffer grows with it."""
+        return self._axis(self._key(value, dim))
+
+    def buffer_axis(self, buffer: Buffer, dim: int) -> Axis:
+        return self._axis((buffer, dim))
+
+    def view(self, value: ir.Value) -> View:
+        return self.kernel.buffer(value).views[value]
+
+    def spans(self, value: ir.Value, dim: int) -> bool:
+        """Whether a view has all that the kernel uses of this dimension of its buffer."""
+        buffer, view = self.kernel.buffer(value), self.view(value)
+        return view.is_traced and value.type.shape[dim] == used_size(buffer, view.dims[dim])
+
+    def join(self, *dimensions: tuple[ir.Value, int]) -> None:
+        first, *others = (self._key(value, dim) for value, dim in dimensions)
+        for other in others:
+            if (root := self._dimensions.find(other)) != self._dimensions.find(first):
+                self._dimensions.join(first, root)
+                if root in self._axes:
+                    self._axis(first).absorb(self._axes.pop(root))
+
+    def same_shape(self, values: Iterable[ir.Value]) -> None:
+        vectors = list(filter(is_vector, values))
+        for dim in range(vectors[0].type.rank if vectors else 0):
+            self.join(*((value, dim) for value in vectors))
+
+    def block(self, values: Iterable[Vector], why: str, *obstacles: ir.Operation) -> None:
+        """Along every dimension."""
+        for value in values:
+            for dim in range(value.type.rank):
+                self.axis(value, dim).block(why, *obstacles)
+
+    def keep_in_order(self, memref: ir.Value) -> None:
+        """Memory that is read in parts, or by TMA, cannot have padding between its elements."""
+        buffer = self.kernel.buffer(memref)
+        if is_smem(memref.type):
+            for dim in range(buffer.type.rank):
+                self.buffer_axis(buffer, dim).keep_in_order(f"{buffer} has it too")
+        elif not self.spans(memref, 1):
+            self.buffer_axis(buffer, 1).keep_in_order(f"{buffer} is sliced along it")
+            self.buffer_axis(buffer, 0).has_column_slices = True
+
+    def _key(self, value: ir.Value, dim: int) -> _Dimension:
+        if not is_vector(value) and self.spans(value, dim):
+            return self.kernel.buffer(value), self.view(value).dims[dim]
+        return value, dim
+
+    def _axis(self, dimension: _Dimension) -> Axis:
+        root = self._dimensions.find(dimension)
+        if root not in self._axes:
+            owner, dim = root
+            size = used_size(owner, dim) if isinstance(owner, Buffer) else owner.type.shape[dim]
+            self._axes[root] = Axis(size)
+        return self._axes[root]
+
+
+@derived
+def used_size(buffer: Buffer, dim: int) -> int:
+    """The size of a dimension. Of TMEM's rows, only those count that every access has."""
+    if is_tmem(buffer.type) and dim == 0 and buffer.is_traced:
+        extents = {access.view.extents[0] for access in buffer.accesses}
+        if len(extents) == 1 and not (rows := extents.pop()).dynamic:
+            return rows.size
+    return buffer.type.shape[dim]

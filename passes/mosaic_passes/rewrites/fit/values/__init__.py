@@ -1,0 +1,1 @@
+"""Padded values in registers."""

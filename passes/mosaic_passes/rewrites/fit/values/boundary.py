@@ -1,0 +1,233 @@
+"""Hands an op values of the author's shape, where no pattern can give it padded ones.
+
+    padded --masked store--> staging --load--> op --store--> staging --masked load--> padded
+           [--------- unpad ---------]            [---------- pad ----------]
+
+A slice, a concatenation or a reshape only moves elements, so the trip itself does its work.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.analysis.registers import has_default_tiled_layout
+from mosaic_passes.hardware.targets import SWIZZLES, WARPGROUP_THREADS
+from mosaic_passes.ir import vectors
+from mosaic_passes.ir.buffers import CUSTOM_PRIMITIVE, LOAD_TMEM, STORE_TMEM, WARP_MAP
+from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.layouts import (
+    WGMMA_LAYOUT,
+    TiledLayout,
+    Transforms,
+    element_per_thread_layout,
+)
+from mosaic_passes.ir.mma import Mma
+from mosaic_passes.ir.ops import element_bits, enclosing, format_shape, integers_attribute
+from mosaic_passes.ir.vectors import Vector, is_vector, transferred
+from mosaic_passes.rewrites.common import emit, tiles
+from mosaic_passes.rewrites.common.rewrite import Declined
+from mosaic_passes.rewrites.common.staging import Staging, read
+from mosaic_passes.rewrites.fit.axes import Padding
+from mosaic_passes.rewrites.fit.values.masked import MaskedTransfer
+from mosaic_passes.rewrites.fit.values.padded import PaddedValues
+from mosaic_passes.rewrites.fit.values.register_layouts import default_layout
+from mosaic_passes.rewrites.fit.values.steps import DropOptimized, Step
+from mosaic_passes.rewrites.fit.values.transfers import Masking
+
+_MOVES = (vectors.SLICE, vectors.CONCAT, vectors.SHAPE_CAST)
+# JAX unrolls the code for each, and compiles more than this only slowly.
+_MAX_ELEMENTS_PER_THREAD = 1024
+
+
+def admits(op: ir.Operation) -> bool:
+    """Whether `op` can stand at the boundary. The memory of MMAs grows, so theirs cannot."""
+    return not (
+        Mma.of(op)
+        or op.name in (LOAD_TMEM, STORE_TMEM, *vectors.TERMINATORS)
+        or (op.regions and op.name != CUSTOM_PRIMITIVE)
+        or enclosing(op, WARP_MAP)
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Side:
+    """One end of a trip through staging memory: a value that is stored there, or loaded."""
+
+    kernel: Kernel
+    # The author's.
+    shape: Sequence[int]
+    masking: Masking | None = None
+    # Of a value that is not padded. Without one, inference chooses.
+    layout: TiledLayout | None = None
+
+    def prepared(self, value: Vector) -> Vector:
+        """May use the staging memory itself, so it comes before any `store`."""
+        if self.masking:
+            return self.masking.before_store(value)
+        return emit.layout_cast(value, self.layout) if self.layout else value
+
+    def store(self, value: Vector, staging: Staging, corner: Sequence[int] = ()) -> None:
+        if self.masking:
+            transfer = self._masked(staging.view(), corner, self.masking)
+            with emit.between_barriers():
+                transfer.store(value, None)
+        else:
+            staging.write(value, staging.view())
+
+    def load(self, tile: ir.Value, corner: Sequence[int] = ()) -> Vector:
+        if self.masking:
+            return self.masking.after_load(self._masked(tile, corner, self.masking).load())
+        return read(tile, self.layout)
+
+    def _masked(self, tile: ir.Value, corner: Sequence[int], masking: Masking) -> MaskedTransfer:
+        view = emit.subview(tile, [*corner, *[0] * (len(self.shape) - len(corner))], self.shape)
+        return MaskedTransfer(self.kernel, view, Transforms(), masking.paddings, masking.layout)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trip:
+    source: Side
+    staging: Staging
+    target: Side
+
+    def take(self, value: Vector) -> Vector:
+        self.source.store(self.source.prepared(value), self.staging)
+        return self.target.load(self.staging.view())
+
+
+class Crossing(Step):
+    """A step that takes the slow way."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Unpad(Crossing):
+    operand: int
+    trip: Trip
+
+    def apply(self) -> None:
+        self.op.operands[self.operand] = self.trip.take(self.op.operands[self.operand])
+
+
+@dataclasses.dataclass(frozen=True)
+class Pad(Crossing):
+    result: int
+    trip: Trip
+
+    def apply(self) -> None:
+        value = self.op.results[self.result]
+        value.set_type(ir.VectorType.get(self.trip.source.shape, value.type.element_type))
+        emit.wrap_uses(value, self.trip.take)
+
+
+@dataclasses.dataclass(frozen=True)
+class Move(Crossing):
+    # By where each operand goes in the staging memory.
+    sources: Mapping[tuple[int, ...], Side]
+    staging: Staging
+    target: Side
+
+    def apply(self) -> None:
+        op = self.op
+        values = list(map(Side.prepared, self.sources.values(), op.operands))
+        for (corner, side), value in zip(self.sources.items(), values, strict=True):
+            side.store(value, self.staging, corner)
+        tile = self.staging.view(shape=self.target.shape if op.name == vectors.SHAPE_CAST else ())
+        emit.replace(op, self.target.load(tile, integers_attribute(op, "offsets")))
+
+
+def plan(op: ir.Operation, padded: PaddedValues) -> Iterator[Step]:
+    if not any(value in padded.paddings for value in vectors.vectors_of(op)):
+        return
+    if op.name in _MOVES:
+        yield from _plan_move(op, padded)
+        return
+    if op.name in (*vectors.LOADS, *vectors.STORES):
+        _require_whole_tiles(op, padded)
+        yield DropOptimized(op)
+    for step, values in ((Unpad, op.operands), (Pad, op.results)):
+        for number, value in enumerate(values):
+            if is_vector(value) and value in padded.paddings:
+                # `inline_mgpu` states the layouts of its values.
+                layout = None if op.name == CUSTOM_PRIMITIVE else _missing_layout(op, value)
+                ends = [
+                    _side(op, value, padded),
+                    Side(padded.ties.kernel, value.type.shape, None, layout),
+                ]
+                source, target = ends if step is Unpad else reversed(ends)
+                yield step(op, number, Trip(source, _staging(value, padded), target))
+    for result in filter(is_vector, op.results):
+        yield from _relaxed(result, padded)
+
+
+def _plan_move(op: ir.Operation, padded: PaddedValues) -> Iterator[Step]:
+    parts, result = list(op.operands), op.result
+    is_joined = op.name == vectors.CONCAT
+    corners: list[tuple[int, ...]] = [()]
+    if is_joined:
+        dim = next(d for d, n in enumerate(parts[0].type.shape) if n != result.type.shape[d])
+        starts = itertools.accumulate((part.type.shape[dim] for part in parts[:-1]), initial=0)
+        corners = [(*[0] * dim, start) for start in starts]
+    whole = result if is_joined else parts[0]
+    sources = {
+        at: _side(op, part, padded, is_joined) for at, part in zip(corners, parts, strict=True)
+    }
+    target = _side(op, result, padded, op.name == vectors.SLICE)
+    yield Move(op, sources, _staging(whole, padded), target)
+    for value in (*parts, result):
+        yield from _relaxed(value, padded)
+
+
+def _side(op: ir.Operation, value: Vector, padded: PaddedValues, is_part: bool = False) -> Side:
+    kernel, shape = padded.ties.kernel, value.type.shape
+    if value in padded.paddings:
+        return Side(kernel, shape, Masking.of(value, padded))
+    missing = _missing_layout(op, value)
+    own = padded.layouts.known(value) or (None if padded.ties.layouts.of(value).pinned else missing)
+    if not is_part:
+        return Side(kernel, shape, None, own)
+    # JAX loads and stores only parts that divide the whole, but a masked transfer takes any.
+    paddings, staging = [Padding(n, n) for n in shape], None if own else padded.staging(value)
+    return Side(kernel, shape, Masking(paddings, own or missing or WGMMA_LAYOUT, staging))
+
+
+def _staging(value: Vector, padded: PaddedValues) -> Staging:
+    if element_bits(value.type) < 8:
+        raise Declined("a value would have to pass through SMEM, and has no byte for each element")
+    return Staging(padded.allocator, value.type.shape, value.type.element_type)
+
+
+def _missing_layout(op: ir.Operation, value: Vector) -> TiledLayout | None:
+    """For a shape to which inference has no tiled layout to offer."""
+    shape = value.type.shape
+    if has_default_tiled_layout(value.type):
+        return None
+    threads = math.gcd(WARPGROUP_THREADS, shape[-1])
+    layout = default_layout(shape) or element_per_thread_layout(threads)
+    if math.prod(shape) * layout.replication > WARPGROUP_THREADS * _MAX_ELEMENTS_PER_THREAD:
+        raise Declined(
+            f"{op.name} needs a {format_shape(shape)} value, which no register layout shares out "
+            "well enough among the threads"
+        )
+    if "atomic_type" in op.attributes and layout.replication > 1:
+        raise Declined(f"a {format_shape(shape)} value is stored with an atomic that has no mask")
+    return layout
+
+
+def _relaxed(value: Vector, padded: PaddedValues) -> Iterator[Step]:
+    """No layout that the boundary gives to a value allows optimized loads and stores."""
+    return map(DropOptimized, padded.ties.layouts.of(value).ends)
+
+
+def _require_whole_tiles(op: ir.Operation, padded: PaddedValues) -> None:
+    """JAX loads and stores only whole tiles of an operand."""
+    memref = transferred(op)[1]
+    buffer = padded.ties.kernel.buffer(memref)
+    if buffer in padded.ties.operands:
+        swizzle = padded.swizzles.get(buffer, max(SWIZZLES))
+        if not (buffer.is_traced and tiles.is_whole_tiles(buffer, buffer.views[memref], swizzle)):
+            raise Declined(
+                f"padded values go to or from a part of {buffer} that ends inside a tile"
+            )

@@ -1,0 +1,90 @@
+"""Which elements of a padded value each thread holds, and which of those are padding."""
+
+import collections
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith
+
+from mosaic_passes.ir.layouts import Replicated, TiledLayout
+from mosaic_passes.rewrites.common.emit import Index, i32
+from mosaic_passes.rewrites.fit.axes import Padding
+
+# The dimensions and positions at which only some threads have an element.
+Checks = tuple[tuple[int, int], ...]
+
+
+class Run(NamedTuple):
+    """Adjacent elements of one register."""
+
+    register: int
+    first: int
+    # In thread 0.
+    position: tuple[int, ...]
+
+
+class Placement:
+    def __init__(self, paddings: Sequence[Padding], layout: TiledLayout) -> None:
+        self._paddings = paddings
+        dims = layout.tiled_dims([padding.padded for padding in paddings])
+        self.vector_dim, _, self.vector_length = dims[layout.vector_dim]
+        taken = {*layout.warp_dims, *layout.lane_dims, layout.vector_dim}
+        self._register_dims = [d for i, d in enumerate(dims, -len(dims)) if i not in taken]
+        self.register_count = math.prod(size for *_, size in self._register_dims)
+        # The dimension, stride and size that a thread's number indexes, and its divisor.
+        self.thread_dims: list[tuple[int, int, int, int]] = []
+        self._replicas: list[tuple[int, int]] = []
+        divisor = 1
+        for dim in reversed((*layout.warp_dims, *layout.lane_dims)):
+            if isinstance(dim, Replicated):
+                self._replicas.append((dim.times, divisor))
+                divisor *= dim.times
+            else:
+                self.thread_dims.append((*dims[dim], divisor))
+                divisor *= dims[dim][2]
+        # Along each dimension: every offset that some thread has.
+        self.reach = [{0} for _ in paddings]
+        for dim, stride, size, _ in self.thread_dims:
+            self.reach[dim] = {at + i * stride for at in self.reach[dim] for i in range(size)}
+
+    def offsets(self, thread: Index) -> list[Index]:
+        """Emits how far the elements of `thread` lie from those of thread 0."""
+        offsets = [Index(i32(0))] * len(self._paddings)
+        for dim, stride, size, divisor in self.thread_dims:
+            offsets[dim] += thread // divisor % size * stride
+        return offsets
+
+    def is_first_holder(self, thread: Index) -> ir.Value | None:
+        """Emits a condition that picks one of the threads that hold the same elements."""
+        return _all([(thread // divisor % times).is_below(1) for times, divisor in self._replicas])
+
+    def runs(self, length: int) -> dict[Checks, list[Run]]:
+        """Leaves out those that are padding in every thread."""
+        reach = self.reach
+        found = collections.defaultdict(list)
+        registers = itertools.product(*(range(size) for *_, size in self._register_dims))
+        for register, indices in enumerate(registers):
+            for first in range(0, self.vector_length, length):
+                position = [first * (dim == self.vector_dim) for dim in range(len(reach))]
+                for index, (dim, stride, _) in zip(indices, self._register_dims, strict=True):
+                    position[dim] += index * stride
+                verdicts = [
+                    {padding.rank(start + offset) < padding.limit for offset in offsets}
+                    for padding, start, offsets in zip(self._paddings, position, reach, strict=True)
+                ]
+                if {False} not in verdicts:
+                    checks = tuple((d, position[d]) for d, v in enumerate(verdicts) if False in v)
+                    found[checks].append(Run(register, first, tuple(position)))
+        return found
+
+    def condition(self, offsets: list[Index], checks: Checks) -> ir.Value | None:
+        parts = ((self._paddings[dim], offsets[dim] + start) for dim, start in checks)
+        return _all([padding.rank(at).is_below(padding.limit) for padding, at in parts])
+
+
+def _all(conditions: list[ir.Value]) -> ir.Value | None:
+    return functools.reduce(arith.andi, conditions) if conditions else None

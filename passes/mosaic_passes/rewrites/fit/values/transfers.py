@@ -1,0 +1,137 @@
+"""Plans the loads and stores of padded values, where the memory keeps the author's shape."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.hardware.targets import SWIZZLES
+from mosaic_passes.ir.buffers import VECTOR_LOAD, VECTOR_STORE, Buffer
+from mosaic_passes.ir.layouts import TiledLayout, Transforms
+from mosaic_passes.ir.ops import attribute_value, element_bits, format_shape, is_smem
+from mosaic_passes.ir.vectors import Vector, transferred
+from mosaic_passes.rewrites.common import copies, emit, tiles
+from mosaic_passes.rewrites.common.rewrite import Declined, require_unentangled
+from mosaic_passes.rewrites.common.staging import Staging
+from mosaic_passes.rewrites.fit.axes import Padding
+from mosaic_passes.rewrites.fit.values.epilogues import Epilogue, StoreInParts, can_be_cut
+from mosaic_passes.rewrites.fit.values.masked import MaskedTransfer, atomic_instruction
+from mosaic_passes.rewrites.fit.values.padded import PaddedValues
+from mosaic_passes.rewrites.fit.values.register_layouts import default_layout
+from mosaic_passes.rewrites.fit.values.steps import DropOptimized, Stage, Step
+
+
+@dataclasses.dataclass(frozen=True)
+class Masking:
+    """The layout in which a padded value is loaded or stored."""
+
+    paddings: list[Padding]
+    layout: TiledLayout
+    # If only inference knows the value's own layout, the two meet in SMEM.
+    staging: Staging | None
+
+    @classmethod
+    def of(cls, value: Vector, padded: PaddedValues) -> "Masking":
+        own = padded.layouts.of(value)
+        if (layout := own or default_layout(padded.layouts.shape_of(value))) is None:
+            raise Declined(f"{_named(value)} is loaded or stored, and fits no register layout")
+        return cls(padded.paddings[value], layout, None if own else padded.staging(value))
+
+    def before_store(self, value: Vector) -> Vector:
+        if self.staging:
+            return self.staging.convert(value, self.layout)
+        return emit.layout_cast(value, self.layout)
+
+    def after_load(self, value: Vector) -> Vector:
+        return self.staging.convert(value, None) if self.staging else value
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskedLoad(Step):
+    masking: Masking
+    transfer: MaskedTransfer
+    stage = Stage.MASKED_LOADS
+
+    def apply(self) -> None:
+        emit.replace(self.op, self.masking.after_load(self.transfer.load()))
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskedStore(Step):
+    masking: Masking
+    transfer: MaskedTransfer
+    atomic: str | None
+    stage = Stage.MASKED_STORES
+
+    def apply(self) -> None:
+        epilogue, layout = Epilogue(self.op), self.masking.layout
+        if self.masking.staging or not (
+            epilogue.has_parts and layout.tiles_shape(epilogue.part_shape)
+        ):
+            value = self.masking.before_store(self.op.operands[0])
+            with emit.between_barriers():
+                self.transfer.store(value, self.atomic)
+            self.op.erase()
+            return
+        with emit.between_barriers():
+            for row, part in epilogue.parts():
+                rows = self.transfer.of_rows(row, part.type.shape[0])
+                rows.store(emit.layout_cast(part, layout), self.atomic)
+        epilogue.erase()
+
+
+def plan(op: ir.Operation, padded: PaddedValues) -> Iterator[Step]:
+    value, memref = transferred(op)
+    kernel = padded.ties.kernel
+    buffer = kernel.buffer(memref)
+    if not _is_masked(op, padded):
+        if padded.layouts.is_outdated(value):
+            yield DropOptimized(op)
+        if buffer not in padded.ties.operands and can_be_cut(op, buffer):
+            yield StoreInParts(op)
+        return
+    if attribute_value(op, "multimem"):
+        raise Declined(f"{_named(value)} is stored to several GPUs", [op])
+    if memref.type.memory_space is not None and not is_smem(memref.type):
+        raise Declined(f"{_named(value)} is loaded from another block", [op])
+    if is_smem(memref.type) and buffer not in padded.transforms:
+        padded.transforms[buffer] = _transforms_for(op, buffer, padded)
+        # An optimized access would need inference to choose the buffer's swizzle.
+        yield from (DropOptimized(access.op) for access in buffer.accesses if not buffer.pins)
+    masking, transforms = Masking.of(value, padded), padded.transforms.get(buffer, Transforms())
+    transfer = MaskedTransfer(kernel, memref, transforms, masking.paddings, masking.layout)
+    if element_bits(value.type) < 8 and not transfer.moves_whole_bytes:
+        raise Declined(f"{_named(value)} is loaded or stored, and may share bytes with its padding")
+    if op.name == VECTOR_LOAD:
+        yield MaskedLoad(op, masking, transfer)
+    else:
+        yield MaskedStore(op, masking, transfer, atomic_instruction(op))
+
+
+def _is_masked(op: ir.Operation, padded: PaddedValues) -> bool:
+    if op.name not in (VECTOR_LOAD, VECTOR_STORE) or op in padded.ties.boundary:
+        return False
+    (value, memref), ties = transferred(op), padded.ties
+    return value in padded.paddings and ties.kernel.buffer(memref) not in ties.operands
+
+
+def _transforms_for(op: ir.Operation, buffer: Buffer, padded: PaddedValues) -> Transforms:
+    """The author's. Otherwise a swizzle, for fewer bank conflicts, if all accesses take it."""
+    if buffer.transforms:
+        if buffer.transforms.tiling and not buffer.is_traced:
+            why = f"{buffer} is tiled, and is used through a reshaped or strided view"
+            raise Declined(why, [op])
+        return buffer.transforms
+    require_unentangled(padded.ties.kernel, buffer, op)
+    may_tile = (
+        buffer.is_traced
+        and buffer.slices
+        and all(view.dims[-2:] == tuple(sorted(view.dims[-2:])) for view in buffer.views.values())
+        and all(copies.is_copy(a) or _is_masked(a.op, padded) for a in buffer.accesses)
+    )
+    usable = (s for s in reversed(SWIZZLES) if may_tile and not tiles.obstacle(buffer, s))
+    return next((Transforms.for_mma(swizzle, buffer.bits) for swizzle in usable), Transforms())
+
+
+def _named(value: Vector) -> str:
+    return f"a padded {format_shape(value.type.shape)} value"

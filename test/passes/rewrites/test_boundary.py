@@ -1,0 +1,127 @@
+"""An op that cannot take padded values gets values of the author's shape, by way of SMEM."""
+
+import re
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+
+import mosaic_opt
+from mosaic_passes import load as load_module
+from mosaic_passes import run_pipeline
+from support.kernels.padded_values import case, load, multiply, store, with_epilogue
+
+
+def is_traced(x):
+    """An epilogue is its own reference, where it gets a plain array."""
+    return hasattr(x, "_trace")
+
+
+def inlined(x):
+    layout = plgpu.Layout.WGMMA
+    typed = plgpu.ShapeDtypeStruct(x.shape, x.dtype, layout)
+    double = plgpu.inline_mgpu(arg_types=(layout,), return_type=typed)(lambda _, x: x + x)
+    return double(x) if is_traced(x) else x + x
+
+
+def inlined_in_a_loop(x):
+    return lax.fori_loop(0, 2, lambda _, y: inlined(y) + x, x) if is_traced(x) else 7 * x
+
+
+def rotated(x):
+    return x + jnp.concatenate([-x[:, 10:], x[:, :10]], axis=1)
+
+
+def assert_crosses(kernel, op):
+    [remark] = kernel.assert_simulates_right(legalize=True, lockstep=False)
+    assert re.search(f"the values of .*{op}.* pass through SMEM", remark.message)
+
+
+@pytest.mark.parametrize(
+    ("mma", "m", "n", "epilogue", "op"),
+    [
+        ("wgmma", 24, 20, lambda x: x[:, 4:12], "slice"),
+        ("mma", 20, 36, lambda x: x[3:10, 1:14] + 1, "slice"),
+        ("wgmma", 24, 20, lambda x: x.sum(axis=1)[7:16], "slice"),
+        ("wgmma", 24, 20, lambda x: jnp.concatenate([x, 2 * x], axis=1), "concat"),
+        ("tcgen05", 24, 20, lambda x: jnp.concatenate([x, 2 * x, -x]), "concat"),
+        ("tcgen05", 24, 20, rotated, "concat"),
+        ("wgmma", 24, 20, lambda x: x.reshape(12, 40), "shape_cast"),
+        ("tcgen05", 64, 264, lambda x: inlined(x + 1) + x, "custom_primitive"),
+        ("tcgen05", 64, 264, inlined_in_a_loop, "custom_primitive"),
+    ],
+)
+def test_the_result_equals_numpy(mma, m, n, epilogue, op):
+    assert_crosses(with_epilogue(mma, epilogue, m, n), op)
+
+
+def test_the_trip_brings_its_own_barriers():
+    assert_crosses(with_epilogue("mma", rotated, auto_barriers=False), "slice")
+
+
+def test_an_op_stays_off_the_boundary_if_another_shape_avoids_it():
+    [remark] = with_epilogue("tcgen05", inlined, 64, 64, k=20).assert_simulates_right(legalize=True)
+    assert "K=20 to K=32; cost" in remark.message
+
+
+def test_a_print_shows_the_authors_elements_and_no_padding(capfd):
+    def printed(x):
+        if is_traced(x):
+            pl.debug_print("{}", x)
+        return x
+
+    assert_crosses(with_epilogue("mma", printed, 8, 12), "debug_print")
+    places = re.findall(r"\[(\d+), (\d+)\]: ", capfd.readouterr().out)
+    assert {(int(row), int(column)) for row, column in places} == set(np.ndindex(8, 12))
+
+
+def test_an_atomic_that_has_no_masked_form():
+    def body(a, b, out):
+        store(out, jnp.zeros(out.shape, jnp.int32))
+        plgpu.atomic_max(out, jnp.abs(multiply("tcgen05", a, b)).astype(jnp.int32))
+
+    kernel = case("tcgen05", body, [(64, 32), (264, 32)], lambda a, b: abs(a @ b.T).astype("i4"))
+    remarks = kernel.assert_simulates_right(legalize=True, lockstep=False)
+    assert any("vector_store pass through SMEM" in remark.message for remark in remarks)
+
+
+def test_a_slice_is_padded_again_for_the_next_mma():
+    def body(a, b, c, out):
+        part = multiply("mma", a, b)[:, 2:14].astype(jnp.float16)
+        store(out, plgpu.mma(jnp.zeros(out.shape), part, load(c.T).astype(jnp.float16)))
+
+    kernel = case(
+        "mma", body, [(24, 16), (20, 16), (10, 12)], lambda a, b, c: (a @ b.T)[:, 2:14] @ c.T
+    )
+    assert len(kernel.assert_simulates_right(legalize=True, lockstep=False)) == 2
+
+
+@pytest.mark.parametrize(
+    ("epilogue", "m", "reason"),
+    [
+        (lambda x: x > 0, 24, "may share bytes with its padding"),
+        (lambda x: jnp.broadcast_to(x, (2, 24, 20)), 24, "more than two dimensions"),
+        (lambda x: (x > 0)[:, 1:4].astype(int), 24, "has no byte for each element"),
+        (lambda x: x[:, 1:], 100, "100x19 value, which no register layout shares out"),
+    ],
+)
+def test_declines(epilogue, m, reason):
+    with pytest.raises(mosaic_opt.KernelError, match=reason):
+        with_epilogue("wgmma", epilogue, m).compile(legalize=True)
+
+
+def test_a_module_is_as_it_was_when_only_one_of_its_mmas_can_be_fitted():
+    def body(a, b, c, d, out, flags):
+        store(out, multiply("mma", a, b))
+        store(
+            flags, plgpu.mma(jnp.zeros(flags.shape), *(load(x).astype("f2") for x in (c, d.T))) > 0
+        )
+
+    shapes = [(24, 16), (20, 16), (10, 16), (12, 16)]
+    kernel = case("mma", body, shapes, lambda a, b, c, d: (a @ b.T, c @ d.T > 0))
+    text = str(module := load_module(kernel.capture()))
+    assert [d.severity for d in run_pipeline(module, "mosaic-legalize")] == ["remark", "error"]
+    assert str(module) == text
