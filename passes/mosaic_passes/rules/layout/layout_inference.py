@@ -22,9 +22,9 @@ import math
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis.registers import LAYOUT_CAST
 from mosaic_passes.hardware.targets import WARPGROUP_THREADS
 from mosaic_passes.ir.ops import format_shape, integers_attribute, round_up
+from mosaic_passes.ir.vectors import LAYOUT_CAST
 from mosaic_passes.rules.layout.wording import (
     BROADCAST,
     REDUCTION,

@@ -9,7 +9,6 @@ from jax.experimental.mosaic.gpu import layouts
 from jaxlib.mlir import ir
 
 from mosaic_opt.jax_internals.failures.layout_trials import Cast, Trials, refused_steps
-from mosaic_passes.analysis.registers import LAYOUT_CAST
 from mosaic_passes.ir import views
 from mosaic_passes.ir.buffers import (
     ASYNC_STORE_SMEM,
@@ -21,6 +20,7 @@ from mosaic_passes.ir.buffers import (
 )
 from mosaic_passes.ir.mma import MMA, TCGEN05_MMA, WGMMA
 from mosaic_passes.ir.ops import array_attribute, attribute_value, format_shape, producer
+from mosaic_passes.ir.vectors import LAYOUT_CAST
 from mosaic_passes.rules.layout.wording import array_of
 
 # The ops that propose layouts to the search, also for the ops before them.

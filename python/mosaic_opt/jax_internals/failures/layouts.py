@@ -18,9 +18,9 @@ from mosaic_opt.jax_internals.releases.names import MOSAIC
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, current_session
 from mosaic_opt.jax_internals.user_lines import GATHERS_CONSTRAINTS, LOWERS_OP
 from mosaic_passes import Diagnostic
-from mosaic_passes.analysis.registers import LAYOUT_CAST
 from mosaic_passes.core.diagnostics import Position
 from mosaic_passes.ir.ops import array_attribute, format_shape, is_smem, position, round_up
+from mosaic_passes.ir.vectors import LAYOUT_CAST
 from mosaic_passes.rules.layout import layout_inference, register_transfer, time_limit
 from mosaic_passes.rules.layout.wording import (
     BROADCAST,
