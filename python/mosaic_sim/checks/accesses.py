@@ -11,7 +11,7 @@ from mosaic_sim.checks.regions import Buffers
 from mosaic_sim.checks.shadow import Shadow
 from mosaic_sim.machine import tensor_memory
 from mosaic_sim.machine.memory import Accessed
-from mosaic_sim.machine.state import Block
+from mosaic_sim.machine.state import Block, TensorMemoryUsed
 from mosaic_sim.machine.tensor_memory import ALL_LANES, COLUMNS, LANES, QUARTER, Lanes
 from mosaic_sim.ptx.types import Array
 
@@ -19,7 +19,8 @@ from mosaic_sim.ptx.types import Array
 _COARSE_BYTES, _FINE_BYTES = 16, 4
 # No instruction accesses fewer lanes of tensor memory together.
 _LANE_GROUP = 16
-_VERBS = ("read", "write")
+_BYTE = "a read of byte {} of shared memory", "a write of byte {} of shared memory"
+_COLUMN = "a read of column {} of tensor memory", "a write of column {} of tensor memory"
 
 
 class SharedAccesses:
@@ -56,8 +57,8 @@ class SharedAccesses:
         self._races.access(
             place, rows, size // cell, bounds, is_write, is_silent if is_write else None
         )
-        start, text = block.dynamic_start, f"a {_VERBS[is_write]} of byte {{}} of shared memory"
-        self._buffers.check(low - start, high - start, lambda: rows * size - start, text)
+        start = block.dynamic_start
+        self._buffers.check(low - start, high - start, lambda: rows * size - start, _BYTE[is_write])
 
     def _place_for(self, size: int, low: int, high: int) -> tuple[Place, int]:
         """The shadow that has all of an access, and the bytes of its cells."""
@@ -75,11 +76,11 @@ class SharedAccesses:
 
 
 class TensorAccesses:
-    def __init__(self, block: Block, races: RaceDetector) -> None:
-        self._block, self._races = block, races
-        self._buffers = Buffers(races.checks.tensor_buffers, races.checks, block.device)
-        events, shadow = block.tensor.events, Shadow(LANES // _LANE_GROUP * COLUMNS)
-        self._place = Place(block, shadow, False, self._describe)
+    def __init__(self, races: RaceDetector, used: TensorMemoryUsed) -> None:
+        self._block, self._races = used.block, races
+        self._buffers = Buffers(races.checks.tensor_buffers, races.checks, used.block.device)
+        events, shadow = used.memory.events, Shadow(LANES // _LANE_GROUP * COLUMNS)
+        self._place = Place(used.block, shadow, False, self._describe)
         events.listen(tensor_memory.Allocated, lambda e: shadow.forget(_cells(e.columns), 1))
         events.listen(tensor_memory.Freed, lambda e: self._race(_cells(e.columns), is_write=True))
         events.listen(tensor_memory.CellsAccessed, self._cells_accessed)
@@ -101,8 +102,7 @@ class TensorAccesses:
         self._races.access(self._place, rows, 1, (rows[0], rows[-1] + 1), is_write, None, quarters)
 
     def _check_buffers(self, rows: Array, low: int, high: int, is_write: bool) -> None:
-        text = f"a {_VERBS[is_write]} of column {{}} of tensor memory"
-        self._buffers.check(low, high, lambda: rows % COLUMNS, text)
+        self._buffers.check(low, high, lambda: rows % COLUMNS, _COLUMN[is_write])
 
     def _describe(self, cell: int) -> str:
         return f"column {self._buffers.describe(cell % COLUMNS, 'TMEM')} in {self._block.name}"
@@ -117,5 +117,10 @@ def _rows_of(cells: bytes) -> tuple[Array, tuple[int, int]]:
 
 
 def _cells(columns: slice, lanes: Lanes = ALL_LANES) -> Array:
-    groups = np.flatnonzero(np.bincount(np.arange(LANES)[lanes] // _LANE_GROUP))
-    return (groups[:, None] * COLUMNS + np.arange(columns.start, columns.stop)).reshape(-1)
+    return _cells_of(columns.start, columns.stop, np.arange(LANES)[lanes].tobytes())
+
+
+@functools.lru_cache(maxsize=256)
+def _cells_of(first: int, end: int, lanes: bytes) -> Array:
+    groups = np.unique(np.frombuffer(lanes, int) // _LANE_GROUP)
+    return (groups[:, None] * COLUMNS + np.arange(first, end)).reshape(-1)

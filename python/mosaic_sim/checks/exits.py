@@ -3,8 +3,12 @@
 from mosaic_sim.checks.findings import Checks, Finding
 from mosaic_sim.checks.opcodes import Stream
 from mosaic_sim.checks.order import ACTOR, Order
-from mosaic_sim.checks.races import Place
+from mosaic_sim.checks.races import Place, RaceDetector
 from mosaic_sim.checks.reports import Side
+from mosaic_sim.checks.shadow import Shadow
+from mosaic_sim.machine.masks import WARPS
+from mosaic_sim.machine.state import Block
+from mosaic_sim.ptx.types import Array
 
 _BECAUSE = "a block must not exit until its peers have completed their accesses to its SMEM"
 _OWNED = "shared memory is a block's own only while that block executes"
@@ -12,30 +16,22 @@ _OWNED = "shared memory is a block's own only while that block executes"
 _FROM_PEERS = ("multicast", "st.async", "red.async")
 
 
-def check_exits(order: Order, checks: Checks, places: list[Place]) -> None:
+def check_exits(races: RaceDetector, places: list[Place]) -> None:
     """Once the cluster has ended: what a block's warps never learned of can outlast them."""
-    for place in places:
-        _check_own_copies(order, checks, place)
+    order, checks = races.order, races.checks
+    for block, shadow, *_ in places:
+        known, warps = order.known_to(block), order.warps_in(block)
+        readers = [(Stream.BULK_STORE, w // WARPS) for w in range(warps.start, warps.stop, WARPS)]
+        for stamp in shadow.unknown_reads(known, readers):
+            message = f"{block.name} can exit while this copy still reads its shared memory"
+            site = order.instruction_of(stamp).site
+            checks.report(Finding("unfinished-copy", message), site, because=_OWNED)
         if len(order.cluster.blocks) > 1:
-            _check_peers(order, checks, place)
+            _check_peers(order, checks, block, shadow, known)
 
 
-def _check_own_copies(order: Order, checks: Checks, place: Place) -> None:
-    block = place.block
-    readers = [
-        (Stream.BULK_STORE, order.warps_of(group, (0,))[0] // 4) for group in block.warpgroups
-    ]
-    for stamp in place.shadow.unknown_reads(order.known_to(block), readers):
-        message = f"{block.name} can exit while this copy still reads its shared memory"
-        checks.report(
-            Finding("unfinished-copy", message), order.instruction_of(stamp).site, because=_OWNED
-        )
-
-
-def _check_peers(order: Order, checks: Checks, place: Place) -> None:
-    block = place.block
-    known = order.known_to(block)
-    for stamp, is_write in place.shadow.unknown_to(known):
+def _check_peers(order: Order, checks: Checks, block: Block, shadow: Shadow, known: Array) -> None:
+    for stamp, is_write in shadow.unknown_to(known):
         instruction = order.instruction_of(stamp)
         stream, warp = order.owner(stamp & ACTOR)
         if warp is None:

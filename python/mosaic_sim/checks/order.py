@@ -7,7 +7,6 @@ A stream counts in the epochs of its warp, and an mbarrier in phases.
 
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -84,7 +83,7 @@ class Order:
         self.epochs += EPOCH
         self._first_warps = {group: WARPS * i for i, group in enumerate(cluster.warpgroups)}
         self._warps: dict[tuple[int, tuple[int, ...]], Array] = {}
-        self._barriers: dict[Hashable, int] = {}
+        self._barriers: dict[str, int] = {}
         # The groups that have been committed and not yet waited for.
         self._commits: dict[tuple[Stream, int], deque[int]] = defaultdict(deque)
         self._wgmma_commits: dict[int, deque[Array]] = defaultdict(deque)
@@ -148,20 +147,21 @@ class Order:
         return Viewpoint(stream, warps, self.clocks[rows], self.epochs[rows], tensor_clock)
 
     def known_to(self, block: Block) -> Array:
-        return self.clocks[self.warps_in(block)].max(axis=0)
+        return np.maximum.reduce(self.clocks[self.warps_in(block)])
 
     def _start(self, started: OperationStarted) -> None:
         """What the warps do from here on is not before the operation."""
         operation = started.operation
         opcode = self.cluster.device.module.instructions[operation.pc].opcode
-        stream, warps, clocks, epochs, tensor = self.viewpoint(operation, stream_of(opcode))
-        self.issued[operation] = Viewpoint(stream, warps, clocks.copy(), epochs.copy(), tensor)
-        self.epochs[warps] += EPOCH
+        rows = _as_index(warps := self.warps(operation))
+        known = self.clocks[rows].copy(), self.epochs[rows].copy(), self._tensor_clocks[warps[0]]
+        self.issued[operation] = Viewpoint(stream_of(opcode), warps, *known)
+        self.epochs[rows] += EPOCH
 
     def release(self, warps: Array) -> Array:
         """All that the warps know. What they do from here on is not part of it."""
         rows = _as_index(warps)
-        clock = self.clocks[rows].max(axis=0)
+        clock = np.maximum.reduce(self.clocks[rows])
         self.epochs[rows] += EPOCH
         return clock
 
@@ -205,7 +205,7 @@ class Order:
     def commit(self, warps: Array, stream: Stream) -> None:
         if stream is Stream.WGMMA:
             # It is one operation of the warpgroup, whose end shows that all four warps issued it.
-            clock = self.clocks[warps].max(axis=0)
+            clock = np.maximum.reduce(self.clocks[warps])
             clock[self.actor(stream, warps[0])] = self.epochs[warps[0]]
             self._wgmma_commits[int(warps[0])].append(clock)
         else:

@@ -12,9 +12,9 @@ from mosaic_sim.checks.order import Meeting, Order
 from mosaic_sim.checks.phases import PhaseHistory
 from mosaic_sim.checks.races import RaceDetector
 from mosaic_sim.engine.execution import Executed, Reached
+from mosaic_sim.machine import state
 from mosaic_sim.machine.barrier import RoundAwaited, RoundEnded, RoundJoined, RoundStarted
 from mosaic_sim.machine.mbarrier import MBarrierInitialized
-from mosaic_sim.machine.state import Cluster, ClusterFinished, ClusterStarted, Device
 from mosaic_sim.ops.operands import constant
 from mosaic_sim.ptx.syntax import Instruction
 from mosaic_sim.ptx.types import Array
@@ -33,21 +33,20 @@ _FENCES: dict[str, _Effect] = {
 }
 
 
-def listen(checks: Checks, flow: Dataflow, device: Device) -> None:
+def listen(checks: Checks, flow: Dataflow, device: state.Device) -> None:
     barriers = sum(i.opcode.startswith("mbarrier.init") for i in device.module.instructions)
-    orders: dict[Cluster, Order] = {}
+    orders: dict[state.Cluster, Order] = {}
 
-    def follow_cluster(started: ClusterStarted) -> None:
+    def follow_cluster(started: state.ClusterStarted) -> None:
         cluster, events = started.cluster, started.cluster.events
         order = orders[cluster] = Order(cluster, barriers)
         races = RaceDetector(order, checks)
-        shared = [SharedAccesses(block, races, flow) for block in cluster.blocks]
-        for block in cluster.blocks:
-            TensorAccesses(block, races)
-        places = [place for accesses in shared for place in accesses.places]
+        places = [p for block in cluster.blocks for p in SharedAccesses(block, races, flow).places]
+        events.listen(state.TensorMemoryUsed, partial(TensorAccesses, races))
+        events.listen(state.ClusterFinished, lambda _: orders.pop(cluster))
         events.listen(RoundStarted, partial(_follow_round, order))
         events.listen(MBarrierInitialized, lambda new: PhaseHistory(new.barrier, races))
-        events.listen(ClusterFinished, lambda _: check_exits(orders.pop(cluster), checks, places))
+        events.listen(state.ClusterFinished, lambda _: check_exits(races, places))
 
     def follow_instruction(reached: Reached) -> None:
         if effect := _effect(reached.instruction):
@@ -58,7 +57,7 @@ def listen(checks: Checks, flow: Dataflow, device: Device) -> None:
         order = orders[executed.t.block.cluster]
         effect(order, order.warps(executed.t))
 
-    device.events.listen(ClusterStarted, follow_cluster)
+    device.events.listen(state.ClusterStarted, follow_cluster)
     device.events.listen(Reached, follow_instruction)
 
 

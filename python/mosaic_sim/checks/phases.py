@@ -31,7 +31,7 @@ class PhaseHistory:
         self._buffers = Buffers(races.checks.barriers, races.checks, block.device)
         self._actor = order.barrier_actor(barrier.name)
         # A barrier that is initialized again goes on counting.
-        self._first = int(order.clocks[:, self._actor].max()) // EPOCH
+        self._first = max(order.clocks[:, self._actor].tolist()) // EPOCH
         self._phase, self._offset = 0, barrier.offset - block.dynamic_start
         self._maker = int(order.warps(block.device.actor)[0])
         self._made_at = block.device.instruction.site
@@ -40,7 +40,7 @@ class PhaseHistory:
         self._users: set[int] = set()
         self._current, self._previous = Meeting(order), Meeting(order, is_over=True)
         # What those two phases give only to a wait at the cluster's scope.
-        self._current_wide, self._previous_wide = Meeting(order), Meeting(order, is_over=True)
+        self._current_wide, self._previous_wide = Meeting(order), self._previous
         self._ended_at: Site | None = None
         # By phase and warpgroup: which warps wait, in which epochs, and where.
         self._waits: dict[int, dict[Warpgroup, list[tuple[Array, Array, Site]]]] = {}
@@ -52,7 +52,7 @@ class PhaseHistory:
         order, actor = self._order, self._device.actor
         self._check_buffers()
         if isinstance(actor, Threads):
-            self._check_initialized(warps := order.warps(actor), order.clocks)
+            self._check_initialized(warps := order.warps(actor))
             # Pallas has one warp arrive at a ClusterBarrier, with no barrier after the others'
             # loads. Its users cannot add one, so in lockstep those loads count as released.
             if len(actor.warpgroup.strands) == 1 and "shared::cluster" in actor.site.text:
@@ -63,8 +63,8 @@ class PhaseHistory:
             self._publish(order.release(warps))
         else:
             view = order.issued[actor]
-            self._check_initialized(view.warps, dict(zip(view.warps, view.clocks, strict=True)))
-            self._publish(view.clocks.max(axis=0))
+            self._check_initialized(view.warps, view.clocks)
+            self._publish(np.maximum.reduce(view.clocks))
             if view.stream is not None:
                 own = view.warps + order.actor(view.stream, 0)
                 self._current.clock[own] = np.maximum(self._current.clock[own], view.epochs)
@@ -96,7 +96,7 @@ class PhaseHistory:
         order, phase = self._order, self._phase - (not blocks)
         warps = order.warps_of(group, mask.warps)
         self._check_buffers()
-        self._check_initialized(warps, order.clocks)
+        self._check_initialized(warps)
         known = order.clocks[warps, self._actor]
         if phase > 0 and self._actor != NOBODY and known.min() < self._epoch(phase - 1) * EPOCH:
             missed = max(int(known.min()) // EPOCH - self._first, 0)
@@ -106,7 +106,7 @@ class PhaseHistory:
         if self._acts_at_cluster_scope():
             (self._current_wide if blocks else self._previous_wide).wait(warps)
         # A warp that knew the phase had ended has already waited for it, or needs not.
-        if phase >= 0 and (is_news := known < self._epoch(phase) * EPOCH).any():
+        if phase >= 0 and np.count_nonzero(is_news := known < self._epoch(phase) * EPOCH):
             order.epochs[warps] += EPOCH
             waiting = warps[is_news]
             waits = self._waits.setdefault(phase, {}).setdefault(group, [])
@@ -132,16 +132,17 @@ class PhaseHistory:
         offset, text = self._offset, "the mbarrier at byte {} of shared memory"
         self._buffers.check(offset, offset + 1, lambda: np.array([offset]), text)
 
-    def _check_initialized(self, warps: Array, clocks: Array | dict[int, Array]) -> None:
-        """`clocks` are by warp."""
+    def _check_initialized(self, warps: Array, clocks: Array | None = None) -> None:
+        """`clocks` has a row for each of `warps`, unless it is their present ones that count."""
         if self._users.issuperset(warps.tolist()):
             return
         order, device, needed = self._order, self._device, self._made_in
         is_remote = device.actor.warpgroup.block is not self._block
         if is_remote and (self._maker, needed) in order.unreleased:
             needed += EPOCH
-        for warp in warps.tolist():
-            if clocks[warp][order.actor(Stream.WARP, self._maker)] >= needed:
+        rows = order.clocks[warps] if clocks is None else clocks
+        for warp, clock in zip(warps.tolist(), rows, strict=True):
+            if clock[order.actor(Stream.WARP, self._maker)] >= needed:
                 self._users.add(warp)
                 continue
             who = order.describe(warp)

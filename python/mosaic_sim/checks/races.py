@@ -141,7 +141,7 @@ class RaceDetector:
         if view.stream is not Stream.WGMMA:
             return view
         # Every warp reads all of B, and the first stands for all when they wait.
-        clocks = view.clocks.min(axis=0, keepdims=True)
+        clocks = np.minimum.reduce(view.clocks, keepdims=True)
         return Viewpoint(view.stream, view.warps[:1], clocks, view.epochs[:1], view.tensor_clock)
 
     def _owners(self, count: int, quarters: Array | None) -> Array:

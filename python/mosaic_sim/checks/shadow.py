@@ -96,7 +96,7 @@ class Shadow:
         if access.owners is None:
             return None
         lost = writes[:: access.width][access.rows] != stamps
-        return access.rows[lost] if lost.any() else None
+        return access.rows[lost] if np.count_nonzero(lost) else None
 
     def _stamps_of(self, key: Hashable, low: int, high: int) -> Array:
         """A layer's stamps, of which those from `low` to `high` are about to be set."""
@@ -139,4 +139,4 @@ def _unordered(shadow: Array, access: Access, clocks: Array) -> Found | None:
     if access.follows:
         for stamp in filter(access.follows, np.unique(stamps[unordered]).tolist()):
             unordered &= stamps != stamp
-    return (unordered, stamps) if unordered.any() else None
+    return (unordered, stamps) if np.count_nonzero(unordered) else None

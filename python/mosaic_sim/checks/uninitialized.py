@@ -19,7 +19,7 @@ from mosaic_sim.machine.state import Device
 from mosaic_sim.ptx.errors import SimulationError, Site, Unsupported
 from mosaic_sim.ptx.syntax import Special
 
-Run = Callable[[GlobalMemory, Sequence[Listener]], int]
+Run = Callable[[GlobalMemory, list[Listener]], int]
 # JAX's profiler reads this, and copies all of its SMEM, used or not, to the last output.
 _PROFILER_START = Special("%globaltimer_lo")
 
@@ -31,7 +31,7 @@ class _Ending(NamedTuple):
 
 
 def run_and_investigate(
-    run: Run, memory: GlobalMemory, listeners: Sequence[Listener], checks: Checks, flow: Dataflow
+    run: Run, memory: GlobalMemory, listeners: list[Listener], checks: Checks, flow: Dataflow
 ) -> int:
     """Ends as `run(memory, listeners)` does. They hear nothing of the further runs."""
     initial, reads, known = memory.copy(), UnwrittenReads(flow), len(checks.findings)
@@ -45,7 +45,7 @@ def run_and_investigate(
     return ending.steps
 
 
-def _attempt(run: Run, memory: GlobalMemory, listeners: Sequence[Listener]) -> _Ending:
+def _attempt(run: Run, memory: GlobalMemory, listeners: list[Listener]) -> _Ending:
     try:
         return _Ending(memory.buffers, run(memory, listeners))
     except SimulationError as error:

@@ -7,7 +7,7 @@ import numpy as np
 from mosaic_sim.checks.dataflow import Dataflow
 from mosaic_sim.machine import tensor_memory
 from mosaic_sim.machine.memory import Accessed, Memory
-from mosaic_sim.machine.state import Block, ClusterStarted, Device
+from mosaic_sim.machine.state import ClusterStarted, Device, TensorMemoryUsed
 from mosaic_sim.machine.tensor_memory import COLUMNS, LANES
 from mosaic_sim.ptx.types import Array
 
@@ -34,14 +34,14 @@ class UnwrittenReads:
     def _follow_cluster(self, started: ClusterStarted) -> None:
         for block in started.cluster.blocks:
             self._follow_bytes(block.shared)
-            self._follow_tensor_memory(block)
+        started.cluster.events.listen(TensorMemoryUsed, self._follow_tensor_memory)
 
     def _follow_bytes(self, memory: Memory) -> None:
-        written = np.zeros(memory.capacity, bool)
+        written = np.frombuffer(flags := bytearray(memory.capacity), bool)
 
         def accessed(access: Accessed) -> None:
             rows, data, low, high, is_write = access
-            if written[low:high].all():
+            if flags.find(False, low, high) < 0:
                 return
             if is_write:
                 row = np.dtype((np.void, data.shape[-1]))
@@ -51,8 +51,8 @@ class UnwrittenReads:
 
         memory.events.listen(Accessed, accessed)
 
-    def _follow_tensor_memory(self, block: Block) -> None:
-        name, written = f"the tensor memory of {block.name}", np.zeros((LANES, COLUMNS), bool)
+    def _follow_tensor_memory(self, used: TensorMemoryUsed) -> None:
+        name, written = f"the tensor memory of {used.block.name}", np.zeros((LANES, COLUMNS), bool)
 
         def cells_accessed(access: tensor_memory.CellsAccessed) -> None:
             if access.is_write:
@@ -68,11 +68,10 @@ class UnwrittenReads:
             else:
                 self._read(name, access.values, written[access.lanes, access.columns])
 
-        block.tensor.events.listen(
-            tensor_memory.Allocated, lambda new: written[:, new.columns].fill(False)
-        )
-        block.tensor.events.listen(tensor_memory.CellsAccessed, cells_accessed)
-        block.tensor.events.listen(tensor_memory.ColumnsAccessed, columns_accessed)
+        events = used.memory.events
+        events.listen(tensor_memory.Allocated, lambda new: written[:, new.columns].fill(False))
+        events.listen(tensor_memory.CellsAccessed, cells_accessed)
+        events.listen(tensor_memory.ColumnsAccessed, columns_accessed)
 
     def _read(self, memory: str, data: Array, is_written: Array) -> None:
         if is_written.all():

@@ -1,6 +1,6 @@
 """A kernel that is ready to run, under any listeners."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
@@ -25,11 +25,7 @@ class Kernel:
         self._decoded: dict[int, Decoded] = {}
 
     def run(
-        self,
-        launch: Launch,
-        schedule: Schedule,
-        memory: GlobalMemory,
-        listeners: Iterable[Listener],
+        self, launch: Launch, schedule: Schedule, memory: GlobalMemory, listeners: list[Listener]
     ) -> int:
         """Returns the steps taken."""
         device = Device(self.module, launch, memory)

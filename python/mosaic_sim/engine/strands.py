@@ -6,6 +6,8 @@ from mosaic_sim.machine.state import EXIT, Move, Threads, Warpgroup
 
 def next_in_lockstep(warpgroup: Warpgroup, end: int) -> tuple[Threads, int] | None:
     """The strand that is furthest behind, and the pc at which it has caught up with another."""
+    if len(warpgroup.strands) == 1 and not ((t := warpgroup.strands[0]).wait or t.gathers):
+        return t, end
     runnable, _ = _joined(warpgroup)
     if not runnable:
         return None

@@ -66,8 +66,8 @@ class Round:
     def _missing_warps(self) -> int:
         if self.threads is not None:
             return self.threads // WARP - len(self._arrived)
-        present = sum(warp in group.live.warps for group, warp in self._arrived)
-        return sum(len(group.live.warps) for group in self._members) - present
+        present = sum([warp in group.live.warps for group, warp in self._arrived])
+        return sum([len(group.live.warps) for group in self._members]) - present
 
 
 class _LastRounds(dict[str, Round]):

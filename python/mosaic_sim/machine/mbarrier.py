@@ -55,8 +55,8 @@ class MBarrier:
                 f"{self._in_warpgroups()}",
                 notes,
             )
-        self._last_arrival = self.block.device.instruction.site
-        if self.events and not joins_others:
+        if not joins_others:
+            self._last_arrival = self.block.device.instruction.site
             self.events.emit(Signalled(delivers_bytes=False))
         self.pending -= count
         self._complete_phase_if_done()

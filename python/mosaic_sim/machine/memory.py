@@ -105,15 +105,14 @@ class Memory:
         raise InvalidAccess(f"a {size}-byte {access} at offset {offset - self.start} {problem}")
 
     def _rows(self, offsets: Array, size: int, access: str) -> tuple[Array, int, int]:
-        low, high = (int(offsets.min()), int(offsets.max()) + size) if offsets.size else (0, 0)
-        if offsets.size and (
-            low < self.start
-            or high > self.end
-            or np.bitwise_or.reduce(offsets, axis=None) & size - 1
-        ):
-            for offset in offsets.ravel().tolist():
+        rows, flat = offsets >> size.bit_length() - 1, offsets.ravel()
+        if not flat.size:
+            return rows, 0, 0
+        low, high = flat.item(flat.argmin()), flat.item(flat.argmax()) + size
+        if low < self.start or high > self.end or np.bitwise_or.reduce(flat) & size - 1:
+            for offset in flat.tolist():
                 self.check(offset, size, access, alignment=size)
-        return offsets >> size.bit_length() - 1, low, high
+        return rows, low, high
 
 
 def _in_rows(offset: int, size: int) -> tuple[Array, int]:

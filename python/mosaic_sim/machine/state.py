@@ -73,6 +73,11 @@ class OperationStarted(NamedTuple):
     operation: "Deferred"
 
 
+class TensorMemoryUsed(NamedTuple):
+    block: "Block"
+    memory: TensorMemory
+
+
 class Printed(NamedTuple):
     text: str
 
@@ -175,7 +180,8 @@ class Block(_HasUnits):
 
     @functools.cached_property
     def tensor(self) -> TensorMemory:
-        return TensorMemory()
+        self.cluster.events.emit(TensorMemoryUsed(self, memory := TensorMemory()))
+        return memory
 
     @property
     def has_exited(self) -> bool:

@@ -145,8 +145,8 @@ def constant(operand: Operand) -> int:
 
 
 def uniform(values: Array, what: str) -> Any:
-    """The one value in `values`, as a Python scalar. `what` names it in the error."""
-    if len(values) > 1 and (values != values[0]).any():
+    """The one integer or flag in `values`, as a Python scalar. `what` names it in the error."""
+    if values.tobytes() != values[:1].tobytes() * len(values):
         raise UndefinedBehavior(f"{what} must be the same in all threads, but differs")
     return values[0].item()
 

@@ -43,7 +43,8 @@ def _move(op: Op) -> Step:
         part = f"b{bits_of(type_) // len(destination.items)}"
         read, write_parts = reader(source, type_), vector_writer(destination, part)
         return lambda t: write_parts(t, read(t).view(DTYPES[part]).reshape(WARPGROUP, -1).T)
-    return elementwise(op, lambda value: value, type_, type_)
+    read, write = reader(source, type_), writer(destination, type_)
+    return lambda t: write(t, read(t))
 
 
 def _access(op: Op, address: Operand) -> tuple[str, str]:

@@ -14,7 +14,7 @@ from mosaic_sim.ptx.errors import UndefinedBehavior
 from mosaic_sim.ptx.syntax import Immediate
 from mosaic_sim.ptx.types import DTYPES
 
-_NAMED_BARRIERS = 16
+_NAMES = [f"barrier {index}" for index in range(16)]
 _REDUCTIONS: dict[str, Callable[[list[bool]], int]] = {"and": all, "or": any, "popc": sum}
 
 
@@ -50,18 +50,16 @@ def _named_barrier(op: Op) -> Step:
     number, *counts = (reader(operand, "u32") for operand in operands)
 
     def step(t: Threads) -> Outcome:
-        numbers, threads = number(t), counts[0](t) if counts else None
-        tickets = {}
+        numbers, threads, tickets = number(t), counts[0](t) if counts else None, {}
         for warp in t.mask.warps:
-            mask = _threads_of(t, warp)
-            index = int(numbers[mask.lanes[0]])
-            count = None if threads is None else int(threads[mask.lanes[0]])
-            if index >= _NAMED_BARRIERS or (count is not None and (count % WARP or not count)):
+            first = (mask := _threads_of(t, warp)).lanes.item(0)
+            index, count = numbers.item(first), None if threads is None else threads.item(first)
+            if index >= len(_NAMES) or (count is not None and (count % WARP or not count)):
                 raise UndefinedBehavior(
-                    f"a block has barriers 0 to {_NAMED_BARRIERS - 1}, for multiples of {WARP} "
+                    f"a block has barriers 0 to {len(_NAMES) - 1}, for multiples of {WARP} "
                     f"threads, but this is barrier {index} for {count or 'all'}"
                 )
-            round_ = tickets[warp] = current_round(t.block, f"barrier {index}", count)
+            round_ = tickets[warp] = current_round(t.block, _NAMES[index], count)
             round_.arrive(t.warpgroup, warp)
             if vote:
                 vote(t, mask, round_)
