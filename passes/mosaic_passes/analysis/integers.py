@@ -14,10 +14,10 @@ from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import LAUNCH, Kernel
 from mosaic_passes.ir.ops import constant_value, integer_attribute, outside_warp_map, producer
+from mosaic_passes.ir.vectors import FOR_BOUNDS, yielded
 
 # The ops that give a block's or a thread's place in the launch, or a size of it.
 _LAUNCH_QUERIES = ("gpu.", "nvvm.read.ptx.sreg.")
-_FOR_BOUNDS = 3
 # Python's stack ends long before an unrolled loop does.
 _MAX_DEPTH = 100
 
@@ -174,7 +174,9 @@ class _Derivation:
         if op.name == "scf.for":
             return self.of(op.regions[0].blocks[0].arguments[1 + number], depth)
         if op.name in ("scf.if", "scf.index_switch"):
-            return _one_of(self.of(_yielded(region)[number], depth) for region in op.regions)
+            return _one_of(
+                self.of(yielded(region.blocks[0])[number], depth) for region in op.regions
+            )
         return _NOT_NEGATIVE if op.name.startswith(_LAUNCH_QUERIES) else _UNKNOWN
 
     def _of_argument(self, argument: ir.BlockArgument, depth: int) -> Facts:
@@ -182,11 +184,11 @@ class _Derivation:
         if owner.name != "scf.for":
             return _NOT_NEGATIVE if owner.name == LAUNCH else _UNKNOWN
         if number == 0:
-            start, _, step = (self.of(bound, depth) for bound in list(owner.operands)[:_FOR_BOUNDS])
+            start, _, step = (self.of(bound, depth) for bound in list(owner.operands)[:FOR_BOUNDS])
             return start.plus(step.times(_NOT_NEGATIVE))
         # What holds at first is weakened until a step of the loop keeps it true.
-        assumed = self.of(owner.operands[_FOR_BOUNDS + number - 1], depth)
-        carried = _yielded(owner.regions[0])[number - 1]
+        assumed = self.of(owner.operands[FOR_BOUNDS + number - 1], depth)
+        carried = yielded(owner.regions[0].blocks[0])[number - 1]
         while True:
             trial = _Derivation(self._known | {argument: assumed})
             weaker = assumed.either(trial.of(carried, depth))
@@ -195,8 +197,3 @@ class _Derivation:
             if weaker == assumed:
                 return assumed
             assumed = weaker
-
-
-def _yielded(region: ir.Region) -> ir.OpOperandList:
-    ops = region.blocks[0].operations
-    return ops[len(ops) - 1].operands

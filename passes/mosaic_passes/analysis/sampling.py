@@ -23,6 +23,7 @@ from mosaic_passes.ir.ops import (
     owner,
     producer,
 )
+from mosaic_passes.ir.vectors import FOR_BOUNDS
 
 # None stands for a value that depends on the kernel's data.
 Sample = tuple[int | None, ...]
@@ -30,7 +31,7 @@ Sample = tuple[int | None, ...]
 _PLACES_PER_AXIS, _STEPS_PER_LOOP, _STEPS_OF_UNKNOWN_LOOP = 32, 256, 4
 # A long loop must not hide the next block, nor a kernel of many copies take minutes.
 _OPS_PER_PLACE, _OPS_PER_RUN, _OPS_PER_KERNEL = 5_000, 50_000, 200_000
-_WARP_THREADS, _FOR_BOUNDS = 32, 3
+_WARP_THREADS = 32
 _AXES = "xyz"
 
 
@@ -258,7 +259,7 @@ class _Run:
                 yield from self._region(region, *operands)
 
     def _for(self, op: ir.Operation, operands: list[int | None]) -> Iterator[Sample]:
-        (start, end, step), carried = operands[:_FOR_BOUNDS], operands[_FOR_BOUNDS:]
+        (start, end, step), carried = operands[:FOR_BOUNDS], operands[FOR_BOUNDS:]
         steps: Sequence[int | None] = [None] * _STEPS_OF_UNKNOWN_LOOP
         if start is not None and step:
             steps = range(start, start + len(steps) * step if end is None else end, step)

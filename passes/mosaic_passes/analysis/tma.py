@@ -11,7 +11,6 @@ from jaxlib.mosaic.python import mosaic_gpu
 from mosaic_passes.analysis.addresses import Offset
 from mosaic_passes.ir.buffers import ASYNC_LOAD, ASYNC_STORE, Buffer
 from mosaic_passes.ir.caching import derived
-from mosaic_passes.ir.indices import constant_index
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.ops import (
@@ -164,12 +163,6 @@ def may_be_bulk(op: ir.Operation) -> bool:
 
 def _is_collective(op: ir.Operation) -> bool:
     return bool(collective_dims(op)) or "leader_tracked" in op.attributes
-
-
-def window_starts(op: ir.Operation) -> list[int | None]:
-    """Where the copy starts in GMEM; None where that is not a constant."""
-    operands = op.operands
-    return [constant_index(operands[n]) for n in operand_group(op, INDEX_GROUPS[op.name])]
 
 
 def tma_copy(op: ir.Operation, kernel: Kernel) -> TmaCopy | None:

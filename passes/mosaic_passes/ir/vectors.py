@@ -20,7 +20,8 @@ TERMINATORS = ("scf.yield", "scf.condition")
 # How the names of the elementwise ops begin.
 ARITHMETIC = ("arith.", "math.")
 
-_FOR_BOUNDS = 3
+# The operands of an `scf.for` before those that it carries.
+FOR_BOUNDS = 3
 _Sets = Iterable[tuple[ir.Value, ...]]
 
 
@@ -45,25 +46,25 @@ def transferred(op: ir.Operation) -> tuple[Vector, "ir.Value[ir.MemRefType]"]:
     return (op.results[0], op.operands[0]) if op.name in LOADS else (op.operands[0], op.operands[1])
 
 
-def _yielded(block: ir.Block) -> list[ir.Value]:
+def yielded(block: ir.Block) -> list[ir.Value]:
     return list(block.operations[len(block.operations) - 1].operands)
 
 
 def _through_for(op: ir.Operation) -> _Sets:
     body = op.regions[0].blocks[0]
-    initial, arguments = list(op.operands)[_FOR_BOUNDS:], list(body.arguments)[1:]
-    return zip(op.results, initial, arguments, _yielded(body), strict=False)
+    initial, arguments = list(op.operands)[FOR_BOUNDS:], list(body.arguments)[1:]
+    return zip(op.results, initial, arguments, yielded(body), strict=False)
 
 
 def _through_while(op: ir.Operation) -> _Sets:
     before, after = (region.blocks[0] for region in op.regions)
-    yield from zip(op.operands, before.arguments, _yielded(after), strict=False)
-    yield from zip(op.results, after.arguments, _yielded(before)[1:], strict=False)
+    yield from zip(op.operands, before.arguments, yielded(after), strict=False)
+    yield from zip(op.results, after.arguments, yielded(before)[1:], strict=False)
 
 
 def _through_branches(op: ir.Operation) -> _Sets:
     blocks = (block for region in op.regions for block in region)
-    return zip(op.results, *map(_yielded, blocks), strict=False)
+    return zip(op.results, *map(yielded, blocks), strict=False)
 
 
 # For each op that passes values on as they are: the sets of values that stand for one another.
