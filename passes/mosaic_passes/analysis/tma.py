@@ -11,7 +11,7 @@ from jaxlib.mosaic.python import mosaic_gpu
 from mosaic_passes.analysis.addresses import Offset
 from mosaic_passes.ir.buffers import ASYNC_LOAD, ASYNC_STORE, Buffer
 from mosaic_passes.ir.caching import derived
-from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.kernel import Kernel, cluster_around
 from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.ops import (
     attribute_value,
@@ -144,14 +144,14 @@ def collective_dims(op: ir.Operation) -> list[int]:
     return integers_attribute(op, "collective")
 
 
-def multicast_blocks(op: ir.Operation, kernel: Kernel) -> int:
+def multicast_blocks(op: ir.Operation) -> int:
     """How many blocks fetch a share each of one box, for all of them."""
     dims = collective_dims(op)
-    if not dims or not kernel.cluster:
+    if not dims or not (cluster := cluster_around(op)):
         return 1
     whole = math.prod(n for n in integers_attribute(op, "slice_lengths") if n != SQUEEZED)
     is_partitioned = whole != math.prod(smem_view(op).type.shape)
-    return 1 if is_partitioned else math.prod(kernel.cluster[dim] for dim in dims)
+    return 1 if is_partitioned else math.prod(cluster[dim] for dim in dims)
 
 
 def may_be_bulk(op: ir.Operation) -> bool:

@@ -14,6 +14,7 @@ from mosaic_passes.ir.ops import (
     ancestors,
     attribute_value,
     constant_value,
+    enclosing,
     operand_group,
     producer,
     walk,
@@ -85,15 +86,15 @@ class Kernel:
     @property
     def grid(self) -> tuple[int, ...] | None:
         """In blocks."""
-        return self._launch_sizes(_GRID_GROUPS)
+        return _launch_sizes(self.root, _GRID_GROUPS)
 
     @property
     def block(self) -> tuple[int, ...] | None:
-        return self._launch_sizes(_BLOCK_GROUPS)
+        return _launch_sizes(self.root, _BLOCK_GROUPS)
 
     @property
     def cluster(self) -> tuple[int, ...] | None:
-        return self._launch_sizes(_CLUSTER_GROUPS)
+        return _launch_sizes(self.root, _CLUSTER_GROUPS)
 
     @property
     def warpgroups(self) -> int | None:
@@ -103,17 +104,18 @@ class Kernel:
             return None
         return block[0] // targets.WARPGROUP_THREADS
 
-    def _launch_sizes(self, groups: tuple[int, ...]) -> tuple[int, ...] | None:
-        if self.root.name != LAUNCH:
-            return None
-        sizes = []
-        for group in groups:
-            numbers = operand_group(self.root, group)
-            size = constant_value(self.root.operands[numbers[0]]) if numbers else 1
-            if size is None:
-                return None
-            sizes.append(size)
-        return tuple(sizes)
+
+def cluster_around(op: ir.Operation) -> tuple[int, ...] | None:
+    launch = enclosing(op, LAUNCH)
+    return _launch_sizes(launch, _CLUSTER_GROUPS) if launch else None
+
+
+def _launch_sizes(launch: ir.Operation, groups: tuple[int, ...]) -> tuple[int, ...] | None:
+    if launch.name != LAUNCH:
+        return None
+    numbers = (operand_group(launch, group) for group in groups)
+    sizes = [constant_value(launch.operands[each[0]]) if each else 1 for each in numbers]
+    return None if None in sizes else tuple(size for size in sizes if size is not None)
 
 
 def kernels_of(module: ir.Operation) -> list[Kernel]:

@@ -256,7 +256,7 @@ def _tma_elements(op: ir.Operation, kernel: Kernel) -> TmaElements | None:
     if not (copy := tma.tma_copy(op, kernel)):
         return None
     # A collective of one block is no collective to JAX.
-    needs_map = not (copy.is_bulk or (copy.is_collective and tma.multicast_blocks(op, kernel) == 1))
+    needs_map = not (copy.is_bulk or (copy.is_collective and tma.multicast_blocks(op) == 1))
     reduction = _REDUCTIONS.get(attribute_value(op, "reduction_op"))
     return TmaElements(copy.element, copy.bits, reduction, needs_map)
 

@@ -62,6 +62,26 @@ def test_the_trip_brings_its_own_barriers():
     assert_crosses(with_epilogue("mma", rotated, auto_barriers=False), "slice")
 
 
+def test_threads_that_repeat_an_element_update_it_once():
+    def body(a, b, c, out, total, loaded):
+        plgpu.copy_gmem_to_smem(c, total, loaded)
+        plgpu.barrier_wait(loaded)
+        store(total, multiply("mma", a, b)[:, 4:12] + load(total))
+        plgpu.commit_smem()
+        plgpu.copy_smem_to_gmem(total, out)
+        plgpu.wait_smem_to_gmem(0)
+
+    kernel = case(
+        "mma",
+        body,
+        [(24, 16), (20, 16), (24, 8)],
+        lambda a, b, c: c + (a @ b.T)[:, 4:12],
+        scratch=[plgpu.SMEM((24, 8), jnp.float32), plgpu.Barrier()],
+        auto_barriers=False,
+    )
+    assert_crosses(kernel, "slice")
+
+
 def test_an_op_stays_off_the_boundary_if_another_shape_avoids_it():
     [remark] = with_epilogue("tcgen05", inlined, 64, 64, k=20).assert_simulates_right(legalize=True)
     assert "K=20 to K=32; cost" in remark.message

@@ -33,6 +33,7 @@ FITTED = {
     "collective M, N and K": partial(collective, 40, 48, 40, steps=2),
     "collective ragged columns": partial(collective, 40, 48, 64, transpose_b=False),
     "multicast": partial(any_shape.multicast, 40, 40, 40, True),
+    "multicast of seven rows of tiles": partial(any_shape.multicast, 40, 56, 64, True),
     "two MMAs on a buffer": partial(any_shape.shared_operand, "wgmma", 40, 24, "mma"),
     "copied back": partial(any_shape.shared_operand, "tcgen05", 40, 40, "copy"),
     "loaded back": partial(any_shape.shared_operand, "wgmma", 40, 24, "load"),

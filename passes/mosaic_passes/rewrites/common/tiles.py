@@ -1,8 +1,11 @@
 """Whether a buffer in SMEM can lie in the tiles of a swizzle: 8 rows, as wide as the swizzle."""
 
+from collections.abc import Sequence
+
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.integers import Facts, facts_of
+from mosaic_passes.analysis.tma import multicast_blocks
 from mosaic_passes.hardware.targets import SWIZZLE_ROWS
 from mosaic_passes.ir.buffers import Access, Buffer
 from mosaic_passes.ir.divisibility import is_multiple
@@ -24,7 +27,8 @@ def is_whole_tiles(buffer: Buffer, view: View, swizzle: int, *, may_grow: bool =
 
 def moves_whole_tiles(buffer: Buffer, copy: Access, swizzle: int) -> bool:
     """Whether JAX tiles both sides of the copy rightly."""
-    if not is_whole_tiles(buffer, copy.view, swizzle):
+    sizes = [extent.size for extent in copy.view.extents]
+    if not (is_whole_tiles(buffer, copy.view, swizzle) and can_share(buffer, copy, sizes, swizzle)):
         return False
     axes = copies.copy_axes(copy)
     for dim, size in _tile(buffer, swizzle).items():
@@ -41,6 +45,18 @@ def moves_whole_tiles(buffer: Buffer, copy: Access, swizzle: int) -> bool:
         ):
             return False
     return True
+
+
+def can_share(buffer: Buffer, copy: Access, sizes: Sequence[int], swizzle: int) -> bool:
+    """Whether JAX can deal out a tiled copy of these `sizes` to the blocks that multicast it."""
+    blocks, tile = multicast_blocks(copy.op), _tile(buffer, swizzle)
+    for count in (*(size // tile.get(dim, 1) for dim, size in enumerate(sizes)), SWIZZLE_ROWS):
+        if count % blocks == 0:
+            return True
+        if blocks % count:
+            break
+        blocks //= count
+    return False
 
 
 def obstacle(buffer: Buffer, swizzle: int) -> str | None:

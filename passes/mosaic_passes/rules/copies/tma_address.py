@@ -38,7 +38,7 @@ def _check_smem(op: ir.Operation, kernel: Kernel) -> Finding | None:
     buffer, view = tma.smem_buffer(op, kernel), tma.smem_view(op)
     if (offset := view_offset(buffer, buffer.views[view])) is None:
         return None
-    size, blocks = size_in_bytes(view.type), tma.multicast_blocks(op, kernel)
+    size, blocks = size_in_bytes(view.type), tma.multicast_blocks(op)
     if blocks > 1 and size % blocks == 0 and size // blocks % TMA_SMEM_ALIGNMENT:
         return Finding(
             f"each block's share of a multicast must land at a multiple of {TMA_SMEM_ALIGNMENT} "

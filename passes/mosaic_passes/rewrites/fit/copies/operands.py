@@ -24,7 +24,7 @@ from mosaic_passes.ir import dialect
 from mosaic_passes.ir.buffers import ASYNC_LOAD, Access
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import operand_group, size_in_bytes, uses, walk
-from mosaic_passes.rewrites.common import copies, emit
+from mosaic_passes.rewrites.common import copies, emit, tiles
 from mosaic_passes.rewrites.common.rewrite import Declined
 from mosaic_passes.rewrites.fit.buffers.smem import PaddedSmem
 from mosaic_passes.rewrites.fit.copies.windows import Window, pass_into_warp_map
@@ -96,12 +96,13 @@ class OperandCopy:
 
     def _require_shareable(self) -> None:
         """In a multicast, each block of the cluster fetches its share of the rows for all."""
-        op, storage = self._access.op, self.storage
-        blocks = multicast_blocks(op, self._kernel)
-        rows = self._access.view.extents[-2].size
-        height = self._piece.get(self._rows, rows)
-        unit = blocks * max(1, TMA_SMEM_ALIGNMENT // self._panels[-1].swizzle)
-        if blocks > 1 and (rows % unit or height % unit):
+        copy, storage = self._access, self.storage
+        blocks, swizzle = multicast_blocks(copy.op), self._panels[-1].swizzle
+        sizes = [self._piece.get(dim, extent.size) for dim, extent in enumerate(copy.view.extents)]
+        unit = blocks * max(1, TMA_SMEM_ALIGNMENT // swizzle)
+        is_even = copy.view.extents[-2].size % unit == sizes[-2] % unit == 0
+        is_tileable = not self._is_tiled or tiles.can_share(storage.buffer, copy, sizes, swizzle)
+        if blocks > 1 and not (is_even and is_tileable):
             raise Declined(
                 f"{blocks} blocks cannot share the rows of a multicast copy into {storage.buffer}"
             )

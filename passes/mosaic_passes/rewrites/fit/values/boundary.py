@@ -16,7 +16,7 @@ from jaxlib.mlir import ir
 from mosaic_passes.analysis.registers import has_default_tiled_layout
 from mosaic_passes.hardware.targets import SWIZZLES, WARPGROUP_THREADS
 from mosaic_passes.ir import vectors
-from mosaic_passes.ir.buffers import CUSTOM_PRIMITIVE, LOAD_TMEM, STORE_TMEM, WARP_MAP
+from mosaic_passes.ir.buffers import CUSTOM_PRIMITIVE, LOAD_TMEM, STORE_TMEM, VECTOR_STORE, WARP_MAP
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import (
     WGMMA_LAYOUT,
@@ -29,7 +29,7 @@ from mosaic_passes.ir.ops import element_bits, enclosing, format_shape, integers
 from mosaic_passes.ir.vectors import Vector, is_vector, transferred
 from mosaic_passes.rewrites.common import emit, tiles
 from mosaic_passes.rewrites.common.rewrite import Declined
-from mosaic_passes.rewrites.common.staging import Staging, read
+from mosaic_passes.rewrites.common.staging import Staging, fence_store, read
 from mosaic_passes.rewrites.fit.axes import Padding
 from mosaic_passes.rewrites.fit.values.masked import MaskedTransfer
 from mosaic_passes.rewrites.fit.values.padded import PaddedValues
@@ -138,6 +138,16 @@ class Move(Crossing):
         emit.replace(op, self.target.load(tile, integers_attribute(op, "offsets")))
 
 
+@dataclasses.dataclass(frozen=True)
+class Fence(Step):
+    """Threads that repeat an element must not overwrite it while one still has to read it."""
+
+    kernel: Kernel
+
+    def apply(self) -> None:
+        fence_store(self.op, self.kernel)
+
+
 def plan(op: ir.Operation, padded: PaddedValues) -> Iterator[Step]:
     if not any(value in padded.paddings for value in vectors.vectors_of(op)):
         return
@@ -217,8 +227,11 @@ def _missing_layout(op: ir.Operation, value: Vector) -> TiledLayout | None:
 
 
 def _relaxed(value: Vector, padded: PaddedValues) -> Iterator[Step]:
-    """No layout that the boundary gives to a value allows optimized loads and stores."""
-    return map(DropOptimized, padded.ties.layouts.of(value).ends)
+    """The layouts of the boundary allow no optimized access, and repeat elements among threads."""
+    for op in padded.ties.layouts.of(value).ends:
+        yield DropOptimized(op)
+        if op.name == VECTOR_STORE and value not in padded.paddings:
+            yield Fence(op, padded.ties.kernel)
 
 
 def _require_whole_tiles(op: ir.Operation, padded: PaddedValues) -> None:
