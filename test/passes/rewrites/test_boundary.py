@@ -31,6 +31,12 @@ def inlined_in_a_loop(x):
     return lax.fori_loop(0, 2, lambda _, y: inlined(y) + x, x) if is_traced(x) else 7 * x
 
 
+def printed(x):
+    if is_traced(x):
+        pl.debug_print("{}", x)
+    return x
+
+
 def rotated(x):
     return x + jnp.concatenate([-x[:, 10:], x[:, :10]], axis=1)
 
@@ -48,6 +54,7 @@ def assert_crosses(kernel, op):
         ("wgmma", 24, 20, lambda x: x.sum(axis=1)[7:16], "slice"),
         ("wgmma", 24, 20, lambda x: jnp.concatenate([x, 2 * x], axis=1), "concat"),
         ("tcgen05", 24, 20, lambda x: jnp.concatenate([x, 2 * x, -x]), "concat"),
+        ("mma", 20, 36, lambda x: jnp.concatenate([x, x], axis=1).max(axis=1), "concat"),
         ("tcgen05", 24, 20, rotated, "concat"),
         ("wgmma", 24, 20, lambda x: x.reshape(12, 40), "shape_cast"),
         ("tcgen05", 64, 264, lambda x: inlined(x + 1) + x, "custom_primitive"),
@@ -88,11 +95,6 @@ def test_an_op_stays_off_the_boundary_if_another_shape_avoids_it():
 
 
 def test_a_print_shows_the_authors_elements_and_no_padding(capfd):
-    def printed(x):
-        if is_traced(x):
-            pl.debug_print("{}", x)
-        return x
-
     assert_crosses(with_epilogue("mma", printed, 8, 12), "debug_print")
     places = re.findall(r"\[(\d+), (\d+)\]: ", capfd.readouterr().out)
     assert {(int(row), int(column)) for row, column in places} == set(np.ndindex(8, 12))
@@ -125,7 +127,7 @@ def test_a_slice_is_padded_again_for_the_next_mma():
         (lambda x: x > 0, 24, "may share bytes with its padding"),
         (lambda x: jnp.broadcast_to(x, (2, 24, 20)), 24, "more than two dimensions"),
         (lambda x: (x > 0)[:, 1:4].astype(int), 24, "has no byte for each element"),
-        (lambda x: x[:, 1:], 100, "100x19 value, which no register layout shares out"),
+        (printed, 300, "300x20 value, which no register layout shares out"),
     ],
 )
 def test_declines(epilogue, m, reason):

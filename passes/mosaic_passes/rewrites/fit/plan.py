@@ -34,6 +34,7 @@ from mosaic_passes.rewrites.fit.choose.choice import Choice, Fit
 from mosaic_passes.rewrites.fit.copies import metadata
 from mosaic_passes.rewrites.fit.copies.operands import OperandCopy
 from mosaic_passes.rewrites.fit.ties import Ties
+from mosaic_passes.rewrites.fit.values import boundary
 from mosaic_passes.rewrites.fit.values.padded import PaddedValues
 from mosaic_passes.rewrites.fit.values.register_layouts import RegisterLayouts
 from mosaic_passes.rewrites.fit.values.steps import Step
@@ -79,6 +80,8 @@ def plan_swizzles(ties: Ties, mmas: list[Mma], choice: Choice) -> Plan:
 def plan_padding(ties: Ties, mmas: list[Mma], choice: Choice) -> Plan:
     """Raises `Declined`, or else gives a plan whose application cannot fail."""
     allocator = Allocator(ties.kernel)
+    if ties.boundary:
+        choice |= Choice(boundary.paddings_of_odd_shapes(ties))
     fits = [(mma, mma.product, fit) for mma, fit in zip(mmas, choice.fits, strict=True)]
     plan = Plan(allocator=allocator, mmas=fits)
     paddings = {value: _paddings_of(value, ties, choice) for value in ties.vectors}

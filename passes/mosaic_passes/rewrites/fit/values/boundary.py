@@ -16,21 +16,30 @@ from jaxlib.mlir import ir
 from mosaic_passes.analysis.registers import has_default_tiled_layout
 from mosaic_passes.hardware.targets import SWIZZLES, WARPGROUP_THREADS
 from mosaic_passes.ir import vectors
-from mosaic_passes.ir.buffers import CUSTOM_PRIMITIVE, LOAD_TMEM, STORE_TMEM, VECTOR_STORE, WARP_MAP
+from mosaic_passes.ir.buffers import (
+    CUSTOM_PRIMITIVE,
+    LOAD_TMEM,
+    SLICE_TMEM,
+    STORE_TMEM,
+    VECTOR_STORE,
+    WARP_MAP,
+)
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import (
+    EVERY_WARP_LAYOUT,
     WGMMA_LAYOUT,
     TiledLayout,
     Transforms,
     element_per_thread_layout,
 )
 from mosaic_passes.ir.mma import Mma
-from mosaic_passes.ir.ops import element_bits, enclosing, format_shape, integers_attribute
+from mosaic_passes.ir.ops import element_bits, enclosing, format_shape, integers_attribute, round_up
 from mosaic_passes.ir.vectors import Vector, is_vector, transferred
 from mosaic_passes.rewrites.common import emit, tiles
 from mosaic_passes.rewrites.common.rewrite import Declined
 from mosaic_passes.rewrites.common.staging import Staging, fence_store, read
-from mosaic_passes.rewrites.fit.axes import Padding
+from mosaic_passes.rewrites.fit.axes import Axis, Padding
+from mosaic_passes.rewrites.fit.ties import Ties
 from mosaic_passes.rewrites.fit.values.masked import MaskedTransfer
 from mosaic_passes.rewrites.fit.values.padded import PaddedValues
 from mosaic_passes.rewrites.fit.values.register_layouts import default_layout
@@ -40,6 +49,8 @@ from mosaic_passes.rewrites.fit.values.transfers import Masking
 _MOVES = (vectors.SLICE, vectors.CONCAT, vectors.SHAPE_CAST)
 # JAX unrolls the code for each, and compiles more than this only slowly.
 _MAX_ELEMENTS_PER_THREAD = 1024
+# With more, sharing 64 rows among the warps takes fewer registers.
+_MAX_ROWS_IN_EVERY_WARP = 16
 
 
 def admits(op: ir.Operation) -> bool:
@@ -146,6 +157,23 @@ class Fence(Step):
 
     def apply(self) -> None:
         fence_store(self.op, self.kernel)
+
+
+def paddings_of_odd_shapes(ties: Ties) -> dict[Axis, Padding]:
+    """A slice, say, may fit no layout. If no MMA has a say in its shape, it is padded as well."""
+    operands = (mma.operand(number) for mma in ties.mmas for number in range(3))
+    taken = {ties.axis(value, dim) for value in operands for dim in range(2)}
+    buffers = (*ties.operands, *ties.kernel.buffers(SLICE_TMEM))
+    taken |= {ties.buffer_axis(each, dim) for each in buffers for dim in range(each.type.rank)}
+    paddings: dict[Axis, Padding] = {}
+    for value in (v for op in ties.boundary if op.name in _MOVES for v in vectors.vectors_of(op)):
+        axes = [ties.axis(value, dim) for dim in range(value.type.rank)]
+        is_free = not any(axis.blocker or axis in taken for axis in axes)
+        if len(axes) == 2 and is_free and not default_layout(value.type.shape):
+            layout = WGMMA_LAYOUT if axes[0].size > _MAX_ROWS_IN_EVERY_WARP else EVERY_WARP_LAYOUT
+            for axis, tile in zip(axes, layout.tiles[0], strict=True):
+                paddings[axis] = Padding(axis.size, round_up(axis.size, tile))
+    return paddings
 
 
 def plan(op: ir.Operation, padded: PaddedValues) -> Iterator[Step]:
