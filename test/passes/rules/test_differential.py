@@ -43,6 +43,16 @@ def test_a_rule_that_is_too_strict_is_a_false_alarm(monkeypatch, capsys):
     assert f"FALSE ALARM, MISPLACED: {SOUND!r}" in capsys.readouterr().out
 
 
+def test_a_kernel_that_compiles_and_faults_is_no_false_alarm(monkeypatch):
+    aligned = Tma((16, 8), margin=(0, 16), offset=8)
+    outcome = compare(dataclasses.replace(aligned, offset=4))
+    assert (outcome.truth.status, outcome.rules) == (truth.VALID, {"tma-address"})
+    assert not outcome.false_alarm
+    planted = Diagnostic("tma-address", "error", "refuses every kernel")
+    monkeypatch.setattr(mosaic_opt, "check", lambda *_, **__: mosaic_opt.Report((planted,)))
+    assert compare(aligned).false_alarm
+
+
 def test_without_the_rules_failures_are_unexplained(monkeypatch):
     configs = [TOO_WIDE, INTEGER_N]
     assert report.named_share(list(compare_all(configs))) == 1

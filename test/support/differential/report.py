@@ -54,6 +54,7 @@ def summary(outcomes):
         ("  valid", statuses[VALID]),
         ("  failing", statuses[FAILING]),
         ("  undecided by the toolchain", statuses[UNDECIDED]),
+        ("valid, but faulting or losing a sign", count(lambda o: o.goes_wrong)),
         ("false alarms", count(lambda o: o.false_alarm)),
         ("failing kernels that check passes", count(lambda o: o.missed)),
         (f"failures with named rules ({named_share(outcomes):.1%})", count(lambda o: o.named)),

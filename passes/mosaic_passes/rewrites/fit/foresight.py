@@ -11,9 +11,9 @@ from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import Mma
 from mosaic_passes.rewrites.common import tiles
 from mosaic_passes.rewrites.fit.groups import sharing_a_swizzle
+from mosaic_passes.rules.ir_reader import product_of
 from mosaic_passes.rules.mma import (
     operand_swizzle,
-    products,
     size_k,
     size_m,
     size_n,
@@ -26,7 +26,7 @@ STATED_FAULTS = (size_m.RULE, sparse_m.RULE, size_n.RULE, size_k.RULE, operand_s
 
 def _inferred_too_wide(op: ir.Operation, kernel: Kernel) -> Finding | None:
     mma = Mma.of(op)
-    if not mma or not (product := products.product_of(mma, kernel)):
+    if not mma or not (product := product_of(mma, kernel)):
         return None
     if any(rule.check(op, kernel) for rule in STATED_FAULTS):
         return None

@@ -11,6 +11,7 @@ from mosaic_passes.ir.ops import position
 from mosaic_passes.rewrites.fit.axes import Partition
 from mosaic_passes.rewrites.fit.choose.options import axes_of
 from mosaic_passes.rewrites.fit.ties import Ties
+from mosaic_passes.rules.ir_reader import product_of
 from mosaic_passes.rules.mma import (
     element_types,
     memory_space,
@@ -38,7 +39,7 @@ def sound_mmas(kernel: Kernel) -> list[Mma]:
 
 
 def _is_sound(mma: Mma, kernel: Kernel) -> bool:
-    return bool(products.product_of(mma, kernel)) and not any(
+    return bool(product_of(mma, kernel)) and not any(
         mma.op in _candidates(kernel, rule) and rule.check(mma.op, kernel) for rule in _OTHER_FAULTS
     )
 
@@ -70,10 +71,8 @@ def repeats_of(first: Mma, mmas: list[Mma], kernel: Kernel) -> list[Mma]:
     """The MMAs that an unrolled loop makes of the same statement, if their shape is at fault."""
     if not any(rule.check(first.op, kernel) for rule in _SHAPE_RULES):
         return []
-    where, product = position(first.op), products.product_of(first, kernel)
-    return [
-        m for m in mmas if products.product_of(m, kernel) == product and position(m.op) == where
-    ]
+    where, product = position(first.op), product_of(first, kernel)
+    return [m for m in mmas if product_of(m, kernel) == product and position(m.op) == where]
 
 
 def sharing_a_swizzle(kernel: Kernel, buffer: Buffer) -> tuple[list[Buffer], list[Mma]]:
@@ -81,7 +80,7 @@ def sharing_a_swizzle(kernel: Kernel, buffer: Buffer) -> tuple[list[Buffer], lis
     buffers, seen, mmas = [buffer], {buffer}, {}
     for current in buffers:
         for mma in filter(None, (Mma.of(access.op) for access in current.accesses)):
-            if swizzles.must_match(mma.product) and products.product_of(mma, kernel):
+            if swizzles.must_match(mma.product) and product_of(mma, kernel):
                 operands = dict.fromkeys(kernel.buffer(mma.operand(n)) for n in mma.smem_operands)
                 buffers += [operand for operand in operands if operand not in seen]
                 seen.update(operands)

@@ -10,7 +10,6 @@ from mosaic_passes.hardware.product import OPERAND_NAMES, Product
 from mosaic_passes.hardware.targets import SWIZZLES
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.rules.ir_reader import MMAS
-from mosaic_passes.rules.ir_reader import product_of as product_of
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding
 
 _LIMITS = {"m": mma_limits.m_limit, "n": mma_limits.n_limit, "k": mma_limits.k_limit}
