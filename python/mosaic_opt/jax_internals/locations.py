@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
-from jax._src import source_info_util
+from jax._src import api_util, source_info_util
 from jax._src.pallas.mosaic_gpu import core as pallas_core
 from jax._src.pallas.mosaic_gpu import lowering
 from jaxlib.mlir import ir
@@ -62,8 +62,17 @@ def origins_of(params: dict[str, Any]) -> list[Position | None]:
     A barrier, or a type that was made before the session, is looked up in the source. Failing
     that, its origin is the function that gets it.
     """
-    origins = _noted_origins(params)
-    body = _definition(params["jaxpr"])
+    return _completed(_noted_origins(params), _definition(params["jaxpr"].debug_info))
+
+
+def origin_among(ref: Any, types: list[Any], body: Callable[..., Any]) -> Position | None:
+    """Likewise for `ref`, one of the `types` of a `run_scoped` that has yet to trace `body`."""
+    definition = _definition(api_util.debug_info("run_scoped", body, (), {}))
+    origins = zip(types, _completed([None] * len(types), definition), strict=True)
+    return next((origin for type_, origin in origins if type_ is ref), definition)
+
+
+def _completed(origins: list[Position | None], body: Position | None) -> list[Position | None]:
     if all(origins) or not (body and body.file and body.line):
         return origins
     written = scratch_positions(body.file, body.line)
@@ -87,8 +96,8 @@ def is_barrier(aval: Any) -> bool:
     return isinstance(getattr(aval, "dtype", None), tuple(map(resolve, _BARRIER_TYPES)))
 
 
-def _definition(jaxpr: Any) -> Position | None:
-    file, line = jaxpr.debug_info.func_filename, jaxpr.debug_info.func_lineno
+def _definition(debug_info: Any) -> Position | None:
+    file, line = debug_info.func_filename, debug_info.func_lineno
     return Position(file, line) if file and line and is_users(file) else None
 
 
@@ -145,7 +154,7 @@ def _lower_run_scoped(original: Callable[..., Any], *args: Any, **params: Any) -
     if not all(itertools.compress(origins, is_buffer)):  # Reading the source takes time.
         origins = origins_of(params)
     file = _current_position().file
-    where = None if file and is_users(file) else _definition(body)
+    where = None if file and is_users(file) else _definition(body.debug_info)
     with bound(_pending, itertools.compress(origins, is_buffer)), _at(where):
         return original(*args, **params)
 

@@ -222,6 +222,23 @@ def test_a_collective_axis_needs_two_blocks():
     assert collective_mma((2, 2)).check().diagnostics == ()
 
 
+@pytest.mark.parametrize("operand", ["accumulator", "LHS"])
+def test_the_operand_that_is_not_collective_is_named(operand):
+    def body(out, acc, a, b):
+        plgpu.tcgen05_mma(acc, a, b.T, collective_axis="pair")
+
+    scratch = [
+        plgpu.TMEM((128, 32), jnp.float32, collective=operand != "accumulator"),
+        plgpu.TMEM((128, 16), jnp.float16, packed=True, collective=operand != "LHS"),
+        plgpu.SMEM((16, 16), jnp.float16),
+    ]
+    pair = {"cluster": (2,), "cluster_names": ("pair",)}
+    kernel = plgpu.kernel(body, out_type=array((128,), "float32"), scratch_types=scratch, **pair)
+    [error] = Case(kernel, ()).check().diagnostics
+    assert (error.rule, error.file) == ("mma-collective", __file__)
+    assert error.message.endswith(f"tcgen05_mma is collective and its {operand} is not")
+
+
 def test_an_operand_in_the_wrong_memory_is_named():
     def body(b, out, a, acc):
         plgpu.tcgen05_mma(acc, a, b)

@@ -163,7 +163,7 @@ func.func @tiles_unlike_the_swizzle(%acc: vector<64x64xf32>, %a0: !a, %b0: !b) {
 func.func @unequal_swizzles(%acc: vector<64x64xf32>, %a0: !a, %b0: !b) {
   %a = "mosaic_gpu.with_transforms"(%a0) <{transforms = [#mosaic_gpu.tile<[8, 16]>, #mosaic_gpu.swizzle<32 : i32>]}> : (!a) -> !a
   %b = "mosaic_gpu.with_transforms"(%b0) <{transforms = [#mosaic_gpu.tile<[8, 64]>, #mosaic_gpu.swizzle<128 : i32>]}> : (!b) -> !b
-  // expected-error @below {{the LHS has the 32-byte swizzle and the RHS the 128-byte one, but they must match}}
+  // expected-error @below {{each operand, but the LHS has the 32-byte swizzle, which does not match the RHS's 128-byte one}}
   %r = mosaic_gpu.wgmma accumulator(%acc : vector<64x64xf32>) a(%a : !a) b(%b : !b) -> vector<64x64xf32>
   return
 }

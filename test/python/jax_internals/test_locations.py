@@ -18,6 +18,7 @@ from mosaic_passes.reading.loader import load
 from support.case import Case, array, compiler_params, line_of
 
 X = array((128, 128), "float32")
+TILED = (plgpu.TilingTransform((8, 32)),)
 kernel = functools.partial(plgpu.kernel, out_type=X, compiler_params=compiler_params())
 
 
@@ -118,6 +119,29 @@ def test_a_type_that_is_not_written_in_place_is_located_at_the_body():
     types = [plgpu.SMEM(X.shape, X.dtype)]
     fn = kernel(copy, scratch_types=types)
     assert lines(fn, "mosaic_gpu.slice_smem")[-1] == line_of(copy, "def copy")
+
+
+def mistiled():
+    @kernel(
+        scratch_types={
+            "smem": plgpu.SMEM((60, 32), X.dtype, transforms=TILED),
+            "other": plgpu.SMEM((64, 32), X.dtype, transforms=TILED),
+        }
+    )
+    def body(x_ref, o_ref, smem, other):
+        copy(x_ref, o_ref, smem)
+
+    return body
+
+
+def test_a_type_from_before_the_session_is_located_when_pallas_refuses_it():
+    def refusal(fn):
+        [error] = Case(fn, (X,)).check().diagnostics
+        return error.rule, (error.file, error.line)
+
+    assert refusal(mistiled()) == ("tiling-shape", line_of(mistiled, "(60, 32)"))
+    types = [plgpu.SMEM((60, 32), X.dtype, transforms=TILED)]
+    assert refusal(kernel(copy, scratch_types=types)) == ("tiling-shape", line_of(copy, "def copy"))
 
 
 def test_a_pipeline_is_located_at_its_call_and_its_body_at_its_own_lines():

@@ -6,16 +6,6 @@ one needs a multiple of 128 elements, and cannot be reduced along an axis.
 
 When the search fails, it is run again on ever shorter beginnings of the kernel, until the op at
 fault is found. A layout that the help names has been tried on a copy of the kernel.
-
-```python
-o_ref[...] = x_ref[...].sum(axis=1)  # 64x128 f32
-```
-
-Use instead:
-
-```python
-o_ref[...] = plgpu.layout_cast(x_ref[...], plgpu.Layout.WGMMA).sum(axis=1)
-```
 """
 
 import math

@@ -3,16 +3,6 @@
 By default JAX refuses a load or store that would be slow: one with bank conflicts in SMEM, or one
 that touches parts of sectors or cache lines in GMEM. `optimized=False` accepts the slow transfer.
 It does not help if the elements that a thread holds as one vector are not adjacent in memory.
-
-```python
-x = plgpu.load(x_ref, layout=plgpu.Layout.WGMMA)  # 64x128 f16 in GMEM
-```
-
-Use instead:
-
-```python
-x = plgpu.load(x_ref, layout=plgpu.Layout.WGMMA, optimized=False)
-```
 """
 
 from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule

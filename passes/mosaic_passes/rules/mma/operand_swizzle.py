@@ -55,7 +55,7 @@ def _partner_fault(mma: Mma, product: Product, kernel: Kernel) -> str | None:
         start = f"the {OPERAND_NAMES[number]} has the {transforms.swizzle}-byte swizzle"
         name = OPERAND_NAMES[partner]
         if partners and partners.swizzle != transforms.swizzle:
-            return f"{start} and the {name} the {partners.swizzle}-byte one, but they must match"
+            return f"{start}, which does not match the {name}'s {partners.swizzle}-byte one"
         obstacle = swizzles.swizzle_obstacle(product, partner, transforms.swizzle)
         if obstacle and swizzles.usable_swizzles(product, partner):
             return f"{start} and the {name} must match it, though {obstacle}"

@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 from jax._src import dtypes
 from jax._src.pallas.mosaic_gpu import core as pallas_core
 
@@ -31,6 +32,7 @@ read, _reads = _READERS.read, _READERS.register
 
 _PALLAS_CORE, _TCGEN05 = f"{PALLAS}.core", f"{MOSAIC}.tcgen05"
 _MAKES_AVAL = Function(f"{_PALLAS_CORE}:GPUMemoryRef.get_ref_aval")
+_RUNS_SCOPED = Function("jax._src.pallas.primitives:run_scoped")
 _INFERS_TMEM_LAYOUT = Function(f"{_TCGEN05}:_infer_tmem_layout")
 _ESTIMATES_SCOPE = Function(f"{PALLAS}.lowering:_run_scoped_resource_estimator")
 _TOO_MUCH_TMEM = Words("Total TMEM allocation exceeds")
@@ -82,7 +84,11 @@ def _transforms(failure: Failure, names: Locals) -> Reading | None:
     swizzle = next((t.swizzle for t in transforms if hasattr(t, "swizzle")), None)
     element = str(dtypes.dtype(array.dtype)), dtypes.itemsize_bits(array.dtype)
     buffer = SmemBuffer(array.shape, *element, tiling, swizzle, is_pallas_ref=True)
-    return Reading(buffer, where=locations.origin_of(ref) if ref else None)
+    where = locations.origin_of(ref) if ref else None
+    if ref and not where and (scope := failure.locals_of(_RUNS_SCOPED)):
+        types = jax.tree.leaves((scope["types"], scope["kw_types"]))
+        where = locations.origin_among(ref, types, scope["f"])
+    return Reading(buffer, where=where)
 
 
 @_reads(Function(f"{_PALLAS_CORE}:UntilingTransform.commute_ndindexer"))

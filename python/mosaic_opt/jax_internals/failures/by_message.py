@@ -9,6 +9,7 @@ MISFIT_LAYOUT = words(
     "must have a number of elements that is a multiple of",
     "^Arrays with the splat layout can only be stored",
 )
+NOT_COLLECTIVE = Words("must be collective if collective_axis")
 _WORDS = {
     "sparse-mma-m": words("Sparse MMA not supported for M="),
     "mma-shape-mismatch": words(
@@ -20,8 +21,8 @@ _WORDS = {
     ),
     "mma-operand-swizzle": words("No swizzle is not supported", "^Swizzle 16 is not supported"),
     "mma-collective": (
+        NOT_COLLECTIVE,
         *words(
-            "must be collective if collective_axis",
             "^Can't mix collective and non-collective TMEM",
             "^Collective TMEM allocations are only",
             "collective MMA along minormost",

@@ -6,7 +6,7 @@ from jaxlib.mlir import ir
 
 from mosaic_opt.jax_internals import user_lines
 from mosaic_opt.jax_internals.failures import products
-from mosaic_opt.jax_internals.failures.by_message import MISFIT_LAYOUT
+from mosaic_opt.jax_internals.failures.by_message import MISFIT_LAYOUT, NOT_COLLECTIVE
 from mosaic_opt.jax_internals.failures.failure import Failure, Reading
 from mosaic_opt.jax_internals.releases.clues import Function, Words, functions, words
 from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
@@ -64,6 +64,10 @@ def read(failure: Failure) -> list[Reading | None]:
     for instruction, function in _TRACED.items():
         if function.runs_in(raiser) and (product := products.from_arguments(instruction, names)):
             return [Reading(product.shapes), Reading(_types(product))]
+    if _CHECKS_SPACES.runs_in(raiser) and failure.says(NOT_COLLECTIVE):
+        operand = "LHS" if getattr(names["acc"], "collective", True) else "accumulator"
+        fault = f"tcgen05_mma is collective and its {operand} is not"
+        return [Reading(None, "mma-collective", f"a kernel needs one cta_group, but {fault}")]
     if _CHECKS_SPACES.runs_in(raiser):
         refs = ((name, ref) for name, ref in names.items() if hasattr(ref, "memory_space"))
         spaces = {name: str(ref.memory_space or "gmem").upper() for name, ref in refs}
