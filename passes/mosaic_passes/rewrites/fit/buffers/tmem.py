@@ -48,6 +48,8 @@ def packing_of(buffer: Buffer) -> int:
 def require_paddable(kernel: Kernel, buffer: Buffer) -> None:
     require_sole_owner(kernel, buffer)
     require_only(buffer, (LOAD_TMEM, STORE_TMEM, TCGEN05_MMA))
+    if any("reduce" in access.op.attributes for access in buffer.accesses):
+        raise Declined("a load from TMEM reduces as it loads")
     if any(access.view.extents[0].size != used_size(buffer, 0) for access in buffer.accesses):
         raise Declined(f"JAX cannot slice {buffer} by rows")
 
