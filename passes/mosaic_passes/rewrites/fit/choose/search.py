@@ -23,18 +23,19 @@ def choices(mmas: list[Mma], ties: Ties, kind: type[Options]) -> Iterator[Choice
         kind(mma, ties, accumulator is not None and len(forms[accumulator]) > 1)
         for mma, accumulator in zip(mmas, accumulators, strict=True)
     ]
-    pending = [options[0].given(Choice())]
+    pending, unchecked = [options[0].given(Choice())], iter(options)
     for _ in range(_MAX_TRIES + len(mmas)):
         if not pending:
             break
         if (choice := next(pending[-1], None)) is None:
             pending.pop()
+            # An MMA with no choice even alone would end every other attempt too.
+            for option in unchecked:
+                if next(option.given(Choice()), None) is None:
+                    raise option.why_none()
         elif len(pending) == len(mmas):
             yield choice
         else:
             pending.append(options[len(pending)].given(choice))
-    for option in options:
-        if next(option.given(Choice()), None) is None:
-            raise option.why_none()
     obstacles = (op for option in options for axis in option.axes for op in axis.obstacles)
     raise Declined("MMAs that share operands have no legal shape in common", obstacles)
