@@ -1,11 +1,6 @@
 """The rewrites, in the order in which `mosaic-legalize` tries them."""
 
-from mosaic_passes.rewrites import (
-    compare_with_zero,
-    keep_signs,
-    own_scratch,
-    pin_unions,
-)
+from mosaic_passes.rewrites import compare_with_zero, keep_signs, own_scratch, pin_unions
 from mosaic_passes.rewrites.fit import planner
 from mosaic_passes.rewrites.pad_transfers import rewrite as pad_transfers
 

@@ -44,7 +44,7 @@ def copy_axes(access: Access) -> dict[int, CopyAxis]:
 def require_plain(access: Access) -> None:
     op, view = access.op, access.view
     if op.name == ASYNC_LOAD and not operand_group(op, BARRIER_GROUP):
-        raise Declined("a cp.async copy would have to be split")
+        raise Declined("a copy with no barrier would have to be split")
     if list(view.dims) != sorted(view.dims):
         raise Declined("a transposing copy would have to be split")
     if any(isinstance(operand.type, ir.VectorType) for operand in op.operands):

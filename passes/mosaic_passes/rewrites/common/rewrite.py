@@ -9,6 +9,7 @@ from mosaic_passes.analysis.aliasing import entangled_with
 from mosaic_passes.core.diagnostics import Position
 from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.rules.layout.wording import pallas_name
 from mosaic_passes.rules.rule import Rule
 
 
@@ -54,11 +55,11 @@ class Rewrite:
 
 def require_sole_owner(kernel: Kernel, buffer: Buffer) -> None:
     """Declines unless the kernel can tell nothing about where the buffer's elements lie."""
-    for access in buffer.accesses:
-        if access.is_opaque:
-            raise Declined(
-                f"{buffer} is an operand of {access.op.name}, which may rely on its layout"
-            )
+    if op := next((access.op for access in buffer.accesses if access.is_opaque), None):
+        raise Declined(
+            f"{buffer} is an operand of {op.name}, which may rely on its layout "
+            f"(in Pallas: {pallas_name(op)})"
+        )
     if not buffer.is_traced:
         raise Declined(f"{buffer} is used through a reshaped or strided view")
     require_unentangled(kernel, buffer)
@@ -73,8 +74,8 @@ def require_unentangled(kernel: Kernel, buffer: Buffer, *obstacles: ir.Operation
 
 
 def require_only(buffer: Buffer, paddable: Collection[str]) -> None:
-    if other := next((a.op.name for a in buffer.accesses if a.op.name not in paddable), None):
-        raise Declined(f"{buffer} is an operand of {other}, which cannot be padded")
+    if other := next((a.op for a in buffer.accesses if a.op.name not in paddable), None):
+        raise Declined(f"{buffer} is an operand of {pallas_name(other)}, which cannot be padded")
 
 
 def require_allocated_here(buffer: Buffer) -> None:

@@ -12,13 +12,7 @@ from mosaic_passes.ir.mma import Mma
 from mosaic_passes.rewrites.common import tiles
 from mosaic_passes.rewrites.fit.groups import sharing_a_swizzle
 from mosaic_passes.rules.ir_reader import product_of
-from mosaic_passes.rules.mma import (
-    operand_swizzle,
-    size_k,
-    size_m,
-    size_n,
-    sparse_m,
-)
+from mosaic_passes.rules.mma import operand_swizzle, size_k, size_m, size_n, sparse_m
 from mosaic_passes.rules.rule import Finding
 
 STATED_FAULTS = (size_m.RULE, sparse_m.RULE, size_n.RULE, size_k.RULE, operand_swizzle.RULE)

@@ -39,6 +39,7 @@ from mosaic_passes.rewrites.fit.ties import Projection, Ties
 from mosaic_passes.rewrites.fit.values import boundary, masks, steps, transfers
 from mosaic_passes.rewrites.fit.values.padded import PaddedValues
 from mosaic_passes.rewrites.fit.values.steps import Step
+from mosaic_passes.rules.layout.wording import pallas_name
 
 
 class Pattern:
@@ -115,7 +116,7 @@ class KeepTheShape(Pattern):
     """For every op that has no other pattern."""
 
     def tie(self, op: ir.Operation, ties: Ties) -> None:
-        ties.block(vectors_of(op), f"{op.name} takes the values, and may rely on their shape", op)
+        ties.block(vectors_of(op), f"{pallas_name(op)} may rely on the shape of the values", op)
 
 
 _NO_PATTERN = KeepTheShape()
@@ -136,14 +137,13 @@ class Multiply(Pattern):
         ties.join((accumulator, 0), (lhs, 0))
         if not product.collective:
             ties.join((accumulator, 1), (rhs, 1))
-        if product.sparse:
-            ties.axis(lhs, 1).block("the sparse metadata would need padding too")
-        else:
+        if not product.sparse:
             ties.join((lhs, 1), (rhs, 0))
         ties.axis(rhs, 0).keep_in_order("another MMA sums over it")
         if product.sparse or product.scales:
             side = "sparse metadata" if product.sparse else "scales"
-            ties.axis(rhs, 0).block(f"the {side} would need padding along K too")
+            for axis in (ties.axis(lhs, 1), ties.axis(rhs, 0)):
+                axis.block(f"the {side} would need padding along K too")
         # Junk rows and columns may come from beside an operand in SMEM, but zeros cannot.
         exact = [(lhs, 1), (rhs, 0), (accumulator, 0), (accumulator, 1)]
         for value, dim in exact + [(lhs, 0)] * is_tmem(lhs.type):
@@ -291,7 +291,7 @@ class BroadcastJunk(Pattern):
             if source.type.shape[before] == result.type.shape[after]:
                 ties.join((source, before), (result, after))
             else:
-                ties.axis(source, before).block("the values are broadcast along it", op)
+                ties.axis(source, before).block("the values are broadcast along it")
         if op.name == vectors.BROADCAST_IN_DIM and result.type.rank == 2:
             # JAX merges the two broadcasts that `keepdims` leads to.
             first = owner(source) if owner(source).name == op.name else op

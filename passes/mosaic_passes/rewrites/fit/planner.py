@@ -27,10 +27,8 @@ from mosaic_passes.rewrites.fit.choose.options import Options, SwizzlesOnly
 from mosaic_passes.rewrites.fit.plan import Plan, plan_padding, plan_swizzles
 from mosaic_passes.rewrites.fit.ties import Ties
 from mosaic_passes.rewrites.fit.values import boundary
-from mosaic_passes.rules.mma import (
-    operand_swizzle,
-    sparse_m,
-)
+from mosaic_passes.rules.layout.wording import pallas_name
+from mosaic_passes.rules.mma import operand_swizzle, sparse_m
 
 _MAX_PLANS = 48
 # Repeats that do not fit in like shapes may still fit in unlike ones.
@@ -126,8 +124,9 @@ def _described(first: Mma, choice: Choice, plan: Plan, kernel: Kernel, others: s
     if not parts:
         buffers = dict.fromkeys(kernel.buffer(first.operand(n)) for n in first.smem_operands)
         parts = [f"gave {b} the {choice.arrangements[b].swizzle}-byte swizzle" for b in buffers]
-    slow = dict.fromkeys(step.op.name for step in plan.steps if isinstance(step, boundary.Crossing))
-    trips = f"; the values of {' and '.join(slow)} pass through SMEM" if slow else ""
+    slow = {s.op.name: pallas_name(s.op) for s in plan.steps if isinstance(s, boundary.Crossing)}
+    ops, names = " and ".join(slow), " and ".join(slow.values())
+    trips = f"; the values of {ops} pass through SMEM (in Pallas: {names})" if slow else ""
     return " and ".join(parts) + others + trips
 
 

@@ -85,7 +85,7 @@ class Ties:
         buffer = self.kernel.buffer(memref)
         if is_smem(memref.type):
             for dim in range(buffer.type.rank):
-                self.buffer_axis(buffer, dim).keep_in_order(f"{buffer} has it too")
+                self.buffer_axis(buffer, dim).keep_in_order(f"the values share it with {buffer}")
         elif not self.spans(memref, 1):
             self.buffer_axis(buffer, 1).keep_in_order(f"{buffer} is sliced along it")
             self.buffer_axis(buffer, 0).has_column_slices = True

@@ -21,15 +21,15 @@ class Transfer:
         self.count = math.prod(self.type.shape)
         atomic = attribute_value(op, "atomic_type")
         self.atomic = None if atomic is None else str(mosaic_gpu.AtomicOpType(atomic))
-
+        element = str(self.type.element_type)
         if self.bits not in (8, 16, 32, 64):
-            raise Declined(f"{self.type.element_type} elements cannot be addressed one by one")
-        if self.atomic and str(self.type.element_type) != "i32":
-            raise Declined(f"red.async takes 32-bit integers, not {self.type.element_type}")
+            raise Declined(f"{element} elements cannot be addressed one by one")
+        if self.atomic and element != "i32":
+            raise Declined(f"an atomic red.async takes 32-bit integers, not {element}")
         if not kernel.cluster:
             raise Declined("there is no gpu.launch with a constant cluster size")
         if math.prod(kernel.cluster) == 1:
-            raise Declined("the PTX ISA leaves st.async undefined in a cluster of one block")
+            raise Declined("the PTX ISA leaves a remote store undefined in a cluster of one block")
         self.cluster = kernel.cluster
 
     @property

@@ -13,6 +13,12 @@ SLICE = "vector.extract_strided_slice"
 _VERBS = {BROADCAST: "broadcast", RESHAPE: "reshape", SLICE: "slice"}
 _REDUCTIONS = {"add": "sum", "mul": "product", "max": "maximum", "min": "minimum"}
 _PALLAS_NAMES = {
+    **_VERBS,
+    REDUCTION: "reduction",
+    VECTOR_LOAD: "load",
+    VECTOR_STORE: "store",
+    "mosaic_gpu.vector_concat": "concatenation",
+    "mosaic_gpu.async_store_smem_to_tmem": "async_copy_smem_to_tmem",
     "mosaic_gpu.async_load": "copy_gmem_to_smem",
     "mosaic_gpu.async_store": "copy_smem_to_gmem",
     "mosaic_gpu.custom_primitive": "inline_mgpu",
@@ -23,6 +29,10 @@ _PALLAS_NAMES = {
     "scf.index_switch": "conditional",
     "scf.if": "conditional",
 }
+
+
+def pallas_name(op: ir.Operation) -> str:
+    return _PALLAS_NAMES.get(op.name, op.name.partition(".")[2])
 
 
 def array_of(op: ir.Operation) -> ir.Value | None:
@@ -55,7 +65,7 @@ def describe(op: ir.Operation) -> str:
         return f"the load from the {describe_type(operands[0])}"
     if op.name == VECTOR_STORE:
         return f"the store to the {describe_type(operands[1])}"
-    name = _PALLAS_NAMES.get(op.name, op.name.partition(".")[2])
+    name = pallas_name(op)
     types = dict.fromkeys(
         f"the {describe_type(type_)}"
         for type_ in operands or results

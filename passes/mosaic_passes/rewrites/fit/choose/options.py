@@ -188,15 +188,15 @@ class Options:
                 return False
             if product.collective and len(set(fit.n)) > 1:
                 return False
-        if (product.sparse or product.scales) and fit.count > 1:
-            self._refusal = "it would have to be split, and its metadata or scales with it"
-            return False
         if (
             product.scales
             and product.collective
             and (fit.n[0] != product.n or fit.m[0] // 2 >= product.m)
         ):
             self._refusal = "the scales of a collective MMA are laid out for its shape"
+            return False
+        if (product.sparse or product.scales) and fit.count > 1:
+            self._refusal = "it would have to be split, and its metadata or scales with it"
             return False
         for m, n, (k, used) in itertools.product(set(fit.m), set(fit.n), steps):
             piece = _resized(product, *(shape := (m, n, k)))

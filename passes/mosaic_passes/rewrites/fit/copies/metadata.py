@@ -21,6 +21,7 @@ from mosaic_passes.ir.mma import TCGEN05_MMA, Mma
 from mosaic_passes.ir.ops import is_tmem
 from mosaic_passes.rewrites.common import copies, emit
 from mosaic_passes.rewrites.common.rewrite import Declined, require_sole_owner
+from mosaic_passes.rules.layout.wording import pallas_name
 
 # For 16-bit operands, a tile mixes the metadata of this many rows.
 _ROW_GROUP = 16
@@ -94,7 +95,7 @@ def _repeated_copies(kernel: Kernel, buffer: Buffer, rows: range) -> Iterator[Re
     for access in buffer.accesses:
         if access.op.name not in (ASYNC_LOAD, COPY_METADATA):
             raise Declined(
-                f"the metadata in {buffer} is an operand of {access.op.name}, so its padding "
+                f"a {pallas_name(access.op)} uses the metadata in {buffer}, so its padding "
                 "rows cannot be made legal"
             )
         if {buffer.type.shape[-2], access.view.extents[-2].size} != {TMEM_LANES}:

@@ -45,6 +45,7 @@ from mosaic_passes.rewrites.fit.values.padded import PaddedValues
 from mosaic_passes.rewrites.fit.values.register_layouts import default_layout
 from mosaic_passes.rewrites.fit.values.steps import DropOptimized, Step
 from mosaic_passes.rewrites.fit.values.transfers import Masking
+from mosaic_passes.rules.layout.wording import pallas_name
 
 _MOVES = (vectors.SLICE, vectors.CONCAT, vectors.SHAPE_CAST)
 # JAX unrolls the code for each, and compiles more than this only slowly.
@@ -246,11 +247,11 @@ def _missing_layout(op: ir.Operation, value: Vector) -> TiledLayout | None:
     layout = default_layout(shape) or element_per_thread_layout(threads)
     if math.prod(shape) * layout.replication > WARPGROUP_THREADS * _MAX_ELEMENTS_PER_THREAD:
         raise Declined(
-            f"{op.name} needs a {format_shape(shape)} value, which no register layout shares out "
-            "well enough among the threads"
+            f"the {pallas_name(op)} needs a {format_shape(shape)} value, which no register layout "
+            "shares out well enough among the threads"
         )
     if "atomic_type" in op.attributes and layout.replication > 1:
-        raise Declined(f"a {format_shape(shape)} value is stored with an atomic that has no mask")
+        raise Declined(f"the atomic store of a {format_shape(shape)} value cannot skip padding")
     return layout
 
 

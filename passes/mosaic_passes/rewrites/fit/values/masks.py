@@ -18,9 +18,7 @@ def neutral_element(reduction: ir.Operation) -> int | float:
     kind = str(reduction.attributes["kind"]).partition("<")[2].rstrip(">")
     element = reduction.operands[0].type.element_type
     if isinstance(element, ir.FloatType) and element.width < 16:
-        raise Declined(
-            f"padded values are reduced, and {element} has no neutral element", [reduction]
-        )
+        raise Declined(f"padded values are reduced, and {element} has no neutral element")
     half = 1 << element.width - 1
     return {
         **dict.fromkeys(("add", "or", "xor", "maxui"), 0),

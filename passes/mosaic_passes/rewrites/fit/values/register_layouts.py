@@ -191,10 +191,7 @@ class RegisterLayouts:
             if projection.op.name == BROADCAST_IN_DIM:
                 yield Demand(projection.op, 0, layout)
             elif layout != self.known(projection.vector):
-                raise Declined(
-                    "reductions of padded values with differing layouts are combined",
-                    [projection.op],
-                )
+                raise Declined("reductions of padded values with differing layouts are combined")
 
     def _require_whole_tiles(self, ties: Ties) -> None:
         for value in filter(self.is_affected, ties.vectors):

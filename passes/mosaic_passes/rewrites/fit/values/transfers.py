@@ -93,7 +93,7 @@ def plan(op: ir.Operation, padded: PaddedValues) -> Iterator[Step]:
     if attribute_value(op, "multimem"):
         raise Declined(f"{_named(value)} is stored to several GPUs", [op])
     if memref.type.memory_space is not None and not is_smem(memref.type):
-        raise Declined(f"{_named(value)} is loaded from another block", [op])
+        raise Declined(f"{_named(value)} is loaded from or stored to another block", [op])
     if is_smem(memref.type) and buffer not in padded.transforms:
         padded.transforms[buffer] = _transforms_for(op, buffer, padded)
         # An optimized access would need inference to choose the buffer's swizzle.
