@@ -68,9 +68,9 @@ def column_of_one(wrong):
 
 
 @declines("which no register layout shares out")
-def large_odd_slice(wrong):
-    first = 1 if wrong else 4
-    return _stored(lambda x: x[:, first:], (100, 20 - first), m=100)
+def large_odd_reshape(wrong):
+    shape = (20, 20, 5) if wrong else (5, 25, 16)
+    return _stored(lambda x: x.reshape(shape), shape, m=100)
 
 
 @declines("broadcast to more than two dimensions")
