@@ -110,6 +110,26 @@ def test_an_atomic_that_has_no_masked_form():
     assert any("vector_store pass through SMEM" in remark.message for remark in remarks)
 
 
+def test_a_legal_mma_keeps_its_shape_if_the_kernel_fits_only_so():
+    def body(a, b, c, out, a_smem, b_smem, c_smem, p_smem, first, second, done):
+        for source, tile in ((a, a_smem), (b, b_smem), (c, c_smem)):
+            store(tile, load(source).astype(jnp.float16))
+        for acc, lhs, rhs in ((first, a_smem, b_smem), (second, p_smem, c_smem)):
+            plgpu.commit_smem()
+            plgpu.tcgen05_mma(acc, lhs, rhs.T, done, accumulate=False)
+            plgpu.barrier_wait(done)
+            if acc is first:
+                store(p_smem, plgpu.async_load_tmem(first.at[:, :64]).astype(jnp.float16))
+        store(out, plgpu.async_load_tmem(second))
+
+    shapes = [(64, 32), (272, 32), (256, 64)]
+    scratch = [plgpu.SMEM(shape, jnp.float16) for shape in (*shapes, (64, 64))]
+    scratch += [plgpu.TMEM((64, n), jnp.float32) for n in (272, 256)]
+    scratch.append(plgpu.Barrier(orders_tensor_core=True))
+    kernel = case("tcgen05", body, shapes, lambda a, b, c: (a @ b.T)[:, :64] @ c.T, scratch=scratch)
+    assert_crosses(kernel, "store")
+
+
 def test_a_slice_is_padded_again_for_the_next_mma():
     def body(a, b, c, out):
         part = multiply("mma", a, b)[:, 2:14].astype(jnp.float16)

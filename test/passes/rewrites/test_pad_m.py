@@ -34,6 +34,7 @@ CASES = {
     "two_warpgroups": sparse.two_warpgroups(),
     "two_warpgroups_stacked": sparse.two_warpgroups(stacked=True),
     "staged": sparse.single(staged=True, auto_barriers=False),
+    "staged_in_strips": sparse.single(n=256, staged=True),
     "two_warpgroups_staged": sparse.two_warpgroups(staged=True),
     "collective": sparse.collective(),
     "collective_layout": sparse.collective(plgpu.Layout.TCGEN05_M64_COLLECTIVE(128)),
@@ -134,7 +135,12 @@ def test_staging_has_the_same_barriers_without_automatic_ones():
         plain, staged = (case.compile(legalize=True).ptx.count("bar.sync") for case in cases)
         return staged - plain
 
-    assert added_barriers(False) == added_barriers(True) == 2 * 2
+    assert added_barriers(False) == added_barriers(True) == 2 * 2 * 2
+
+
+def test_a_wide_value_is_staged_in_strips():
+    _, [remark] = legalized(sparse.single(n=256, staged=True))
+    assert remark.message.endswith("cost: 25580 SMEM bytes, 128 TMEM columns")
 
 
 def test_a_plain_epilogue_costs_only_the_rows_of_the_lhs():

@@ -8,6 +8,7 @@ from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import Mma
 from mosaic_passes.ir.ops import position
+from mosaic_passes.ir.vectors import LOADS, STORES, is_vector
 from mosaic_passes.rewrites.fit.axes import Partition
 from mosaic_passes.rewrites.fit.choose.options import axes_of
 from mosaic_passes.rewrites.fit.ties import Ties
@@ -21,6 +22,7 @@ from mosaic_passes.rules.mma import (
     size_k,
     size_m,
     size_n,
+    sparse_m,
 )
 from mosaic_passes.rules.rule import Rule
 
@@ -73,6 +75,19 @@ def repeats_of(first: Mma, mmas: list[Mma], kernel: Kernel) -> list[Mma]:
         return []
     where, product = position(first.op), product_of(first, kernel)
     return [m for m in mmas if product_of(m, kernel) == product and position(m.op) == where]
+
+
+def transfers_of_legal_mmas(kernel: Kernel, mmas: list[Mma]) -> set[ir.Operation]:
+    """The loads and stores of the buffers that only MMAs of a legal shape use."""
+    used: dict[Buffer, bool] = {}
+    for mma in mmas:
+        is_legal = not any(rule.check(mma.op, kernel) for rule in (*_SHAPE_RULES, sparse_m.RULE))
+        for buffer in (kernel.buffer(v) for v in map(mma.operand, range(3)) if not is_vector(v)):
+            used[buffer] = is_legal and used.get(buffer, True)
+    accesses = (
+        access for buffer, is_legal in used.items() if is_legal for access in buffer.accesses
+    )
+    return {access.op for access in accesses if access.op.name in (*LOADS, *STORES)}
 
 
 def sharing_a_swizzle(kernel: Kernel, buffer: Buffer) -> tuple[list[Buffer], list[Mma]]:

@@ -20,7 +20,7 @@ from mosaic_passes.ir.buffers import (
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import TiledLayout, Transforms
 from mosaic_passes.ir.mma import TCGEN05_MMA, Mma
-from mosaic_passes.ir.ops import attribute_value, enclosing, is_tmem, owner, producer
+from mosaic_passes.ir.ops import attribute_value, enclosing, is_tmem, owner, producer, uses
 from mosaic_passes.ir.vectors import LAYOUT_CAST, LOADS, STORES, Vector, is_vector, transferred
 from mosaic_passes.rewrites.common import copies
 from mosaic_passes.rewrites.common.allocator import Allocator
@@ -169,10 +169,11 @@ def _is_collective(ties: Ties) -> bool:
 
 
 def _require_all_grown(plan: Plan, ties: Ties, choice: Choice) -> None:
-    for view in _tmem_views(ties):
+    for view in dict.fromkeys(_tmem_views(ties)):
         buffer = ties.kernel.buffer(view)
         has_grown = buffer in plan.storages or buffer in plan.heightened
-        if not has_grown and _padded_shape(view, ties, choice) != view.type.shape:
+        is_left_out = has_grown and any(op in ties.boundary for op, _ in uses(view))
+        if is_left_out or (not has_grown and _padded_shape(view, ties, choice) != view.type.shape):
             raise Declined(f"a part of {buffer} would need padding")
     # An MMA that is not refitted would be erased with the old views.
     fitted = {mma for mma, *_ in plan.mmas}
@@ -216,7 +217,8 @@ def _register_layouts(plan: Plan, ties: Ties) -> RegisterLayouts:
 
     from_tmem, has_new_height = {}, set()
     for op in ties.ops:
-        if op.name in (*LOADS, *STORES) and is_tmem(transferred(op)[1].type):
+        is_tied = op.name in (*LOADS, *STORES) and op not in ties.boundary
+        if is_tied and is_tmem(transferred(op)[1].type):
             value, memref = transferred(op)
             buffer, shape = ties.kernel.buffer(memref), shape_of(value)
             from_tmem[value] = tmem.register_layout(buffer, shape, _is_collective(ties))

@@ -49,21 +49,34 @@ def _fit(op: ir.Operation, kernel: Kernel) -> Outcome:
         raise Declined(too_large[first])
     if first not in (mmas := groups.sound_mmas(kernel)):
         raise Declined("the MMA has another fault, which no shape mends")
-    # The boundary is the slow way, so an op goes there only once it has stood in the way.
-    at_boundary: set[ir.Operation] = set()
+    try:
+        plan, description = _plan_with_boundary(first, mmas, kernel, set())
+    except Declined as reason:
+        # A legal MMA that takes the result through memory need not be padded along with it.
+        if not (spared := groups.transfers_of_legal_mmas(kernel, mmas)):
+            raise
+        try:
+            plan, description = _plan_with_boundary(first, mmas, kernel, spared)
+        except Declined:
+            raise reason from None
+    return Outcome(description, apply(plan, kernel))
+
+
+def _plan_with_boundary(
+    first: Mma, mmas: list[Mma], kernel: Kernel, at_boundary: set[ir.Operation]
+) -> tuple[Plan, str]:
+    """The boundary is the slow way, so an op goes there only once it has stood in the way."""
     while True:
         ties = patterns.find_ties(kernel, mmas, at_boundary)
         try:
-            plan, description = _plan_with_repeats(first, mmas, ties)
+            return _plan_with_repeats(first, mmas, ties)
         except Declined as reason:
             places = {(each.name, position(each)) for each in reason.obstacles - at_boundary}
             alike = (each for each in ties.ops if (each.name, position(each)) in places)
             known = (each for each in alike if each in reason.obstacles or position(each).file)
             if not (more := set(filter(boundary.admits, known)) - at_boundary):
                 raise
-            at_boundary |= more
-        else:
-            return Outcome(description, apply(plan, kernel))
+            at_boundary = at_boundary | more
 
 
 @derived

@@ -9,12 +9,12 @@ A slice, a concatenation or a reshape only moves elements, so the trip itself do
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.registers import has_default_tiled_layout
-from mosaic_passes.hardware.targets import SWIZZLES, WARPGROUP_THREADS
+from mosaic_passes.hardware.targets import WARPGROUP_THREADS
 from mosaic_passes.ir import vectors
 from mosaic_passes.ir.buffers import (
     CUSTOM_PRIMITIVE,
@@ -29,22 +29,27 @@ from mosaic_passes.ir.layouts import (
     EVERY_WARP_LAYOUT,
     WGMMA_LAYOUT,
     TiledLayout,
-    Transforms,
     element_per_thread_layout,
 )
 from mosaic_passes.ir.mma import Mma
-from mosaic_passes.ir.ops import element_bits, enclosing, format_shape, integers_attribute, round_up
+from mosaic_passes.ir.ops import (
+    array_attribute,
+    enclosing,
+    format_shape,
+    integers_attribute,
+    round_up,
+)
 from mosaic_passes.ir.vectors import Vector, is_vector, transferred
 from mosaic_passes.rewrites.common import emit, tiles
 from mosaic_passes.rewrites.common.rewrite import Declined
-from mosaic_passes.rewrites.common.staging import Staging, fence_store, read
+from mosaic_passes.rewrites.common.staging import fence_store
 from mosaic_passes.rewrites.fit.axes import Axis, Padding
 from mosaic_passes.rewrites.fit.ties import Ties
-from mosaic_passes.rewrites.fit.values.masked import MaskedTransfer
 from mosaic_passes.rewrites.fit.values.padded import PaddedValues
 from mosaic_passes.rewrites.fit.values.register_layouts import default_layout
 from mosaic_passes.rewrites.fit.values.steps import DropOptimized, Step
 from mosaic_passes.rewrites.fit.values.transfers import Masking
+from mosaic_passes.rewrites.fit.values.trips import Side, Trip
 from mosaic_passes.rules.layout.wording import pallas_name
 
 _MOVES = (vectors.SLICE, vectors.CONCAT, vectors.SHAPE_CAST)
@@ -65,59 +70,13 @@ def admits(op: ir.Operation) -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
-class Side:
-    """One end of a trip through staging memory: a value that is stored there, or loaded."""
-
-    kernel: Kernel
-    # The author's.
-    shape: Sequence[int]
-    masking: Masking | None = None
-    # Of a value that is not padded. Without one, inference chooses.
-    layout: TiledLayout | None = None
-
-    def prepared(self, value: Vector) -> Vector:
-        """May use the staging memory itself, so it comes before any `store`."""
-        if self.masking:
-            return self.masking.before_store(value)
-        return emit.layout_cast(value, self.layout) if self.layout else value
-
-    def store(self, value: Vector, staging: Staging, corner: Sequence[int] = ()) -> None:
-        if self.masking:
-            transfer = self._masked(staging.view(), corner, self.masking)
-            with emit.between_barriers():
-                transfer.store(value, None)
-        else:
-            staging.write(value, staging.view())
-
-    def load(self, tile: ir.Value, corner: Sequence[int] = ()) -> Vector:
-        if self.masking:
-            return self.masking.after_load(self._masked(tile, corner, self.masking).load())
-        return read(tile, self.layout)
-
-    def _masked(self, tile: ir.Value, corner: Sequence[int], masking: Masking) -> MaskedTransfer:
-        view = emit.subview(tile, [*corner, *[0] * (len(self.shape) - len(corner))], self.shape)
-        return MaskedTransfer(self.kernel, view, Transforms(), masking.paddings, masking.layout)
-
-
-@dataclasses.dataclass(frozen=True)
-class Trip:
-    source: Side
-    staging: Staging
-    target: Side
-
-    def take(self, value: Vector) -> Vector:
-        self.source.store(self.source.prepared(value), self.staging)
-        return self.target.load(self.staging.view())
-
-
 class Crossing(Step):
-    """A step that takes the slow way."""
+    trip: Trip
 
 
 @dataclasses.dataclass(frozen=True)
 class Unpad(Crossing):
     operand: int
-    trip: Trip
 
     def apply(self) -> None:
         self.op.operands[self.operand] = self.trip.take(self.op.operands[self.operand])
@@ -126,28 +85,18 @@ class Unpad(Crossing):
 @dataclasses.dataclass(frozen=True)
 class Pad(Crossing):
     result: int
-    trip: Trip
+    as_written: ir.VectorType
 
     def apply(self) -> None:
-        value = self.op.results[self.result]
-        value.set_type(ir.VectorType.get(self.trip.source.shape, value.type.element_type))
-        emit.wrap_uses(value, self.trip.take)
+        self.op.results[self.result].set_type(self.as_written)
+        emit.wrap_uses(self.op.results[self.result], self.trip.take)
 
 
-@dataclasses.dataclass(frozen=True)
 class Move(Crossing):
-    # By where each operand goes in the staging memory.
-    sources: Mapping[tuple[int, ...], Side]
-    staging: Staging
-    target: Side
-
     def apply(self) -> None:
-        op = self.op
-        values = list(map(Side.prepared, self.sources.values(), op.operands))
-        for (corner, side), value in zip(self.sources.items(), values, strict=True):
-            side.store(value, self.staging, corner)
-        tile = self.staging.view(shape=self.target.shape if op.name == vectors.SHAPE_CAST else ())
-        emit.replace(op, self.target.load(tile, integers_attribute(op, "offsets")))
+        op, corner = self.op, integers_attribute(self.op, "offsets")
+        reshaped = op.name == vectors.SHAPE_CAST
+        emit.replace(op, self.trip.take(*op.operands, corner=corner, reshaped=reshaped))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -186,17 +135,19 @@ def plan(op: ir.Operation, padded: PaddedValues) -> Iterator[Step]:
     if op.name in (*vectors.LOADS, *vectors.STORES):
         _require_whole_tiles(op, padded)
         yield DropOptimized(op)
-    for step, values in ((Unpad, op.operands), (Pad, op.results)):
-        for number, value in enumerate(values):
-            if is_vector(value) and value in padded.paddings:
-                # `inline_mgpu` states the layouts of its values.
-                layout = None if op.name == CUSTOM_PRIMITIVE else _missing_layout(op, value)
-                ends = [
-                    _side(op, value, padded),
-                    Side(padded.ties.kernel, value.type.shape, None, layout),
-                ]
-                source, target = ends if step is Unpad else reversed(ends)
-                yield step(op, number, Trip(source, _staging(value, padded), target))
+    for number, value in enumerate(op.operands):
+        if value in padded.paddings:
+            own = _own_side(op, op.operands, number, "in_layouts", padded.ties.kernel)
+            yield Unpad(
+                op,
+                Trip.of({(): _side(op, value, padded)}, own, value.type, padded.allocator),
+                number,
+            )
+    for number, value in enumerate(op.results):
+        if value in padded.paddings:
+            own = _own_side(op, op.results, number, "out_layouts", padded.ties.kernel)
+            trip = Trip.of({(): own}, _side(op, value, padded), value.type, padded.allocator)
+            yield Pad(op, trip, number, value.type)
     for result in filter(is_vector, op.results):
         yield from _relaxed(result, padded)
 
@@ -214,7 +165,7 @@ def _plan_move(op: ir.Operation, padded: PaddedValues) -> Iterator[Step]:
         at: _side(op, part, padded, is_joined) for at, part in zip(corners, parts, strict=True)
     }
     target = _side(op, result, padded, op.name == vectors.SLICE)
-    yield Move(op, sources, _staging(whole, padded), target)
+    yield Move(op, Trip.of(sources, target, whole.type, padded.allocator))
     for value in (*parts, result):
         yield from _relaxed(value, padded)
 
@@ -226,16 +177,27 @@ def _side(op: ir.Operation, value: Vector, padded: PaddedValues, is_part: bool =
     missing = _missing_layout(op, value)
     own = padded.layouts.known(value) or (None if padded.ties.layouts.of(value).pinned else missing)
     if not is_part:
-        return Side(kernel, shape, None, own)
+        # A concatenation can go in strips only if their layout is known.
+        is_joined = op.name == vectors.CONCAT and not padded.ties.layouts.of(value).requested
+        return Side(
+            kernel, shape, None, own or (WGMMA_LAYOUT if is_joined and not missing else None)
+        )
     # JAX loads and stores only parts that divide the whole, but a masked transfer takes any.
     paddings, staging = [Padding(n, n) for n in shape], None if own else padded.staging(value)
     return Side(kernel, shape, Masking(paddings, own or missing or WGMMA_LAYOUT, staging))
 
 
-def _staging(value: Vector, padded: PaddedValues) -> Staging:
-    if element_bits(value.type) < 8:
-        raise Declined("a value would have to pass through SMEM, and has no byte for each element")
-    return Staging(padded.allocator, value.type.shape, value.type.element_type)
+def _own_side(
+    op: ir.Operation, values: Sequence[ir.Value], number: int, stated: str, kernel: Kernel
+) -> Side:
+    """Where the op has one of its `values`. `inline_mgpu` has their layouts in `stated`."""
+    value, layout = values[number], None
+    if op.name == CUSTOM_PRIMITIVE:
+        attribute = array_attribute(op, stated)[sum(map(is_vector, list(values)[:number]))]
+        layout = TiledLayout.from_attribute(attribute)
+    elif op.name not in (LOAD_TMEM, STORE_TMEM):
+        layout = _missing_layout(op, value) or (WGMMA_LAYOUT if value in op.operands else None)
+    return Side(kernel, value.type.shape, None, layout)
 
 
 def _missing_layout(op: ir.Operation, value: Vector) -> TiledLayout | None:
@@ -267,9 +229,7 @@ def _require_whole_tiles(op: ir.Operation, padded: PaddedValues) -> None:
     """JAX loads and stores only whole tiles of an operand."""
     memref = transferred(op)[1]
     buffer = padded.ties.kernel.buffer(memref)
-    if buffer in padded.ties.operands:
-        swizzle = padded.swizzles.get(buffer, max(SWIZZLES))
-        if not (buffer.is_traced and tiles.is_whole_tiles(buffer, buffer.views[memref], swizzle)):
-            raise Declined(
-                f"padded values go to or from a part of {buffer} that ends inside a tile"
-            )
+    if (swizzle := padded.swizzles.get(buffer)) and not (
+        buffer.is_traced and tiles.is_whole_tiles(buffer, buffer.views[memref], swizzle)
+    ):
+        raise Declined(f"padded values go to or from a part of {buffer} that ends inside a tile")
