@@ -12,6 +12,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 import mosaic_opt
 from mosaic_passes import load as load_module
 from mosaic_passes import run_pipeline
+from support.case import array
 from support.kernels.padded_values import case, load, multiply, store, with_epilogue
 
 
@@ -56,9 +57,9 @@ def assert_crosses(kernel, op):
         ("tcgen05", 24, 20, lambda x: jnp.concatenate([x, 2 * x, -x]), "concat"),
         ("mma", 20, 36, lambda x: jnp.concatenate([x, x], axis=1).max(axis=1), "concat"),
         ("tcgen05", 24, 20, rotated, "concat"),
-        ("wgmma", 24, 20, lambda x: x.reshape(12, 40), "shape_cast"),
-        ("tcgen05", 64, 264, lambda x: inlined(x + 1) + x, "custom_primitive"),
-        ("tcgen05", 64, 264, inlined_in_a_loop, "custom_primitive"),
+        ("wgmma", 24, 20, lambda x: x.reshape(12, 40), "reshape"),
+        ("tcgen05", 64, 264, lambda x: inlined(x + 1) + x, "inline_mgpu"),
+        ("tcgen05", 64, 264, inlined_in_a_loop, "inline_mgpu"),
     ],
 )
 def test_the_result_equals_numpy(mma, m, n, epilogue, op):
@@ -107,13 +108,14 @@ def test_an_atomic_that_has_no_masked_form():
 
     kernel = case("tcgen05", body, [(64, 32), (264, 32)], lambda a, b: abs(a @ b.T).astype("i4"))
     remarks = kernel.assert_simulates_right(legalize=True, lockstep=False)
-    assert any("vector_store pass through SMEM" in remark.message for remark in remarks)
+    assert any("store pass through SMEM" in remark.message for remark in remarks)
 
 
 def test_a_legal_mma_keeps_its_shape_if_the_kernel_fits_only_so():
-    def body(a, b, c, out, a_smem, b_smem, c_smem, p_smem, first, second, done):
+    def body(a, b, c, out, a_smem, b_smem, c_smem, p_smem, first, second, loaded, done):
         for source, tile in ((a, a_smem), (b, b_smem), (c, c_smem)):
-            store(tile, load(source).astype(jnp.float16))
+            plgpu.copy_gmem_to_smem(source, tile, loaded)
+        plgpu.barrier_wait(loaded)
         for acc, lhs, rhs in ((first, a_smem, b_smem), (second, p_smem, c_smem)):
             plgpu.commit_smem()
             plgpu.tcgen05_mma(acc, lhs, rhs.T, done, accumulate=False)
@@ -122,10 +124,11 @@ def test_a_legal_mma_keeps_its_shape_if_the_kernel_fits_only_so():
                 store(p_smem, plgpu.async_load_tmem(first.at[:, :64]).astype(jnp.float16))
         store(out, plgpu.async_load_tmem(second))
 
-    shapes = [(64, 32), (272, 32), (256, 64)]
-    scratch = [plgpu.SMEM(shape, jnp.float16) for shape in (*shapes, (64, 64))]
+    tiles = [(64, 32), (272, 32), (256, 64), (64, 64)]
+    shapes = [array(shape, "float16") for shape in tiles[:3]]
+    scratch = [plgpu.SMEM(shape, jnp.float16) for shape in tiles]
     scratch += [plgpu.TMEM((64, n), jnp.float32) for n in (272, 256)]
-    scratch.append(plgpu.Barrier(orders_tensor_core=True))
+    scratch += [plgpu.Barrier(num_arrivals=3), plgpu.Barrier(orders_tensor_core=True)]
     kernel = case("tcgen05", body, shapes, lambda a, b, c: (a @ b.T)[:, :64] @ c.T, scratch=scratch)
     assert_crosses(kernel, "store")
 

@@ -277,12 +277,14 @@ def test_conversions_bring_their_own_barriers():
     assert_fitted(attention("mma", 4, 20, 24, auto_barriers=False))
 
 
-@pytest.mark.parametrize(("m", "n"), [(128, 40), (40, 40), (128, 272)])
+@pytest.mark.parametrize(("m", "n"), [(128, 40), (40, 40), (128, 272), (64, 40)])
 def test_interleaved_columns_of_a_collective_mma(m, n):
     def epilogue(x, bias):
         if n > 256:
             return x
         x = x + bias + iota(x, 1)
+        if m == 64:
+            return x + jnp.concatenate([x[:, 4:], x[:, :4]], axis=1)
         return x - rows_of((x - 900).max(axis=1), x) if m == 128 else x
 
     def body(a, b, bias, out, a_smem, b_smem, acc, loaded, both, done):

@@ -207,7 +207,8 @@ def odd_part_of_an_accumulator(wrong):
         )
         store(out, multiply("tcgen05", part.astype(jnp.float16), c))
 
-    tiles = (128, 64), (64, 64)
+    # Were the first MMA legal, its accumulator would be loaded in the author's shape.
+    tiles = (128, 40), (64, 40)
     return launch(body, [*tiles, (64, 24)], (128, 64), *map(smem, tiles), tmem((128, 64)))
 
 
@@ -237,7 +238,7 @@ def collective_accumulator_sliced_along_n(wrong):
 
 def _multiplied_again(wrong, transposed):
     """The way out is an N that needs no padding. K is then odd in its place."""
-    n = 48 if wrong else 64
+    n = 40 if wrong else 64
 
     def finish(acc, both, tile, other, second):
         put(tile, plgpu.async_load_tmem(acc).astype(jnp.float16))

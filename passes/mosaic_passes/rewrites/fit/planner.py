@@ -137,9 +137,8 @@ def _described(first: Mma, choice: Choice, plan: Plan, kernel: Kernel, others: s
     if not parts:
         buffers = dict.fromkeys(kernel.buffer(first.operand(n)) for n in first.smem_operands)
         parts = [f"gave {b} the {choice.arrangements[b].swizzle}-byte swizzle" for b in buffers]
-    slow = {s.op.name: pallas_name(s.op) for s in plan.steps if isinstance(s, boundary.Crossing)}
-    ops, names = " and ".join(slow), " and ".join(slow.values())
-    trips = f"; the values of {ops} pass through SMEM (in Pallas: {names})" if slow else ""
+    slow = dict.fromkeys(pallas_name(s.op) for s in plan.steps if isinstance(s, boundary.Crossing))
+    trips = f"; the values of the {' and the '.join(slow)} pass through SMEM" if slow else ""
     return " and ".join(parts) + others + trips
 
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.registers import has_default_tiled_layout
-from mosaic_passes.hardware.targets import WARPGROUP_THREADS
+from mosaic_passes.hardware.targets import SWIZZLES, WARPGROUP_THREADS
 from mosaic_passes.ir import vectors
 from mosaic_passes.ir.buffers import (
     CUSTOM_PRIMITIVE,
@@ -229,7 +229,6 @@ def _require_whole_tiles(op: ir.Operation, padded: PaddedValues) -> None:
     """JAX loads and stores only whole tiles of an operand."""
     memref = transferred(op)[1]
     buffer = padded.ties.kernel.buffer(memref)
-    if (swizzle := padded.swizzles.get(buffer)) and not (
-        buffer.is_traced and tiles.is_whole_tiles(buffer, buffer.views[memref], swizzle)
-    ):
+    swizzle, view = padded.swizzles.get(buffer, min(SWIZZLES)), buffer.views[memref]
+    if buffer in padded.ties.operands and not tiles.is_whole_tiles(buffer, view, swizzle):
         raise Declined(f"padded values go to or from a part of {buffer} that ends inside a tile")
