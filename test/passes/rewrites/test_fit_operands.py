@@ -3,13 +3,15 @@
 import random
 from functools import partial
 
+import jax.numpy as jnp
 import pytest
+from jax.experimental.pallas import mosaic_gpu as plgpu
 
 import mosaic_opt
 from mosaic_passes.rewrites.fit.buffers import zeros
 from mosaic_passes.rewrites.fit.copies import windows
 from support import generated
-from support.kernels import any_shape
+from support.kernels import any_shape, padded_values
 from support.kernels.any_shape import collective, k_loop
 
 # With a margin, a row of the array is no whole number of tiles.
@@ -92,6 +94,26 @@ def test_tiles_that_divide_the_array_need_no_zeroing_in_the_loop(monkeypatch):
 def test_a_refusal_says_why(case, reason):
     with pytest.raises(mosaic_opt.KernelError, match=reason):
         case().compile(legalize=True)
+
+
+def test_the_first_rows_of_a_tmem_buffer_grow_into_the_rest():
+    def body(a, b, out, a_smem, b_smem, acc, loaded, done):
+        plgpu.copy_gmem_to_smem(a, a_smem, loaded)
+        plgpu.copy_gmem_to_smem(b, b_smem, loaded)
+        plgpu.barrier_wait(loaded)
+        plgpu.tcgen05_mma(acc.at[:96], a_smem, b_smem.T, done, accumulate=False)
+        plgpu.barrier_wait(done)
+        out[...] = plgpu.async_load_tmem(acc.at[:96])
+
+    shapes = [(96, 32), (64, 32)]
+    scratch = [
+        *(plgpu.SMEM(shape, "float16") for shape in shapes),
+        plgpu.TMEM((128, 64), jnp.float32),
+    ]
+    scratch += [plgpu.Barrier(num_arrivals=2), plgpu.Barrier(orders_tensor_core=True)]
+    kernel = padded_values.case("tcgen05", body, shapes, lambda a, b: a @ b.T, scratch=scratch)
+    [remark] = kernel.assert_simulates_right(legalize=True)
+    assert remark.message.endswith("from M=96 to M=128; cost: 2048 SMEM bytes, 0 TMEM columns")
 
 
 def test_captured_text_is_fitted_once_and_then_lowers(opt):

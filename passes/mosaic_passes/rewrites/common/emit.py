@@ -144,8 +144,9 @@ def warpgroup_index() -> ir.Value:
     return arith.divui(to_i32(gpu.thread_id(gpu.Dimension.x)), i32(WARPGROUP_THREADS))
 
 
-def thread_in_warpgroup() -> ir.Value:
-    return arith.remui(to_i32(gpu.thread_id(gpu.Dimension.x)), i32(WARPGROUP_THREADS))
+def thread_in_warpgroup(threads: int = WARPGROUP_THREADS) -> ir.Value:
+    """Or in a warp or a block of so many `threads`."""
+    return arith.remui(to_i32(gpu.thread_id(gpu.Dimension.x)), i32(threads))
 
 
 def warpgroup_barrier() -> None:

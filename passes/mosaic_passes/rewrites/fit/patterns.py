@@ -11,14 +11,7 @@ from jaxlib.mlir import ir
 from mosaic_passes.analysis.reductions import crosses_warps
 from mosaic_passes.analysis.registers import has_default_tiled_layout
 from mosaic_passes.hardware.product import ACCUMULATOR, LHS, RHS
-from mosaic_passes.ir import vectors
-from mosaic_passes.ir.buffers import (
-    CUSTOM_PRIMITIVE,
-    LOAD_TMEM,
-    STORE_TMEM,
-    VECTOR_LOAD,
-    VECTOR_STORE,
-)
+from mosaic_passes.ir import buffers, vectors
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import MMA, TCGEN05_MMA, WGMMA, Mma
 from mosaic_passes.ir.ops import (
@@ -102,9 +95,9 @@ def plan_values(padded: PaddedValues) -> Iterator[Step]:
 
 def _matters(op: ir.Operation) -> bool:
     # Pallas lowers every store to a swap, and leaves the dead load to the canonicalizer.
-    is_dead = op.name == VECTOR_LOAD and not uses(op.result)
+    is_dead = op.name == buffers.VECTOR_LOAD and not uses(op.result)
     has_data = op.regions or op.name == TCGEN05_MMA or vectors_of(op)
-    return bool(has_data) and not is_dead and not enclosing(op, CUSTOM_PRIMITIVE)
+    return bool(has_data) and not is_dead and not enclosing(op, buffers.CUSTOM_PRIMITIVE)
 
 
 def _defined_by(op: ir.Operation) -> list[ir.Value]:
@@ -210,7 +203,7 @@ class Recast(ComputeOnJunk):
             yield steps.Recast(op, layouts.known(value))
 
 
-@pads(VECTOR_LOAD, VECTOR_STORE)
+@pads(buffers.VECTOR_LOAD, buffers.VECTOR_STORE)
 class GrowOrMask(Pattern):
     """The operand of an MMA grows with the value. Any other memory keeps the author's shape."""
 
@@ -222,7 +215,7 @@ class GrowOrMask(Pattern):
         return transfers.plan(op, padded)
 
 
-@pads(LOAD_TMEM, STORE_TMEM)
+@pads(buffers.LOAD_TMEM, buffers.STORE_TMEM)
 class GrowTmem(Pattern):
     def tie(self, op: ir.Operation, ties: Ties) -> None:
         if "reduce" in op.attributes:
@@ -232,7 +225,7 @@ class GrowTmem(Pattern):
 
     def plan(self, op: ir.Operation, padded: PaddedValues) -> Iterator[Step]:
         # Inference would choose the layout without regard to those that are derived from it.
-        is_affected = op.name == LOAD_TMEM and padded.layouts.is_affected(op.results[0])
+        is_affected = op.name == buffers.LOAD_TMEM and padded.layouts.is_affected(op.results[0])
         if is_affected and (layout := padded.layouts.known(op.results[0])):
             yield steps.PinResult(op, layout)
 

@@ -7,16 +7,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.hardware.product import LHS, RHS, Product
 from mosaic_passes.hardware.targets import TMEM_LANES
-from mosaic_passes.ir import layouts
-from mosaic_passes.ir.buffers import (
-    COPY_SCALES,
-    STORE_TMEM,
-    TMEM_ALLOC,
-    VECTOR_LOAD,
-    VECTOR_STORE,
-    WARP_MAP,
-    Buffer,
-)
+from mosaic_passes.ir import buffers, layouts
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import TiledLayout, Transforms
 from mosaic_passes.ir.mma import TCGEN05_MMA, Mma
@@ -51,15 +42,15 @@ _KEEP_ZERO = {
 @dataclasses.dataclass
 class Plan:
     # New transforms for the operands that stay where they are.
-    pins: dict[Buffer, Transforms] = dataclasses.field(default_factory=dict)
+    pins: dict[buffers.Buffer, Transforms] = dataclasses.field(default_factory=dict)
     allocator: Allocator | None = None
     # Each MMA, as it was written, with its pieces.
     mmas: list[tuple[Mma, Product, Fit]] = dataclasses.field(default_factory=list)
     # The buffers that larger ones replace, and their copies.
-    storages: dict[Buffer, Storage] = dataclasses.field(default_factory=dict)
+    storages: dict[buffers.Buffer, Storage] = dataclasses.field(default_factory=dict)
     copies: list[OperandCopy] = dataclasses.field(default_factory=list)
     # The TMEM buffers that only come to span all lanes, with their new layout if they need one.
-    heightened: dict[Buffer, TiledLayout | None] = dataclasses.field(default_factory=dict)
+    heightened: dict[buffers.Buffer, TiledLayout | None] = dataclasses.field(default_factory=dict)
     metadata_copies: list[metadata.RepeatedCopy] = dataclasses.field(default_factory=list)
     paddings: dict[Vector, list[Padding]] = dataclasses.field(default_factory=dict)
     steps: list[Step] = dataclasses.field(default_factory=list)
@@ -120,7 +111,7 @@ def _padded_shape(value: ir.Value, ties: Ties, choice: Choice) -> list[int]:
 
 
 def _plan_smem(
-    plan: Plan, buffer: Buffer, ties: Ties, choice: Choice, allocator: Allocator
+    plan: Plan, buffer: buffers.Buffer, ties: Ties, choice: Choice, allocator: Allocator
 ) -> None:
     arrangement, shape = choice.arrangements[buffer], list(buffer.type.shape)
     for view in (access.view for access in buffer.accesses if buffer.is_traced):
@@ -149,14 +140,17 @@ def _tmem_views(ties: Ties) -> Iterator[ir.Value]:
 
 
 def _plan_tmem(
-    plan: Plan, buffer: Buffer, ties: Ties, choice: Choice, allocator: Allocator
+    plan: Plan, buffer: buffers.Buffer, ties: Ties, choice: Choice, allocator: Allocator
 ) -> None:
     axes = [ties.buffer_axis(buffer, dim) for dim in range(buffer.type.rank)]
     shape = [choice.padding(axis).padded for axis in axes]
-    is_kept = shape == buffer.type.shape and shape[0] <= TMEM_LANES
+    is_kept = shape == buffer.type.shape == [a.size for a in axes] and shape[0] <= TMEM_LANES
     if is_kept or not any(axis in choice.paddings for axis in axes):
         return
-    if owner(buffer.roots[0]).name == TMEM_ALLOC and shape == [TMEM_LANES, buffer.type.shape[1]]:
+    if owner(buffer.roots[0]).name == buffers.TMEM_ALLOC and shape == [
+        TMEM_LANES,
+        buffer.type.shape[1],
+    ]:
         # An allocation of its own already spans all lanes, and a column for each of N.
         tmem.require_paddable(ties.kernel, buffer)
         plan.heightened[buffer] = layouts.row_per_lane_layout(tmem.packing_of(buffer))
@@ -165,7 +159,7 @@ def _plan_tmem(
 
 
 def _is_collective(ties: Ties) -> bool:
-    return any(attribute_value(op, "collective") for op in ties.kernel.ops(TMEM_ALLOC))
+    return any(attribute_value(op, "collective") for op in ties.kernel.ops(buffers.TMEM_ALLOC))
 
 
 def _require_all_grown(plan: Plan, ties: Ties, choice: Choice) -> None:
@@ -184,7 +178,7 @@ def _require_all_grown(plan: Plan, ties: Ties, choice: Choice) -> None:
 
 def _plan_side_operands(plan: Plan, kernel: Kernel, mmas: list[Mma], allocator: Allocator) -> None:
     """The scales and the sparse metadata come in tiles of 128 rows."""
-    short: dict[Buffer, None] = {}
+    short: dict[buffers.Buffer, None] = {}
     for mma in mmas:
         for scales in mma.scales:
             if scales.type.shape[0] < TMEM_LANES and (buffer := kernel.buffer(scales)) not in short:
@@ -200,11 +194,11 @@ def _plan_side_operands(plan: Plan, kernel: Kernel, mmas: list[Mma], allocator: 
     plan.heightened |= short
 
 
-def _require_one_tile(kernel: Kernel, buffer: Buffer) -> None:
+def _require_one_tile(kernel: Kernel, buffer: buffers.Buffer) -> None:
     """The rows beyond the author's scale junk, and may be anything."""
     require_sole_owner(kernel, buffer)
     if buffer.type.shape[0] > TMEM_LANES or not all(
-        access.op.name in (COPY_SCALES, TCGEN05_MMA)
+        access.op.name in (buffers.COPY_SCALES, TCGEN05_MMA)
         and (access.view.extents[0].start, access.view.extents[0].dynamic) == (0, ())
         for access in buffer.accesses
     ):
@@ -240,7 +234,10 @@ def _sources_of_zeros(
     buffer = ties.kernel.buffer(operand)
     k_dim = buffer.views[operand].dims[dim]
     for access in buffer.accesses:
-        if access.op.name in (VECTOR_STORE, STORE_TMEM) and k_dim in access.view.dims:
+        if (
+            access.op.name in (buffers.VECTOR_STORE, buffers.STORE_TMEM)
+            and k_dim in access.view.dims
+        ):
             stored_dim = access.view.dims.index(k_dim)
             if is_tmem(buffer.type) and not ties.spans(access.view.value, stored_dim):
                 raise Declined(f"{buffer} is written in parts, none of which has its padding")
@@ -273,7 +270,7 @@ def _plan_zeros_in_smem(plan: Plan, mma: Mma, number: int, k: int, allocator: Al
         )
     if k * buffer.bits % 8:
         raise Declined(f"the rows of {buffer} end inside a byte")
-    is_apart = kernel.warpgroups != 1 or enclosing(mma.op, WARP_MAP)
-    if VECTOR_LOAD in buffer.accessed_by and is_apart:
+    is_apart = kernel.warpgroups != 1 or enclosing(mma.op, buffers.WARP_MAP)
+    if buffers.VECTOR_LOAD in buffer.accessed_by and is_apart:
         raise Declined(f"other warps may load {buffer} while its padding is zeroed")
     plan.dirty[operand] = k

@@ -3,12 +3,12 @@
 import math
 
 from jaxlib.mlir import ir
-from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.core.capture_record import SIGNED
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import attribute_value, element_bits, size_in_bytes
 from mosaic_passes.rewrites.common.rewrite import Declined
+from mosaic_passes.rules.ir_reader import atomic_of
 
 
 class Transfer:
@@ -19,8 +19,7 @@ class Transfer:
         self.type = self.value.type
         self.bits, self.size = element_bits(self.type), size_in_bytes(self.type)
         self.count = math.prod(self.type.shape)
-        atomic = attribute_value(op, "atomic_type")
-        self.atomic = None if atomic is None else str(mosaic_gpu.AtomicOpType(atomic))
+        self.atomic = atomic_of(op)
         element = str(self.type.element_type)
         if self.bits not in (8, 16, 32, 64):
             raise Declined(f"{element} elements cannot be addressed one by one")

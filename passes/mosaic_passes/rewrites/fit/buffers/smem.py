@@ -125,10 +125,8 @@ class PaddedSmem(Storage):
     def _part(
         self, whole: ir.Value, view: View, offsets: Sequence[int], sizes: Sequence[int]
     ) -> ir.Value:
-        offset_of, size_of = (
-            dict(zip(view.dims, offsets, strict=True)),
-            dict(zip(view.dims, sizes, strict=True)),
-        )
+        offset_of = dict(zip(view.dims, offsets, strict=True))
+        size_of = dict(zip(view.dims, sizes, strict=True))
         places = [(extent, offset_of.get(dim, 0)) for dim, extent in enumerate(view.extents)]
         lengths = [size_of.get(dim, 1) for dim in range(len(places))]
         dropped = [dim for dim in range(len(places)) if dim not in view.dims]

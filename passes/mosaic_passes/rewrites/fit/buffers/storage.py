@@ -51,11 +51,8 @@ class Storage(abc.ABC):
         for value in self.buffer.views:
             for op, number in uses(value):
                 if op.name == WARP_MAP:
-                    whole, argument = (
-                        self._wholes[root_of(value)],
-                        op.regions[0].blocks[0].arguments[number],
-                    )
-                    op.operands[number] = whole
+                    op.operands[number] = whole = self._wholes[root_of(value)]
+                    argument = op.regions[0].blocks[0].arguments[number]
                     argument.set_type(whole.type)
                     self._wholes[argument] = argument
 

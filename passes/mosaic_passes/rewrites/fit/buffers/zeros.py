@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import arith, gpu, llvm
+from jaxlib.mlir.dialects import llvm
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.hardware.targets import WARPGROUP_THREADS
@@ -15,7 +15,7 @@ from mosaic_passes.ir.ops import element_bits, enclosing, is_transposed, owner
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.addressing import Addressing
 from mosaic_passes.rewrites.common.allocator import ALIAS
-from mosaic_passes.rewrites.common.emit import Index, i32
+from mosaic_passes.rewrites.common.emit import Index
 from mosaic_passes.rewrites.fit.buffers.smem import PaddedSmem
 from mosaic_passes.rewrites.fit.choose.arrangement import Panel
 
@@ -34,18 +34,9 @@ def clear_at_start(kernel: Kernel, storages: list[tuple[PaddedSmem, int]]) -> No
             raw = mosaic_gpu.slice_smem(type_, storage.buffer.offset, alias_id=alias_id)
             owner(raw).attributes[ALIAS] = ir.UnitAttr.get()
             with emit.custom_primitive([raw], [Transforms()]) as ([view], _):
-                thread, threads = (
-                    emit.to_i32(gpu.thread_id(gpu.Dimension.x)),
-                    math.prod(kernel.block or ()),
-                )
-                addressing = Addressing(view, Transforms(), 8)
-                _clear(
-                    addressing,
-                    thread,
-                    threads,
-                    storage.size // _CHUNK_BYTES,
-                    lambda i: [i * _CHUNK_BYTES],
-                )
+                addressing, chunks = Addressing(view, Transforms(), 8), storage.size // _CHUNK_BYTES
+                threads = math.prod(kernel.block or ())
+                _clear(addressing, threads, chunks, lambda i: [i * _CHUNK_BYTES])
         emit.ptx(_PROXY_FENCE)
         if math.prod(kernel.cluster or ()) > 1:
             # Other blocks copy into the buffers, after a cluster barrier that releases nothing.
@@ -68,10 +59,9 @@ def clear_last_columns(mma: ir.Operation, panel: Panel, operand: ir.Value, first
         return [column, row] if is_rhs else [row, column]
 
     with emit.custom_primitive([operand], [transforms]) as ([view], _):
-        thread = arith.remui(emit.to_i32(gpu.thread_id(gpu.Dimension.x)), i32(threads))
         rows = operand.type.shape[is_rhs]
         addressing = Addressing(view, transforms, bits)
-        _clear(addressing, thread, threads, rows * chunks, position, chunk_bytes)
+        _clear(addressing, threads, rows * chunks, position, chunk_bytes)
         emit.ptx(_PROXY_FENCE)
         if in_warp:
             emit.ptx("bar.warp.sync -1;", convergent=True)
@@ -81,13 +71,12 @@ def clear_last_columns(mma: ir.Operation, panel: Panel, operand: ir.Value, first
 
 def _clear(
     addressing: Addressing,
-    thread: ir.Value,
     threads: int,
     chunks: int,
     position: Callable[[Index], list[Index]],
     chunk_bytes: int = _CHUNK_BYTES,
 ) -> None:
-    with emit.loop(thread, chunks, threads) as chunk:
+    with emit.loop(emit.thread_in_warpgroup(threads), chunks, threads) as chunk:
         word = min(chunk_bytes, 4)
         zeros = emit.splat(ir.VectorType.get([chunk_bytes // word], emit.integer(8 * word)), 0)
         index = [part.value for part in position(Index(chunk))]

@@ -80,10 +80,8 @@ class OperandCopy:
         offset = Offset(0, ((start, self.storage.buffer.bits),))
         if (excess := offset.misalignment(TMA_ALIGNMENT_BYTES, op, kernel)) == 0:
             return
-        what, step = (
-            f"a copy of {self.storage.buffer}",
-            8 * TMA_ALIGNMENT_BYTES // self.storage.buffer.bits,
-        )
+        what = f"a copy of {self.storage.buffer}"
+        step = 8 * TMA_ALIGNMENT_BYTES // self.storage.buffer.bits
         if excess:
             raise Declined(
                 f"{what} starts {excess:g} bytes past a multiple of {TMA_ALIGNMENT_BYTES} in GMEM, "

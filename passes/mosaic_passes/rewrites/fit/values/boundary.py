@@ -15,22 +15,8 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.registers import has_default_tiled_layout
 from mosaic_passes.hardware.targets import SWIZZLES, WARPGROUP_THREADS
-from mosaic_passes.ir import vectors
-from mosaic_passes.ir.buffers import (
-    CUSTOM_PRIMITIVE,
-    LOAD_TMEM,
-    SLICE_TMEM,
-    STORE_TMEM,
-    VECTOR_STORE,
-    WARP_MAP,
-)
+from mosaic_passes.ir import buffers, layouts, vectors
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.layouts import (
-    EVERY_WARP_LAYOUT,
-    WGMMA_LAYOUT,
-    TiledLayout,
-    element_per_thread_layout,
-)
 from mosaic_passes.ir.mma import Mma
 from mosaic_passes.ir.ops import (
     array_attribute,
@@ -63,9 +49,9 @@ def admits(op: ir.Operation) -> bool:
     """Whether `op` can stand at the boundary. The memory of MMAs grows, so theirs cannot."""
     return not (
         Mma.of(op)
-        or op.name in (LOAD_TMEM, STORE_TMEM, *vectors.TERMINATORS)
-        or (op.regions and op.name != CUSTOM_PRIMITIVE)
-        or enclosing(op, WARP_MAP)
+        or op.name in (buffers.LOAD_TMEM, buffers.STORE_TMEM, *vectors.TERMINATORS)
+        or (op.regions and op.name != buffers.CUSTOM_PRIMITIVE)
+        or enclosing(op, buffers.WARP_MAP)
     )
 
 
@@ -113,14 +99,18 @@ def paddings_of_odd_shapes(ties: Ties) -> dict[Axis, Padding]:
     """A slice, say, may fit no layout. If no MMA has a say in its shape, it is padded as well."""
     operands = (mma.operand(number) for mma in ties.mmas for number in range(3))
     taken = {ties.axis(value, dim) for value in operands for dim in range(2)}
-    buffers = (*ties.operands, *ties.kernel.buffers(SLICE_TMEM))
-    taken |= {ties.buffer_axis(each, dim) for each in buffers for dim in range(each.type.rank)}
+    grown = (*ties.operands, *ties.kernel.buffers(buffers.SLICE_TMEM))
+    taken |= {ties.buffer_axis(each, dim) for each in grown for dim in range(each.type.rank)}
     paddings: dict[Axis, Padding] = {}
     for value in (v for op in ties.boundary if op.name in _MOVES for v in vectors.vectors_of(op)):
         axes = [ties.axis(value, dim) for dim in range(value.type.rank)]
         is_free = not any(axis.blocker or axis in taken for axis in axes)
         if len(axes) == 2 and is_free and not default_layout(value.type.shape):
-            layout = WGMMA_LAYOUT if axes[0].size > _MAX_ROWS_IN_EVERY_WARP else EVERY_WARP_LAYOUT
+            layout = (
+                layouts.WGMMA_LAYOUT
+                if axes[0].size > _MAX_ROWS_IN_EVERY_WARP
+                else layouts.EVERY_WARP_LAYOUT
+            )
             for axis, tile in zip(axes, layout.tiles[0], strict=True):
                 paddings[axis] = Padding(axis.size, round_up(axis.size, tile))
     return paddings
@@ -180,11 +170,14 @@ def _side(op: ir.Operation, value: Vector, padded: PaddedValues, is_part: bool =
         # A concatenation can go in strips only if their layout is known.
         is_joined = op.name == vectors.CONCAT and not padded.ties.layouts.of(value).requested
         return Side(
-            kernel, shape, None, own or (WGMMA_LAYOUT if is_joined and not missing else None)
+            kernel,
+            shape,
+            None,
+            own or (layouts.WGMMA_LAYOUT if is_joined and not missing else None),
         )
     # JAX loads and stores only parts that divide the whole, but a masked transfer takes any.
     paddings, staging = [Padding(n, n) for n in shape], None if own else padded.staging(value)
-    return Side(kernel, shape, Masking(paddings, own or missing or WGMMA_LAYOUT, staging))
+    return Side(kernel, shape, Masking(paddings, own or missing or layouts.WGMMA_LAYOUT, staging))
 
 
 def _own_side(
@@ -192,21 +185,23 @@ def _own_side(
 ) -> Side:
     """Where the op has one of its `values`. `inline_mgpu` has their layouts in `stated`."""
     value, layout = values[number], None
-    if op.name == CUSTOM_PRIMITIVE:
+    if op.name == buffers.CUSTOM_PRIMITIVE:
         attribute = array_attribute(op, stated)[sum(map(is_vector, list(values)[:number]))]
-        layout = TiledLayout.from_attribute(attribute)
-    elif op.name not in (LOAD_TMEM, STORE_TMEM):
-        layout = _missing_layout(op, value) or (WGMMA_LAYOUT if value in op.operands else None)
+        layout = layouts.TiledLayout.from_attribute(attribute)
+    elif op.name not in (buffers.LOAD_TMEM, buffers.STORE_TMEM):
+        layout = _missing_layout(op, value) or (
+            layouts.WGMMA_LAYOUT if value in op.operands else None
+        )
     return Side(kernel, value.type.shape, None, layout)
 
 
-def _missing_layout(op: ir.Operation, value: Vector) -> TiledLayout | None:
+def _missing_layout(op: ir.Operation, value: Vector) -> layouts.TiledLayout | None:
     """For a shape to which inference has no tiled layout to offer."""
     shape = value.type.shape
     if has_default_tiled_layout(value.type):
         return None
     threads = math.gcd(WARPGROUP_THREADS, shape[-1])
-    layout = default_layout(shape) or element_per_thread_layout(threads)
+    layout = default_layout(shape) or layouts.element_per_thread_layout(threads)
     if math.prod(shape) * layout.replication > WARPGROUP_THREADS * _MAX_ELEMENTS_PER_THREAD:
         raise Declined(
             f"the {pallas_name(op)} needs a {format_shape(shape)} value, which no register layout "
@@ -221,7 +216,7 @@ def _relaxed(value: Vector, padded: PaddedValues) -> Iterator[Step]:
     """The layouts of the boundary allow no optimized access, and repeat elements among threads."""
     for op in padded.ties.layouts.of(value).ends:
         yield DropOptimized(op)
-        if op.name == VECTOR_STORE and value not in padded.paddings:
+        if op.name == buffers.VECTOR_STORE and value not in padded.paddings:
             yield Fence(op, padded.ties.kernel)
 
 

@@ -13,7 +13,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.registers import RegisterGroups
 from mosaic_passes.hardware.targets import TMEM_LANES
-from mosaic_passes.ir import views
+from mosaic_passes.ir import vectors, views
 from mosaic_passes.ir.buffers import LOAD_TMEM, VECTOR_LOAD, VECTOR_STORE, Buffer
 from mosaic_passes.ir.layouts import TiledLayout
 from mosaic_passes.ir.ops import (
@@ -24,15 +24,6 @@ from mosaic_passes.ir.ops import (
     string_attribute,
     uses,
 )
-from mosaic_passes.ir.vectors import (
-    ARITHMETIC,
-    BROADCAST_IN_DIM,
-    CONCAT,
-    IOTA,
-    LAYOUT_CAST,
-    is_fill,
-    is_vector,
-)
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.fit.values.steps import Stage, Step
 
@@ -40,7 +31,14 @@ _WAIT = "tcgen05.wait::ld.sync.aligned;"
 # None of these writes to TMEM, or tells another thread that it may.
 _PASSABLE = {
     *views.VIEW_OPS,
-    *(LOAD_TMEM, VECTOR_LOAD, IOTA, BROADCAST_IN_DIM, CONCAT, LAYOUT_CAST),
+    *(
+        LOAD_TMEM,
+        VECTOR_LOAD,
+        vectors.IOTA,
+        vectors.BROADCAST_IN_DIM,
+        vectors.CONCAT,
+        vectors.LAYOUT_CAST,
+    ),
     *("mosaic_gpu.assume_multiple", "memref.load", "gpu.thread_id", "gpu.block_dim"),
     *("gpu.block_id", "gpu.grid_dim", "gpu.cluster_block_id", "gpu.cluster_dim_blocks"),
 }
@@ -88,7 +86,7 @@ class Epilogue:
 
     def _is_joined_loads(self, op: ir.Operation) -> bool:
         """The loads that `Storage` has cut stand right before their concatenation."""
-        if op.name != CONCAT or op.result.type != self._like_stored(op.result):
+        if op.name != vectors.CONCAT or op.result.type != self._like_stored(op.result):
             return False
         passed = set(itertools.takewhile(_is_part_of_load, _before(op)))
         return all(
@@ -101,18 +99,18 @@ class Epilogue:
         )
 
     def _works_on_parts(self, op: ir.Operation) -> bool:
-        if len(op.results) != 1 or not is_vector(op.result):
+        if len(op.results) != 1 or not vectors.is_vector(op.result):
             return False
-        if op.name == LAYOUT_CAST:
+        if op.name == vectors.LAYOUT_CAST:
             layout = TiledLayout.from_attribute(op.attributes["new_layout"])
             if not (layout and layout.tiles_shape(self.part_shape)):
                 return False
         return (
-            op.name.startswith((*ARITHMETIC, LAYOUT_CAST))
-            and not is_fill(op.result)
+            op.name.startswith((*vectors.ARITHMETIC, vectors.LAYOUT_CAST))
+            and not vectors.is_fill(op.result)
             and all(
                 value.type == self._like_stored(value)
-                for value in filter(is_vector, (*op.operands, op.result))
+                for value in filter(vectors.is_vector, (*op.operands, op.result))
             )
         )
 
@@ -124,13 +122,13 @@ class Epilogue:
 
         @functools.cache
         def part(value: ir.Value) -> ir.Value:
-            if not is_vector(value):
+            if not vectors.is_vector(value):
                 return value
             op = producer(value)
             # JAX cannot slice a splat.
             if op is None or not (op in self._ops or groups.is_splat(value)):
                 return emit.vector_part(value, (row, 0), self.part_shape)
-            if op.name == CONCAT:
+            if op.name == vectors.CONCAT:
                 return self._moved(op.operands[row // TMEM_LANES]) if row else op.operands[0]
             return _cloned(op, list(map(part, op.operands)), self.part_shape)
 

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import builtin, llvm, scf, vector
-from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import TiledLayout, Transforms
-from mosaic_passes.ir.ops import element_bits, integer_attribute, is_smem, strides_of
+from mosaic_passes.ir.ops import element_bits, is_smem, strides_of
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.addressing import Addressing, starts_in_phase
 from mosaic_passes.rewrites.common.emit import Index, i32
@@ -18,6 +17,7 @@ from mosaic_passes.rewrites.common.rewrite import Declined
 from mosaic_passes.rewrites.fit.axes import Padding
 from mosaic_passes.rewrites.fit.values.matrix_loads import MATRIX_ROWS, load_matrices
 from mosaic_passes.rewrites.fit.values.placement import Placement, Run
+from mosaic_passes.rules.ir_reader import atomic_of
 
 _WIDEST_ACCESS_BITS = 128
 # In `ldmatrix`, four lanes share the 128 bits of a row.
@@ -32,9 +32,8 @@ _ATOMICS = {
 
 def atomic_instruction(store: ir.Operation) -> str | None:
     """For one element of a `vector_store`, if that is atomic."""
-    if "atomic_type" not in store.attributes:
+    if not (kind := atomic_of(store)):
         return None
-    kind = str(mosaic_gpu.AtomicOpType(integer_attribute(store, "atomic_type")))
     element = str(store.operands[0].type.element_type)
     if (kind, element) not in _ATOMICS:
         raise Declined(f"a padded value is stored with an atomic {kind} of {element}", [store])

@@ -6,20 +6,11 @@ from typing import NamedTuple
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.registers import RegisterGroup
-from mosaic_passes.ir import layouts
+from mosaic_passes.ir import layouts, vectors
 from mosaic_passes.ir.buffers import STORE_TMEM
 from mosaic_passes.ir.layouts import TiledLayout
 from mosaic_passes.ir.mma import MMA, WGMMA, Mma
 from mosaic_passes.ir.ops import element_bits, format_shape, integers_attribute, owner
-from mosaic_passes.ir.vectors import (
-    BROADCAST_IN_DIM,
-    CONCAT,
-    LAYOUT_CAST,
-    MULTI_REDUCTION,
-    SLICE,
-    Vector,
-    is_vector,
-)
 from mosaic_passes.rewrites.common.rewrite import Declined
 from mosaic_passes.rewrites.fit.choose.choice import Fit
 from mosaic_passes.rewrites.fit.ties import Projection, Ties
@@ -49,7 +40,7 @@ class RegisterLayouts:
         self,
         ties: Ties,
         fits: list[tuple[Mma, Fit]],
-        shape_of: Callable[[Vector], list[int]],
+        shape_of: Callable[[vectors.Vector], list[int]],
         from_tmem: dict[ir.Value, TiledLayout],
         has_new_height: set[ir.Value],
     ) -> None:
@@ -58,7 +49,7 @@ class RegisterLayouts:
         self._is_splat = ties.layouts.is_splat
         self.shape_of = shape_of
         self._known: dict[RegisterGroup, TiledLayout] = {}
-        casts = [op for op in ties.ops if op.name == LAYOUT_CAST]
+        casts = [op for op in ties.ops if op.name == vectors.LAYOUT_CAST]
         self._cast_edges = self._edges(casts)
         reshape_edges = self._edges(ties.reshaping)
         self._reshaped = _reachable({end for e in reshape_edges for end in e}, self._cast_edges)
@@ -122,7 +113,7 @@ class RegisterLayouts:
             Demand(mma.op, number, layout)
             for mma, fit in fits
             for number, layout in _demands(mma, fit).items()
-            if is_vector(mma.operand(number))
+            if vectors.is_vector(mma.operand(number))
         ]
         # Results first: an operand can be converted on its way in.
         for op, number, layout in sorted(demands, key=lambda demand: demand.operand):
@@ -150,7 +141,7 @@ class RegisterLayouts:
                 self._offer(projection.vector, wanted)
                 self._spread()
 
-        for projection in sorted(projections, key=lambda p: p.op.name != MULTI_REDUCTION):
+        for projection in sorted(projections, key=lambda p: p.op.name != vectors.MULTI_REDUCTION):
             follow(projection)
         for projection in projections:
             _, matrix, vector, dim = projection
@@ -181,14 +172,16 @@ class RegisterLayouts:
         for op in ops:
             if op.name == STORE_TMEM and self.is_outdated(op.operands[0]):
                 yield Demand(op, 0, from_tmem[op.operands[0]])
-        for op in (op for op in ops if op.name == LAYOUT_CAST and self.is_affected(op.result)):
+        for op in (
+            op for op in ops if op.name == vectors.LAYOUT_CAST and self.is_affected(op.result)
+        ):
             is_moved = op.result.type.rank == 1 or self.is_outdated(op.result)
             if is_moved and (layout := self.known(op.result)):
                 yield Demand(op, 0, layout)
         for projection in projections:
             if not (layout := self._projected(projection)):
                 continue
-            if projection.op.name == BROADCAST_IN_DIM:
+            if projection.op.name == vectors.BROADCAST_IN_DIM:
                 yield Demand(projection.op, 0, layout)
             elif layout != self.known(projection.vector):
                 raise Declined("reductions of padded values with differing layouts are combined")
@@ -198,10 +191,10 @@ class RegisterLayouts:
             if not (layout := self.known(value)):
                 continue
             edges, tile = [self.shape_of(value)], format_shape(layout.tiles[0])
-            if (op := owner(value)).name == SLICE and op not in ties.boundary:
+            if (op := owner(value)).name == vectors.SLICE and op not in ties.boundary:
                 edges.append(integers_attribute(op, "offsets"))
             if not all(map(layout.tiles_shape, edges)):
-                cuts = (each for each in ties.ops if each.name in (SLICE, CONCAT))
+                cuts = (each for each in ties.ops if each.name in (vectors.SLICE, vectors.CONCAT))
                 raise Declined(
                     f"a {format_shape(value.type.shape)} part of a padded value "
                     f"would not consist of whole {tile} tiles of its register layout",

@@ -7,14 +7,8 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.ir import dialect
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.layouts import (
-    TiledLayout,
-    Transforms,
-)
-from mosaic_passes.ir.ops import (
-    element_bits,
-    size_in_bytes,
-)
+from mosaic_passes.ir.layouts import TiledLayout, Transforms
+from mosaic_passes.ir.ops import element_bits, size_in_bytes
 from mosaic_passes.ir.vectors import Vector
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.allocator import Allocator
