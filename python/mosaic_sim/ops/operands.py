@@ -13,18 +13,9 @@ from mosaic_sim.machine.masks import WARPGROUP
 from mosaic_sim.machine.memory import WINDOWS
 from mosaic_sim.machine.spaces import address_of
 from mosaic_sim.machine.state import Threads
+from mosaic_sim.ptx import syntax
 from mosaic_sim.ptx.errors import UndefinedBehavior, Unsupported
-from mosaic_sim.ptx.syntax import (
-    Address,
-    Immediate,
-    Negated,
-    Operand,
-    Register,
-    Sink,
-    Special,
-    Symbol,
-    Vector,
-)
+from mosaic_sim.ptx.syntax import Operand
 from mosaic_sim.ptx.types import DTYPES, FLOATS, Array, bits_of, container
 
 Reader = Callable[[Threads], Array]
@@ -35,25 +26,25 @@ def reader(operand: Operand, type_: str) -> Reader:
     """Gives values of `DTYPES[type_]`. A wider register gives its low bits."""
     dtype, bits = DTYPES[type_], bits_of(type_)
     match operand:
-        case Register(slot, width) if width == bits:
+        case syntax.Register(slot, width) if width == bits:
 
             def read(t: Threads) -> Array:
                 values = t.registers[slot]
                 return values if values.dtype is dtype else values.view(dtype)
 
             return read
-        case Register(slot, width) if width > bits > 1:
+        case syntax.Register(slot, width) if width > bits > 1:
             return lambda t: t.registers[slot].view(dtype)[:: width // bits].copy()
-        case Immediate():
+        case syntax.Immediate():
             values = _splat(operand, type_)
             return lambda t: values
-        case Negated(predicate) if type_ == "pred":
+        case syntax.Negated(predicate) if type_ == "pred":
             positive = reader(predicate, "pred")
             return lambda t: ~positive(t)
-        case Special(name):
+        case syntax.Special(name):
             special = special_registers.reader(name)
             return lambda t: np.full(WARPGROUP, special(t)).astype(dtype)
-        case Symbol(variable, offset):
+        case syntax.Symbol(variable, offset):
             return lambda t: np.full(WARPGROUP, address_of(variable, t.block) + offset).astype(
                 dtype
             )
@@ -67,9 +58,9 @@ def writer(operand: Operand, type_: str) -> Writer:
     """
     bits = bits_of(type_)
     match operand:
-        case Sink():
+        case syntax.Sink():
             return lambda t, values: None
-        case Register(slot, width) if width == bits:
+        case syntax.Register(slot, width) if width == bits:
 
             def write(t: Threads, values: Array) -> None:
                 if not t.mask.is_full:
@@ -77,7 +68,7 @@ def writer(operand: Operand, type_: str) -> Writer:
                 t.registers[slot] = values
 
             return write
-        case Register(_, width) if 64 >= width > bits > 1:
+        case syntax.Register(_, width) if 64 >= width > bits > 1:
             narrow = DTYPES[type_] if DTYPES[type_].kind == "i" else container(bits)
             write_wide, wide = writer(operand, f"b{width}"), container(width)
             return lambda t, values: write_wide(t, values.view(narrow).astype(wide))
@@ -86,12 +77,12 @@ def writer(operand: Operand, type_: str) -> Writer:
 
 def items_of(operand: Operand) -> tuple[Operand, ...]:
     """The parts of `{a, b}` or `a|b`. A single operand is its only part."""
-    return operand.items if isinstance(operand, Vector) else (operand,)
+    return operand.items if isinstance(operand, syntax.Vector) else (operand,)
 
 
 def value_and_flag_writers(operand: Operand) -> tuple[Writer, Writer]:
     """For a destination `d` or `d|p`."""
-    value, flag, *_ = *items_of(operand), Sink()
+    value, flag, *_ = *items_of(operand), syntax.Sink()
     return writer(value, "b32"), writer(flag, "pred")
 
 
@@ -126,12 +117,12 @@ def bytes_writer(operand: Operand, type_: str) -> Writer:
 
 def address_reader(operand: Operand, space: str | None = None) -> Reader:
     """Gives int64 addresses. For the "generic" space, a variable gives its generic address."""
-    if not isinstance(operand, Address):
+    if not isinstance(operand, syntax.Address):
         raise Unsupported("expected an address in brackets")
     base, offset = operand.base, operand.offset
-    if isinstance(base, Symbol) and space == "generic":
+    if isinstance(base, syntax.Symbol) and space == "generic":
         offset += WINDOWS[base.variable.space]
-    if isinstance(base, Register) and base.bits == 32:
+    if isinstance(base, syntax.Register) and base.bits == 32:
         narrow, wrapped = reader(base, "u32"), np.uint32(offset % 2**32)
         return lambda t: (narrow(t) + wrapped).astype(np.int64)
     wide = reader(base, "s64")
@@ -139,7 +130,7 @@ def address_reader(operand: Operand, space: str | None = None) -> Reader:
 
 
 def constant(operand: Operand) -> int:
-    if isinstance(operand, Immediate) and isinstance(operand.value, int):
+    if isinstance(operand, syntax.Immediate) and isinstance(operand.value, int):
         return operand.value
     raise Unsupported("expected an integer constant")
 
@@ -160,7 +151,7 @@ def spread(t: Threads, values: Array) -> Array:
     return everyone
 
 
-def _splat(immediate: Immediate, type_: str) -> Array:
+def _splat(immediate: syntax.Immediate, type_: str) -> Array:
     value, bits = immediate.value, bits_of(type_)
     if type_ == "pred":
         return np.full(WARPGROUP, bool(value))
@@ -168,8 +159,7 @@ def _splat(immediate: Immediate, type_: str) -> Array:
         pattern = np.array(value, container(immediate.float_bits))
         value = pattern.view(f"float{immediate.float_bits}").item()
     if isinstance(value, float):
-        return np.full(WARPGROUP, value, DTYPES[type_ if type_ in FLOATS else f"f{bits}"]).view(
-            DTYPES[type_]
-        )
+        float_type = type_ if type_ in FLOATS else f"f{bits}"
+        return np.full(WARPGROUP, value, DTYPES[float_type]).view(DTYPES[type_])
     pattern_bytes = (value % 2**bits).to_bytes(bits // 8, "little")
     return np.frombuffer(pattern_bytes * WARPGROUP, DTYPES[type_])

@@ -2,15 +2,8 @@
 
 import numpy as np
 
-from mosaic_sim.machine import spaces
+from mosaic_sim.machine import memory, spaces
 from mosaic_sim.machine.masks import WARPGROUP
-from mosaic_sim.machine.memory import (
-    FIRST_BUFFER_REGION,
-    RANK_SHIFT,
-    REGION_BITS,
-    SHARED_OFFSET_MASK,
-    WINDOWS,
-)
 from mosaic_sim.machine.state import Outcome, Threads
 from mosaic_sim.ops.decoding import ORDERING, Op, Step, elementwise, instruction
 from mosaic_sim.ops.operands import (
@@ -85,7 +78,7 @@ def _store(op: Op) -> Step:
 @instruction("cvta")
 def _convert_address(op: Op) -> Step:
     sign = -1 if op.flag("to") else 1
-    distance, type_ = np.uint64(sign * WINDOWS[op.space()] % 2**64), op.choice("u64")
+    distance, type_ = np.uint64(sign * memory.WINDOWS[op.space()] % 2**64), op.choice("u64")
     return elementwise(op, lambda address: address + distance, type_, type_)
 
 
@@ -95,22 +88,21 @@ def _is_in_space(op: Op) -> Step:
     write, address = writer(op.operands[0], "pred"), reader(op.operands[1], "s64")
 
     def step(t: Threads) -> None:
-        region = address(t) >> REGION_BITS
+        region = address(t) >> memory.REGION_BITS
         if space == "global":
-            write(
-                t, (region >= FIRST_BUFFER_REGION) | (region == WINDOWS["variables"] >> REGION_BITS)
-            )
+            is_variable = region == memory.WINDOWS["variables"] >> memory.REGION_BITS
+            write(t, (region >= memory.FIRST_BUFFER_REGION) | is_variable)
         elif space == "shared":
-            write(t, address(t) - WINDOWS[space] >> RANK_SHIFT == t.block.rank)
+            write(t, address(t) - memory.WINDOWS[space] >> memory.RANK_SHIFT == t.block.rank)
         else:
-            write(t, region == WINDOWS[space] >> REGION_BITS)
+            write(t, region == memory.WINDOWS[space] >> memory.REGION_BITS)
 
     return step
 
 
 @instruction("mapa")
 def _map_address(op: Op) -> Step:
-    window, type_ = WINDOWS["shared"] if op.space() == "generic" else 0, op.type()
+    window, type_ = memory.WINDOWS["shared"] if op.space() == "generic" else 0, op.type()
     write, address = writer(op.operands[0], type_), reader(op.operands[1], type_)
     rank = reader(op.operands[2], "u32")
 
@@ -118,8 +110,8 @@ def _map_address(op: Op) -> Step:
         ranks, blocks = rank(t), len(t.block.cluster.blocks)
         if (highest := ranks[t.mask.lanes].max()) >= blocks:
             raise InvalidAccess(f"mapa names block {highest} of a cluster that has {blocks}")
-        offsets = address(t) & SHARED_OFFSET_MASK
-        write(t, (ranks.astype(offsets.dtype) << RANK_SHIFT | offsets) + window)
+        offsets = address(t) & memory.SHARED_OFFSET_MASK
+        write(t, (ranks.astype(offsets.dtype) << memory.RANK_SHIFT | offsets) + window)
 
     return step
 
@@ -127,4 +119,4 @@ def _map_address(op: Op) -> Step:
 @instruction("getctarank")
 def _block_rank(op: Op) -> Step:
     op.space()
-    return elementwise(op, lambda a: a.astype(np.uint32) >> RANK_SHIFT, "u32", op.type())
+    return elementwise(op, lambda a: a.astype(np.uint32) >> memory.RANK_SHIFT, "u32", op.type())

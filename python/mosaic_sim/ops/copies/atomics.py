@@ -13,13 +13,12 @@ from mosaic_sim.ptx.syntax import Vector
 from mosaic_sim.ptx.types import DTYPES, Array
 
 
-def _exchange(old: Array, new: Array) -> Array:
-    return new
-
-
 def _compare_and_swap(old: Array, operands: Array) -> Array:
     expected, new = np.hsplit(operands, 2)
     return np.where((old == expected).all(axis=1, keepdims=True), new, old)
+
+
+_EXCHANGES: dict[str, reductions.Combine] = {"exch": lambda old, new: new, "cas": _compare_and_swap}
 
 
 @instruction("atom", "red")
@@ -30,14 +29,9 @@ def _atomic(op: Op) -> Step:
     target, *sources = op.operands[has_result:]
     address = address_reader(target, space)
     is_vector, flushes = op.option("v2", "v4", "v8"), not op.flag("noftz")
-    operation = op.choice(*reductions.OPERATIONS, "exch", "cas")
-    in_shared: reductions.Combine
-    in_global: reductions.Combine
-    if operation in ("exch", "cas"):
-        in_shared = in_global = _exchange if operation == "exch" else _compare_and_swap
-    else:
-        in_shared = reductions.combiner(op, operation, type_)
-        in_global = reductions.combiner(op, operation, type_, flushes)
+    operation = op.choice(*reductions.OPERATIONS, *_EXCHANGES)
+    in_shared = _EXCHANGES.get(operation) or reductions.combiner(op, operation, type_)
+    in_global = _EXCHANGES.get(operation) or reductions.combiner(op, operation, type_, flushes)
     source = Vector(tuple(sources[:2])) if operation == "cas" else sources[0]
     operands_of = bytes_reader(source, type_)
     size = DTYPES[type_].itemsize * len(items_of(sources[0]))

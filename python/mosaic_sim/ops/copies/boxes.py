@@ -34,9 +34,8 @@ def tile_rows(tensor: TensorMap, start: Sequence[int]) -> Rows:
     offsets, positions = _tile_pattern(tensor.box[1:], tensor.strides[1:])
     dimensions = list(zip(start, tensor.box[1:], tensor.sizes[1:], tensor.strides[1:], strict=True))
     if all(0 <= first <= size - count for first, count, size, _ in dimensions):
-        return Rows(
-            offsets + sum(first * stride for first, _, _, stride in dimensions), slice(None)
-        )
+        origin = sum(first * stride for first, _, _, stride in dimensions)
+        return Rows(origin + offsets, slice(None))
     return _rows_at(tensor, positions + start)
 
 
@@ -105,9 +104,8 @@ class GlobalBox:
     def read(self) -> Array:
         data = np.zeros(self.shape, np.uint8)
         for columns, offsets, unit in self._parts:
-            data[self._inside, columns] = self._memory.gather(offsets, unit).reshape(
-                len(offsets), -1
-            )
+            pieces = self._memory.gather(offsets, unit)
+            data[self._inside, columns] = pieces.reshape(len(offsets), -1)
         return data
 
     def write(self, data: Array, put: Put) -> None:

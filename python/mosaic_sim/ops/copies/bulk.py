@@ -62,13 +62,11 @@ def _reducing_write(op: Op) -> _Write:
 def _copy(op: Op) -> Step:
     write = _reducing_write(op) if "reduce" in op.name else Memory.write
     op.ignore("L2::cache_hint")
-    match op.space(), op.space():
+    space, source = op.space(), op.space()
+    match space, source:
         case "global", "shared":
             return _to_global(op, write)
-        case ("shared" | "shared::cluster" as space, "global" as source) | (
-            "shared::cluster" as space,
-            "shared" as source,
-        ):
+        case ("shared" | "shared::cluster", "global") | ("shared::cluster", "shared"):
             return _to_shared(op, space, source, write)
     raise op.unsupported()
 

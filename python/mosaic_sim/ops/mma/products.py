@@ -5,6 +5,7 @@ Leading axes, such as one for the warps, pass through every function.
 
 import numpy as np
 
+from mosaic_sim.ops.scalar.integers import saturating
 from mosaic_sim.ptx.errors import UndefinedBehavior
 from mosaic_sim.ptx.types import Array
 
@@ -40,10 +41,11 @@ def expand_sparse(stored: Array, nibbles: Array, is_ordered: bool = False) -> tu
     """
     chunks = nibbles.shape[-1]
     per_chunk = stored.shape[-1] // chunks
-    _check_nibbles(nibbles, _legal_nibbles(per_chunk, is_ordered))
     if per_chunk == 1:
+        _check_nibbles(nibbles, _TF32_NIBBLES)
         within = _FIRST[nibbles][..., None] // 2
     else:
+        _check_nibbles(nibbles, _ORDERED_NIBBLES if is_ordered else _FIRST != _SECOND)
         width = per_chunk // 2
         indices = np.stack([_FIRST, _SECOND], axis=-1).repeat(width, axis=-1)
         within = (indices * width + np.arange(per_chunk) % width)[nibbles]
@@ -58,15 +60,8 @@ def expand_sparse(stored: Array, nibbles: Array, is_ordered: bool = False) -> tu
 def accumulate(accumulator: Array, product: Array, saturates: bool = False) -> Array:
     """Their new sum, in the accumulator's dtype. Integers wrap, unless `saturates`."""
     if saturates:
-        limits = np.iinfo(np.int32)
-        return (accumulator.astype(np.int64) + product).clip(limits.min, limits.max).astype("int32")
+        return saturating(np.add)(accumulator, product)
     return (accumulator + product).astype(accumulator.dtype, copy=False)
-
-
-def _legal_nibbles(per_chunk: int, is_ordered: bool) -> Array:
-    if per_chunk == 1:
-        return _TF32_NIBBLES
-    return _ORDERED_NIBBLES if is_ordered else _FIRST != _SECOND
 
 
 def _check_nibbles(nibbles: Array, legal: Array) -> None:

@@ -42,13 +42,8 @@ def _warpgroup_mma(op: Op) -> Step:
     return step
 
 
-without_effect(
-    "wgmma.fence",
-    "wgmma.commit_group",
-    "wgmma.wait_group",
-    ignores=("sync", "aligned"),
-    converges=WARPGROUP,
-)
+_ORDERING = ("wgmma.fence", "wgmma.commit_group", "wgmma.wait_group")
+without_effect(*_ORDERING, ignores=("sync", "aligned"), converges=WARPGROUP)
 
 
 def _product_reader(op: Op, n: int, k: int, is_integer: bool, is_sparse: bool) -> Reader:

@@ -3,22 +3,14 @@
 import numpy as np
 
 from mosaic_sim.ops.decoding import Op, Step, elementwise, instruction
+from mosaic_sim.ops.scalar import rounding
 from mosaic_sim.ops.scalar.exact import correctly_rounded, odd_sum
 from mosaic_sim.ops.scalar.overloads import INTEGERS, Function, chain
 from mosaic_sim.ops.scalar.pair_conversions import convert_pair
-from mosaic_sim.ops.scalar.rounding import (
-    MODES,
-    TO_INTEGER,
-    finite_clamp,
-    flusher,
-    rectify,
-    rounder,
-    saturate,
-)
 from mosaic_sim.ptx.types import DTYPES, FLOATS, Array, bits_of
 
 _INTEGERS = ("u8", "s8", *INTEGERS)
-_INTEGER_MODES = {f"{mode}i": TO_INTEGER[mode] for mode in MODES}
+_INTEGER_MODES = {f"{mode}i": rounding.TO_INTEGER[mode] for mode in rounding.MODES}
 
 
 @instruction("cvt")
@@ -29,13 +21,13 @@ def _convert(op: Op) -> Step:
     if result not in (*_INTEGERS, *FLOATS, "tf32") or source not in (*_INTEGERS, *FLOATS):
         raise op.unsupported()
     flushes = op.flag("ftz")
-    before = [flusher("f32")] if flushes and source == "f32" else []
-    after = [flusher("f32")] if flushes and result == "f32" else []
+    before = [rounding.flusher("f32")] if flushes and source == "f32" else []
+    after = [rounding.flusher("f32")] if flushes and result == "f32" else []
     if result in _INTEGERS:
         convert = _float_to_integer if source in FLOATS else _integer_to_integer
     else:
         convert = _float_to_float if source in FLOATS else _integer_to_float
-        after += [saturate] if op.flag("sat") else []
+        after += [rounding.saturate] if op.flag("sat") else []
     return elementwise(op, chain(*before, convert(op, result, source), *after), result, source)
 
 
@@ -66,24 +58,24 @@ def _float_to_integer(op: Op, result: str, source: str) -> Function:
 
 
 def _integer_to_float(op: Op, result: str, source: str) -> Function:
-    mode, dtype = op.choice(*MODES), DTYPES[result]
+    mode, dtype = op.choice(*rounding.MODES), DTYPES[result]
     if mode == "rn" and result in ("f32", "f64"):
         return lambda a: a.astype(dtype)
     if bits_of(source) < 64:
-        return chain(lambda a: a.astype(np.float64), rounder(result, mode))
+        return chain(lambda a: a.astype(np.float64), rounding.rounder(result, mode))
     if result == "f64":
         add = correctly_rounded("add", result, mode)
     else:
-        add = chain(odd_sum, rounder(result, mode))
+        add = chain(odd_sum, rounding.rounder(result, mode))
     return lambda a: add((a >> 32 << 32).astype(np.float64), (a & 0xFFFFFFFF).astype(np.float64))
 
 
 def _float_to_float(op: Op, result: str, source: str) -> Function:
     if mode := op.option(*_INTEGER_MODES):
-        return chain(_INTEGER_MODES[mode], rounder(result, "rn"))
-    stages = [rectify] if op.flag("relu") else []
-    stages += [finite_clamp(result)] if op.flag("satfinite") else []
-    return chain(*stages, rounder(result, op.option(*MODES, "rna") or "rn"))
+        return chain(_INTEGER_MODES[mode], rounding.rounder(result, "rn"))
+    stages = [rounding.rectify] if op.flag("relu") else []
+    stages += [rounding.finite_clamp(result)] if op.flag("satfinite") else []
+    return chain(*stages, rounding.rounder(result, op.option(*rounding.MODES, "rna") or "rn"))
 
 
 @instruction("cvt.pack.sat")

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from mosaic_sim.ops.scalar.overloads import Function
 from mosaic_sim.ops.scalar.rounding import rounder
 from mosaic_sim.ptx.types import Array
 
-_NATIVE: dict[str, Function] = {
-    "add": np.add,
-    "mul": np.multiply,
-    "div": np.divide,
+# All but the root work on fractions as they do on arrays.
+_NATIVE: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "div": operator.truediv,
     "sqrt": np.sqrt,
     "fma": lambda a, b, c: a * b + c,
 }
@@ -67,7 +69,7 @@ def odd_sum(a: Array, b: Array) -> Array:
 
 def _in_fractions(name: str, mode: str) -> Function:
     """For f64, than which NumPy has nothing wider on every machine."""
-    rational = _RATIONAL[name]
+    rational = _square_root if name == "sqrt" else _NATIVE[name]
 
     def function(*sources: Array) -> Array:
         result = _NATIVE[name](*sources)
@@ -89,15 +91,6 @@ def _square_root(value: Fraction) -> Fraction:
     scaled = int(value * 4**_ROOT_BITS)
     root = math.isqrt(scaled)
     return Fraction(2 * root + (root * root != scaled), 2 << _ROOT_BITS)
-
-
-_RATIONAL: dict[str, Callable[..., Fraction]] = {
-    "add": operator.add,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "sqrt": _square_root,
-    "fma": lambda a, b, c: a * b + c,
-}
 
 
 def _round_fraction(value: Fraction, mode: str) -> float:

@@ -90,13 +90,11 @@ def _approximate(op: Op) -> Step:
     def function(a: Array) -> Array:
         return rounded(exact(a.astype(np.float64)))
 
-    def on_high_words(a: Array) -> Array:
-        return _high_word(exact(_high_word(a)))
-
     if op.name == "ex2" and op.flag("ftz"):  # A subnormal source gives 1, flushed or not.
         return each_element(op, chain(function, flusher(element_of(type_))), type_, 1)
-    is_coarse = type_ == "f64" and "ftz" in op.modifiers
-    return _each_flushed(op, on_high_words if is_coarse else function, type_, 1)
+    if type_ == "f64" and "ftz" in op.modifiers:
+        return _each_flushed(op, chain(_high_word, exact, _high_word), type_, 1)
+    return _each_flushed(op, function, type_, 1)
 
 
 def _high_word(values: Array) -> Array:
@@ -124,9 +122,8 @@ def _extremum(op: Op) -> Step:
 
     def with_xor_of_signs(a: Array, b: Array) -> Array:
         magnitude = of_magnitudes(a, b)
-        return np.where(
-            (np.signbit(a) ^ np.signbit(b)) & ~np.isnan(magnitude), -magnitude, magnitude
-        )
+        is_negative = (np.signbit(a) ^ np.signbit(b)) & ~np.isnan(magnitude)
+        return np.where(is_negative, -magnitude, magnitude)
 
     arity = len(op.operands) - 1
     function: Function = pick if arity == 2 else lambda a, b, c: pick(pick(a, b), c)

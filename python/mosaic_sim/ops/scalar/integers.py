@@ -12,7 +12,7 @@ from mosaic_sim.ptx.types import DTYPES, Array, bits_of
 def _add(op: Op) -> Step:
     combine = np.add if op.name == "add" else np.subtract
     if op.flag("sat"):
-        return each_element(op, _saturating(combine), op.choice("s32"), 2)
+        return each_element(op, saturating(combine), op.choice("s32"), 2)
     return each_element(op, combine, op.choice(*INTEGERS, *PACKED_INTEGERS), 2)
 
 
@@ -22,7 +22,7 @@ def _multiply(op: Op) -> Step:
     product, result, type_ = _product_of_24_bits(op) if "24" in op.name else _product(op)
     if op.name.startswith("mul"):
         return elementwise(op, product, result, type_, type_)
-    add = _saturating(np.add) if type_ == result == "s32" and op.flag("sat") else np.add
+    add = saturating(np.add) if type_ == result == "s32" and op.flag("sat") else np.add
     return elementwise(op, lambda a, b, c: add(product(a, b), c), result, type_, type_, result)
 
 
@@ -99,6 +99,6 @@ def _dot_product(op: Op) -> Step:
     return each_element(op, accumulate, "s32", 3)
 
 
-def _saturating(combine: Function) -> Function:
+def saturating(combine: Function) -> Function:
     limits = np.iinfo(np.int32)
     return lambda a, b: combine(a.astype(np.int64), b).clip(limits.min, limits.max).astype(np.int32)

@@ -40,10 +40,8 @@ def _look_up(op: Op) -> Step:
     type_, combine = op.choice("b32"), op.option("and", "or")
     destination, a, b, c, table, *rest = op.operands
     sources = [reader(operand, type_) for operand in (a, b, c)]
-    function, (write, write_flag) = (
-        _truth_table(constant(table)),
-        value_and_flag_writers(destination),
-    )
+    function = _truth_table(constant(table))
+    write, write_flag = value_and_flag_writers(destination)
     other = reader(rest[0], "pred") if combine else None
 
     def step(t: Threads) -> None:

@@ -5,7 +5,8 @@ import numpy as np
 from mosaic_sim.machine.masks import WARPGROUP
 from mosaic_sim.ops.decoding import Op, Step, elementwise
 from mosaic_sim.ops.scalar.overloads import Function, chain, element_of
-from mosaic_sim.ops.scalar.rounding import FORMATS, SMALL_FLOATS, finite_clamp, rectify, rounder
+from mosaic_sim.ops.scalar.rounding import SMALL_FLOATS, finite_clamp, rectify, rounder
+from mosaic_sim.ptx.elements import BITS, values_of
 from mosaic_sim.ptx.types import DTYPES, Array
 
 _HALVES = ("f16", "bf16")
@@ -40,14 +41,10 @@ def _unpacker(op: Op, type_: str) -> Function:
     element = element_of(type_)
     if element in _HALVES:
         return lambda pairs: pairs.view(DTYPES[element]).astype(np.float32)
-    values: Array
-    if element == "ue8m0":
-        values = _POWERS_OF_TWO.astype(np.float32)
+    if element in (*SMALL_FLOATS, "ue8m0"):
+        values = values_of(_CODES & (1 << BITS[element]) - 1, element)
     elif element == "s2f6":
         values = _CODES.view(np.int8) / 64
-    elif element in SMALL_FLOATS:
-        codes = _CODES & 0x3F if element in ("e2m3", "e3m2") else _CODES
-        values = codes.view(FORMATS[element].dtype).astype(np.float32)
     else:
         raise op.unsupported()
     if element == "e2m1":

@@ -7,12 +7,7 @@ import numpy as np
 from mosaic_sim.machine.masks import LANE, THREAD, WARP, WARPGROUP
 from mosaic_sim.machine.state import Threads
 from mosaic_sim.ops.decoding import Op, Step, instruction
-from mosaic_sim.ops.operands import (
-    constant,
-    reader,
-    value_and_flag_writers,
-    writer,
-)
+from mosaic_sim.ops.operands import constant, reader, value_and_flag_writers, writer
 from mosaic_sim.ops.scalar.logic import REDUCTIONS
 from mosaic_sim.ops.scalar.membership import EVERYONE, FIRST_LANE, among_members, by_lane, lane_bits
 from mosaic_sim.ops.scalar.overloads import Function

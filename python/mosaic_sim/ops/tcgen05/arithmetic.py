@@ -34,9 +34,8 @@ def execute(mma: Mma, path: DataPath, shares: list[Share], d_factor: float | Non
         lanes = path.lanes[share.is_enabled]
         if d_factor is not None:
             d = share.d.read(lanes, is_update=True).astype(code, copy=False).view(dtype)
-            result = accumulate(
-                d if d_factor == 1 else d * np.float64(d_factor), result, mma.saturates
-            )
+            scaled = d if d_factor == 1 else d * np.float64(d_factor)
+            result = accumulate(scaled, result, mma.saturates)
         share.d.write(lanes, result.astype(dtype, copy=False).view(code))
 
 

@@ -94,9 +94,9 @@ def scales(block: Block, address: int, mma: Mma, path: DataPath, factor: Factor)
 
     Each quarter of the lanes has its own copy of those that it needs, 32 rows to a column.
     """
-    what = f"the scale matrix of {factor.name}"
+    what, count = f"the scale matrix of {factor.name}", mma.scale_count
     folds, rows = (1, path.rows) if factor == mma.a else (path.folds, mma.n // path.folds)
-    width, end = -(-rows // QUARTER), factor.scale_id + mma.scale_count
+    width, end = -(-rows // QUARTER), factor.scale_id + count
     # With K = 96, the scales of a row may go on in the next tile.
     stride = -(-width // _SCALE_TILE) * _SCALE_TILE
     tiles = [
@@ -107,11 +107,9 @@ def scales(block: Block, address: int, mma: Mma, path: DataPath, factor: Factor)
     def read() -> Array:
         cells = np.stack([tile.read() for tile in tiles], axis=-1)
         codes = cells.view(np.uint8)[..., factor.scale_id : end]
-        by_fold = codes.reshape(folds, -1, QUARTER, width, mma.scale_count)
-        copies = by_fold.transpose(1, 0, 3, 2, 4).reshape(
-            -1, folds, width * QUARTER, codes.shape[-1]
-        )
-        return _one_copy(copies[:, :, :rows], what).reshape(-1, mma.scale_count)
+        by_fold = codes.reshape(folds, -1, QUARTER, width, count)
+        copies = by_fold.transpose(1, 0, 3, 2, 4).reshape(-1, folds, width * QUARTER, count)
+        return _one_copy(copies[:, :, :rows], what).reshape(-1, count)
 
     return read
 

@@ -6,16 +6,8 @@ import numpy as np
 
 from mosaic_sim.machine.masks import WARP
 from mosaic_sim.machine.state import Threads
+from mosaic_sim.ops import operands
 from mosaic_sim.ops.decoding import Op, Step, instruction
-from mosaic_sim.ops.operands import (
-    address_reader,
-    constant,
-    items_of,
-    spread,
-    vector_reader,
-    vector_writer,
-    writer,
-)
 from mosaic_sim.ops.scalar.warp import float_extremum
 from mosaic_sim.ops.tcgen05.fragments import SHAPES, SPLIT_SHAPE, Fragment, access_of
 from mosaic_sim.ops.tcgen05.issue import value_by_warp
@@ -32,10 +24,10 @@ def _cells(
     op.ignore("sync", "aligned")
     shape, repeats = op.choice(*SHAPES), int(op.choice(*(f"x{2**i}" for i in range(8)))[1:])
     count = SHAPES[shape].registers * repeats
-    if len(items_of(registers)) != count or len(split) != (shape == SPLIT_SHAPE):
+    if len(operands.items_of(registers)) != count or len(split) != (shape == SPLIT_SHAPE):
         raise op.unsupported("its operands do not fit its shape")
-    fragment = Fragment(shape, count, is_packed, constant(split[0]) if split else 0)
-    read_address = address_reader(address)
+    fragment = Fragment(shape, count, is_packed, operands.constant(split[0]) if split else 0)
+    read_address = operands.address_reader(address)
 
     def find(t: Threads) -> Array:
         addresses = value_by_warp(t, read_address(t), "a warp's address in tensor memory")
@@ -51,16 +43,16 @@ def _cells(
 def _load(op: Op) -> Step:
     reduce = _reduction(op) if op.name.endswith("red") else None
     registers, *rest = op.operands
-    write_reduced = writer(rest.pop(0) if reduce else Sink(), "b32")
+    write_reduced = operands.writer(rest.pop(0) if reduce else Sink(), "b32")
     packs = not reduce and op.flag("pack::16b")
-    write = vector_writer(registers, "b32" if reduce else op.choice("b32"))
+    write = operands.vector_writer(registers, "b32" if reduce else op.choice("b32"))
     cells = _cells(op, registers, rest[0], rest[1:], packs)
 
     def step(t: Threads) -> None:
         values = t.block.tensor.gather(cells(t))
         if packs:
             values = values[0] & _LOW_HALF | values[1] << _HALF_BITS
-        rows = spread(t, values.T)
+        rows = operands.spread(t, values.T)
         write(t, rows.T)
         if reduce:
             write_reduced(t, reduce(rows))
@@ -71,7 +63,7 @@ def _load(op: Op) -> Step:
 @instruction("tcgen05.st", converges=WARP)
 def _store(op: Op) -> Step:
     address, *split, registers = op.operands
-    unpacks, read = op.flag("unpack::16b"), vector_reader(registers, op.choice("b32"))
+    unpacks, read = op.flag("unpack::16b"), operands.vector_reader(registers, op.choice("b32"))
     cells = _cells(op, registers, address, split, unpacks)
 
     def step(t: Threads) -> None:
