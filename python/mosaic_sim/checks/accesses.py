@@ -54,9 +54,7 @@ class SharedAccesses:
             return (block.shared.peek(rows, size) == data.reshape(-1, size)).all(axis=1)
 
         bounds = low // cell, high // cell
-        self._races.access(
-            place, rows, size // cell, bounds, is_write, is_silent if is_write else None
-        )
+        self._races.access(place, rows, size // cell, bounds, is_write, is_silent)
         start = block.dynamic_start
         self._buffers.check(low - start, high - start, lambda: rows * size - start, _BYTE[is_write])
 

@@ -20,7 +20,8 @@ def check_exits(races: RaceDetector, places: list[Place]) -> None:
     """Once the cluster has ended: what a block's warps never learned of can outlast them."""
     order, checks = races.order, races.checks
     for block, shadow, *_ in places:
-        known, warps = order.known_to(block), order.warps_in(block)
+        warps = order.warps_in(block)
+        known = order.clocks[warps].max(axis=0)
         readers = [(Stream.BULK_STORE, w // WARPS) for w in range(warps.start, warps.stop, WARPS)]
         for stamp in shadow.unknown_reads(known, readers):
             message = f"{block.name} can exit while this copy still reads its shared memory"

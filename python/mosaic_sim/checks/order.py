@@ -146,9 +146,6 @@ class Order:
         tensor_clock = self._tensor_clocks[warps[0]]
         return Viewpoint(stream, warps, self.clocks[rows], self.epochs[rows], tensor_clock)
 
-    def known_to(self, block: Block) -> Array:
-        return np.maximum.reduce(self.clocks[self.warps_in(block)])
-
     def _start(self, started: OperationStarted) -> None:
         """What the warps do from here on is not before the operation."""
         operation = started.operation

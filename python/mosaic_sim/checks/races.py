@@ -99,7 +99,7 @@ class RaceDetector:
             clocks = self._as_of_proxy_fences(clocks)
         written = place.shadow.unordered_writes(access, clocks)
         benign = None
-        if (conflicts or written) and is_silent and view.stream is Stream.WARP:
+        if (conflicts or written) and is_write and is_silent and view.stream is Stream.WARP:
             benign = is_silent()
         for found in conflicts:
             self._report(present, False, found, benign)
@@ -146,12 +146,10 @@ class RaceDetector:
 
     def _owners(self, count: int, quarters: Array | None) -> Array:
         mask, chosen = self._device.actor.mask, self._device.selection
-        if quarters is None and chosen is None and mask.is_full:
-            return _in_equal_parts(count, len(mask.warps))
-        if quarters is None and (chosen is not None or count == len(mask.lanes)):
+        if quarters is None:
+            if chosen is None and (mask.is_full or count != len(mask.lanes)):
+                return _in_equal_parts(count, len(mask.warps))  # Each warp moves as many rows.
             quarters = mask.lanes[slice(None) if chosen is None else chosen] // WARP
-        if quarters is None:  # Each warp moves as many rows.
-            return _in_equal_parts(count, len(mask.warps))
         return quarters if len(mask.warps) == 4 else np.searchsorted(mask.warps, quarters)
 
     def _known(self, view: Viewpoint, place: Place) -> Array:

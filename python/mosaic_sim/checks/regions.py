@@ -35,9 +35,8 @@ class Buffers(NamedTuple):
             stray = int(strays[0])
             own = min(allowed, key=lambda region: max(region.start - stray, stray - region.end))
             extent = f"from {own.start} to {own.end - 1}"
-            finding = Finding(
-                "outside-buffer", f"{access.format(stray)} is outside {own.name}, which is {extent}"
-            )
+            message = f"{access.format(stray)} is outside {own.name}, which is {extent}"
+            finding = Finding("outside-buffer", message)
             self.checks.report(finding, self.device.instruction.site, self.device.describe_actor())
 
     def _named(self) -> Sequence[Region]:

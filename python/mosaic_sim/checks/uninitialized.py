@@ -39,7 +39,7 @@ def run_and_investigate(
     # A read that comes too early is a race, and has been reported as one.
     is_explained = any(new.rule in ("race", "outside-buffer") for new in checks.findings[known:])
     if reads.found and not is_explained and not isinstance(ending.fault, Unsupported):
-        _investigate(run, initial, ending, reads.found, checks, flow)
+        _investigate(run, initial, ending, reads, checks)
     if ending.fault:
         raise ending.fault
     return ending.steps
@@ -53,14 +53,10 @@ def _attempt(run: Run, memory: GlobalMemory, listeners: list[Listener]) -> _Endi
 
 
 def _investigate(
-    run: Run,
-    initial: GlobalMemory,
-    first: _Ending,
-    reads: dict[int, str],
-    checks: Checks,
-    flow: Dataflow,
+    run: Run, initial: GlobalMemory, first: _Ending, reads: UnwrittenReads, checks: Checks
 ) -> None:
-    """`reads` are the instructions that read unwritten memory in the run that ended as `first`."""
+    """`reads` has listened to the run that ended as `first`."""
+    flow = reads.flow
     is_profiled = any(_PROFILER_START in i.operands for i in flow.module.instructions)
     results = first.buffers[:-1] if is_profiled else first.buffers
 
@@ -72,7 +68,7 @@ def _investigate(
             return str(first.fault) != str(other.fault)
         return _first_difference(results, other.buffers) is not None
 
-    suspects = list(reads)
+    suspects = list(reads.found)
     if not differs(second := with_other_values(suspects)):
         return
     while len(suspects) > 1:
@@ -92,9 +88,8 @@ def _investigate(
         index, offset = difference
         with_other_values(suspects, functools.partial(_note_writers, index, offset, sites))
         effect, note = f"reaches {results[index].name}", f"it is stored here, at byte {offset}"
-    message = (
-        f"this reads a part of {reads[suspects[0]]} that nothing has written, and that {effect}"
-    )
+    memory = reads.found[suspects[0]]
+    message = f"this reads a part of {memory} that nothing has written, and that {effect}"
     finding = Finding("uninitialized-memory", message, [(note, site) for site in sites[-1:]])
     checks.report(finding, flow.module.instructions[suspects[0]].site)
 

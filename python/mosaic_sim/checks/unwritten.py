@@ -20,7 +20,7 @@ class UnwrittenReads:
     """For one run, in which the instructions at the pcs `altered` read other values there."""
 
     def __init__(self, flow: Dataflow, altered: Container[int] = ()) -> None:
-        self._flow, self._altered = flow, altered
+        self.flow, self._altered = flow, altered
         # By pc: the memory in which it first read what nothing had written.
         self.found: dict[int, str] = {}
 
@@ -46,7 +46,7 @@ class UnwrittenReads:
             if is_write:
                 row = np.dtype((np.void, data.shape[-1]))
                 written.view(row)[rows] = np.ones(row.itemsize, bool).view(row)
-            elif self._device.actor.pc not in self._flow.dead_loads:
+            elif self._device.actor.pc not in self.flow.dead_loads:
                 self._read(memory.name, data, written.reshape(-1, data.shape[-1]).take(rows, 0))
 
         memory.events.listen(Accessed, accessed)

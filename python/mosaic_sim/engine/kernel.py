@@ -34,8 +34,7 @@ class Kernel:
             instruction, events = self.module.instructions[t.pc], Events()
             if t.pc not in self._decoded:
                 self._decoded[t.pc] = decode(instruction, self.module)
-            if Reached in device.events:
-                device.events.emit(Reached(instruction, events))
+            device.events.emit(Reached(instruction, events))
             steps[t.pc] = executor(self._decoded[t.pc], events)
             return steps[t.pc](t)
 

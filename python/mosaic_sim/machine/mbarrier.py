@@ -47,13 +47,10 @@ class MBarrier:
     def arrive(self, count: int = 1, joins_others: bool = False) -> None:
         """`joins_others` if threads of the same instruction have just arrived in this phase."""
         if not 1 <= count <= self.pending:
-            notes = (
-                [("the arrival before is here", self._last_arrival)] if self._last_arrival else []
-            )
             raise TooManyArrivals(
                 f"{self.name} gets more than its {self.expected} arrivals in phase {self.phase}"
                 f"{self._in_warpgroups()}",
-                notes,
+                [("the arrival before is here", self._last_arrival)] if self._last_arrival else [],
             )
         if not joins_others:
             self._last_arrival = self.block.device.instruction.site

@@ -52,11 +52,6 @@ class Memory:
         self.is_initialized = False
         self.events = Events()
 
-    def copy(self) -> "Memory":
-        twin = copy.copy(self)
-        twin._bytes, twin.events = self._bytes.copy(), Events()
-        return twin
-
     def gather(self, offsets: Array, size: int) -> Array:
         """The `size` bytes at each of `offsets`, as uint8 along a new last axis.
 
@@ -140,9 +135,7 @@ class GlobalMemory:
         return list(self._regions.values())
 
     def copy(self) -> "GlobalMemory":
-        twin = GlobalMemory()
-        twin._regions = {region: memory.copy() for region, memory in self._regions.items()}
-        return twin
+        return copy.deepcopy(self)
 
     def contents(self, address: int) -> Array:
         """The bytes from `address` to the end of its buffer."""

@@ -193,10 +193,9 @@ class Warpgroup(_HasUnits):
         self.block, self.index = block, index
         # One array of 128 values for each. An array is replaced, and never changed in place.
         self.registers = list(block.device.fresh_registers)
+        size = min(block.thread_count - index * WARPGROUP, WARPGROUP)
         # The threads that have not exited.
-        self.live = mask_from_bits(
-            (1 << min(block.thread_count - index * WARPGROUP, WARPGROUP)) - 1
-        )
+        self.live = mask_from_bits((1 << size) - 1)
         self.strands = [Threads(self, self.live, block.device.module.kernel.start or 0)]
 
     @functools.cached_property
@@ -240,10 +239,8 @@ class Threads:
 
         A cluster's operations complete in the order of their issue, whenever no thread can run.
         """
-        cluster, operation = (
-            self.block.cluster,
-            Deferred(complete, self.warpgroup, self.mask, self.pc),
-        )
+        cluster = self.block.cluster
+        operation = Deferred(complete, self.warpgroup, self.mask, self.pc)
         cluster.in_flight.append(operation)
         if cluster.events:
             cluster.events.emit(OperationStarted(operation))

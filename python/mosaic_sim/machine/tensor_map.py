@@ -125,15 +125,8 @@ def decode(data: bytes) -> TensorMap:
     sizes, strides, box = (tuple(numbers[i * _MAX_RANK :][:rank]) for i in range(3))
     rest = numbers[3 * _MAX_RANK :]
     traversals = tuple(Traversal(*rest[3 * i : 3 * i + 3]) for i in range(spatial))
-    return TensorMap(
-        address,
-        _ELEMENTS[element],
-        sizes,
-        strides,
-        box[:2] if spatial else box,
-        swizzle,
-        traversals,
-    )
+    box = box[:2] if spatial else box
+    return TensorMap(address, _ELEMENTS[element], sizes, strides, box, swizzle, traversals)
 
 
 def _require(holds: bool, wanted: str, actual: object) -> None:
