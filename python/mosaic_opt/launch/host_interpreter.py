@@ -4,6 +4,7 @@ This is the code that JAX would compile for the host, so the kernel's parameters
 are the real ones, in the order that only the native pipeline knows.
 """
 
+import dataclasses
 import functools
 import operator
 import re
@@ -98,16 +99,13 @@ def run_host_function(
         frame.values[statement[1]] = frame.execute(statement[2], statement[3])
 
 
+@dataclasses.dataclass
 class _Frame:
     """A value is a signed integer, the bytes of an aggregate, or its members by their path."""
 
-    def __init__(
-        self,
-        values: dict[str, Any],
-        memory: HostMemory,
-        externals: Mapping[str, Callable[..., None]],
-    ) -> None:
-        self.values, self._memory, self._externals = values, memory, externals
+    values: dict[str, Any]
+    memory: HostMemory
+    externals: Mapping[str, Callable[..., None]]
 
     def execute(self, opcode: str, text: str) -> Any:
         if opcode == "call":
@@ -116,16 +114,16 @@ class _Frame:
         match opcode:
             case "alloca":
                 count = next((value(part) for part in parts[1:] if part.startswith("i")), 1)
-                return self._memory.allocate(_type(parts[0]).size * count, value(parts[-1]))
+                return self.memory.allocate(_type(parts[0]).size * count, value(parts[-1]))
             case "load":
                 type_ = _type(parts[0])
-                data = self._memory.read(value(parts[1]), type_.size)
+                data = self.memory.read(value(parts[1]), type_.size)
                 return data if type_.members else int.from_bytes(data, "little", signed=True)
             case "store" if not isinstance(stored := value(parts[0]), dict):
                 if isinstance(stored, int):
                     size = _type(parts[0].rpartition(" ")[0]).size
                     stored = (stored % 256**size).to_bytes(size, "little")
-                return self._memory.write(value(parts[1]), stored)
+                return self.memory.write(value(parts[1]), stored)
             case "getelementptr":
                 return _element_address(_type(parts[0]), *map(value, parts[1:]))
             case "insertvalue":
@@ -148,9 +146,9 @@ class _Frame:
     def _call(self, text: str) -> int:
         """Gives the status for success."""
         call = re.fullmatch(r"(?:void|i32) @(\w+)\((.*)\)", text)
-        if not call or call[1] not in self._externals:
+        if not call or call[1] not in self.externals:
             raise _unsupported(f"call {text}")
-        self._externals[call[1]](*map(self._value, _split(call[2])))
+        self.externals[call[1]](*map(self._value, _split(call[2])))
         return 0
 
     def _value(self, typed: str) -> Any:

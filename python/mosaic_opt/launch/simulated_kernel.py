@@ -1,6 +1,7 @@
 """One compiled kernel, run by the simulator on NumPy arrays."""
 
 import contextlib
+import dataclasses
 import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,26 +30,23 @@ class ArrayType(Protocol):
     dtype: np.dtype[Any]
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class SimulatedKernel:
-    def __init__(
-        self,
-        kernel: LoweredKernel,
-        target: Target,
-        results: Sequence[ArrayType],
-        aliases: Mapping[int, int],
-        simulation: Simulation,
-        ptx: str,
-        host_code: str,
-    ) -> None:
-        """`aliases` gives, by the index of a result, the operand whose buffer it is."""
-        self._kernel, self._target, self._simulation = kernel, target, simulation
-        self._results, self._aliases = results, aliases
-        self._host_code = host_code
+    kernel: LoweredKernel
+    target: Target
+    results: Sequence[ArrayType]
+    # By the index of a result, the operand whose buffer it is.
+    aliases: Mapping[int, int]
+    simulation: Simulation
+    ptx: dataclasses.InitVar[str]
+    host_code: str
+
+    def __post_init__(self, ptx: str) -> None:
         with self._diagnosing(None):
             self._program = mosaic_sim.Program(ptx)
 
     def __call__(self, *operands: Array) -> list[Array]:
-        checks = run_faults.checks_for(self._kernel) if self._simulation.checks else None
+        checks = run_faults.checks_for(self.kernel) if self.simulation.checks else None
         with self._diagnosing(checks):
             return self._run(operands, checks)
 
@@ -60,25 +58,25 @@ class SimulatedKernel:
             for i, operand in enumerate(operands)
         ]
         outputs = [
-            inputs[self._aliases[i]]
-            if i in self._aliases
+            inputs[self.aliases[i]]
+            if i in self.aliases
             else memory.allocate(_name("output", i, result), _size(result))
-            for i, result in enumerate(self._results)
+            for i, result in enumerate(self.results)
         ]
         sizes = self._program.parameter_sizes
-        launch = launch_of(self._host_code, inputs + outputs, sizes, self._target.sm_count)
-        limit, lockstep = self._simulation.step_limit, self._simulation.lockstep
+        launch = launch_of(self.host_code, inputs + outputs, sizes, self.target.sm_count)
+        limit, lockstep = self.simulation.step_limit, self.simulation.lockstep
         with self._progress(math.prod(launch.grid)) as report:
             self._program.run(
                 launch, memory, step_limit=limit, lockstep=lockstep, progress=report, checks=checks
             )
         return [
             _from_bytes(memory.contents(address), result)
-            for address, result in zip(outputs, self._results, strict=True)
+            for address, result in zip(outputs, self.results, strict=True)
         ]
 
     def _stop_if_cancelled(self) -> None:
-        if self._simulation.cancelled.is_set():
+        if self.simulation.cancelled.is_set():
             raise InterruptedError("the simulation was cancelled")
 
     @contextlib.contextmanager
@@ -89,7 +87,7 @@ class SimulatedKernel:
                 from tqdm import tqdm
 
                 bar = tqdm(
-                    desc=f"simulating {self._kernel.name}",
+                    desc=f"simulating {self.kernel.name}",
                     total=blocks,
                     unit="block",
                     delay=_SECONDS_BEFORE_PROGRESS,
@@ -112,12 +110,12 @@ class SimulatedKernel:
             yield
         except mosaic_sim.SimulationError as error:
             fault = error
-        found = run_faults.diagnose(checks.findings if checks else [], fault, self._kernel.position)
-        found = self._simulation.rules.apply(found)
+        found = run_faults.diagnose(checks.findings if checks else [], fault, self.kernel.position)
+        found = self.simulation.rules.apply(found)
         if has_errors(found):
-            raise KernelError([*self._kernel.diagnostics, *found]) from fault
+            raise KernelError([*self.kernel.diagnostics, *found]) from fault
         for warning in found:
-            self._simulation.report(warning)
+            self.simulation.report(warning)
 
 
 def _name(role: str, index: int, array: ArrayType | Array) -> str:

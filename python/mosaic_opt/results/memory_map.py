@@ -10,16 +10,9 @@ from mosaic_opt.results.resources import Kind, MemoryBuffer, Space
 from mosaic_passes.analysis.aliasing import MAX_SCOPED_ALIAS_ID
 from mosaic_passes.core.diagnostics import Position, position_of
 from mosaic_passes.hardware.targets import TMEM_LANES, tmem_allocated_columns
+from mosaic_passes.ir import ops
 from mosaic_passes.ir.buffers import SLICE_SMEM, SLICE_TMEM, TMEM_ALLOC, Buffer, root_of
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.ops import (
-    attribute_value,
-    element_bits,
-    integer_attribute,
-    position,
-    producer,
-    uses,
-)
 from mosaic_passes.rewrites.common.allocator import ALIAS, PADDED_VIEW, SCRATCH
 
 # A reduction to a scalar keeps one element for each warp.
@@ -55,7 +48,7 @@ def _origin(op: ir.Operation) -> Position:
         else:
             results = set(op.results) - seen
             seen |= results
-            pending += [user for result in results for user, _ in uses(result)]
+            pending += [user for result in results for user, _ in ops.uses(result)]
     return min(found, key=lambda where: (where.line or 0, str(where)), default=Position())
 
 
@@ -86,7 +79,7 @@ def _is_marked(buffer: Buffer, *marks: str) -> bool:
 
 def _spans_all(buffer: Buffer) -> bool:
     """Pallas first takes one unused slice that spans all its buffers."""
-    is_unused = not any(map(uses, buffer.roots))
+    is_unused = not any(map(ops.uses, buffer.roots))
     return is_unused and buffer.alias_id is None and (buffer.offset, buffer.bits) == (0, 8)
 
 
@@ -101,14 +94,14 @@ def _smem_kind(buffer: Buffer) -> Kind:
 def _reductions(kernel: Kernel) -> Iterator[MemoryBuffer]:
     seen = set()
     for op in kernel.ops(*(name for name in kernel.op_names if name.endswith("reduction"))):
-        if (offset := attribute_value(op, "offset")) is None:
+        if (offset := ops.attribute_value(op, "offset")) is None:
             continue
-        size = attribute_value(op, "scratch_size")
+        size = ops.attribute_value(op, "scratch_size")
         if size is None:
-            size = _WARPS * element_bits(op.operands[0].type) // 8
+            size = _WARPS * ops.element_bits(op.operands[0].type) // 8
         if (offset, size) not in seen:
             seen.add((offset, size))
-            yield MemoryBuffer("smem", "reduction", (size,), "i8", offset, size, *position(op))
+            yield MemoryBuffer("smem", "reduction", (size,), "i8", offset, size, *ops.position(op))
 
 
 def _tmem(kernel: Kernel) -> list[MemoryBuffer]:
@@ -116,7 +109,7 @@ def _tmem(kernel: Kernel) -> list[MemoryBuffer]:
     starts: dict[ir.Value, int] = {}
     whole, end = [], 0
     for op in kernel.ops(TMEM_ALLOC):
-        cells = math.prod(op.result.type.shape) // (attribute_value(op, "packing") or 1)
+        cells = math.prod(op.result.type.shape) // (ops.attribute_value(op, "packing") or 1)
         columns = -(-cells // TMEM_LANES)
         if all(access.op.name != SLICE_TMEM for access in kernel.buffer(op.result).accesses):
             whole.append(_entry("tmem", "buffer", op, end, columns))
@@ -124,9 +117,9 @@ def _tmem(kernel: Kernel) -> list[MemoryBuffer]:
         end += tmem_allocated_columns(columns)
 
     def start_of(value: ir.Value) -> int:
-        op = producer(root := root_of(value))
+        op = ops.producer(root := root_of(value))
         if op and op.name == SLICE_TMEM:
-            return start_of(op.operands[0]) + integer_attribute(op, "offset")
+            return start_of(op.operands[0]) + ops.integer_attribute(op, "offset")
         return starts.get(root, 0)
 
     parts = {

@@ -9,7 +9,7 @@ from mosaic_opt.results.errors import LOWERING_FAILED, KernelError
 from mosaic_opt.results.kernels import CompiledKernel, LoweredKernel
 from mosaic_opt.results.resources import Limits, Resources
 from mosaic_opt.toolchain.packages import find_ptxas
-from mosaic_opt.toolchain.ptxas_report import PtxasReport
+from mosaic_opt.toolchain.ptxas_report import resources_in
 from mosaic_opt.toolchain.ptxas_tap import Assembly
 from mosaic_opt.toolchain.workers import NativeResult, worker_for
 from mosaic_passes import TARGETS, Diagnostic, Note
@@ -31,8 +31,8 @@ def to_binary(
 ) -> CompiledKernel:
     result = _compile(kernel, arch)
     cubin, log = result.assembly or _assemble(kernel, result.stdout)
-    resources = Resources(
-        **PtxasReport.parse(log)._asdict(),
+    resources = resources_in(
+        log,
         smem_bytes=kernel.smem_bytes,
         tmem_columns=kernel.tmem_columns,
         threads=kernel.threads,

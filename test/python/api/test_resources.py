@@ -10,7 +10,7 @@ import pytest
 from mosaic_opt import Limits, Resources, modules
 from mosaic_opt.toolchain import assembler
 from mosaic_opt.toolchain.packages import find_ptxas
-from mosaic_opt.toolchain.ptxas_report import PtxasReport
+from mosaic_opt.toolchain.ptxas_report import resources_in
 from mosaic_opt.toolchain.ptxas_tap import PtxasTap
 from mosaic_passes import TARGETS, load, run_pipeline
 from support.case import line_of
@@ -113,7 +113,7 @@ def test_an_ignored_setmaxnreg_gets_an_advisory(tmp_path):
     ptx = ".version 8.0\n.target sm_90a\n.entry k() { setmaxnreg.dec.sync.aligned.u32 40; }"
     command = [find_ptxas(), "-v", "-arch=sm_90a", "--input-as-string", ptx]
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
-    [advisory] = PtxasReport.parse(log).advisories
+    [advisory] = resources_in(log, smem_bytes=0, tmem_columns=0).advisories
     assert advisory.message.startswith("'setmaxnreg' ignored")
 
 

@@ -18,15 +18,9 @@ from mosaic_opt.results.errors import KernelError
 from mosaic_opt.results.kernels import LoweredKernel
 from mosaic_passes import Diagnostic
 from mosaic_passes.core.capture_record import ATTRIBUTE, CaptureRecord
+from mosaic_passes.ir import ops
 from mosaic_passes.ir.dialect import constant
 from mosaic_passes.ir.kernel import LAUNCH, Kernel, kernels_of
-from mosaic_passes.ir.ops import (
-    constant_value,
-    integers_attribute,
-    owner,
-    position,
-    string_attribute,
-)
 from mosaic_passes.reading.loader import RULE as INVALID_INPUT
 
 DESCRIPTOR_PLACEHOLDER = "mosaic_opt.descriptor_memory"
@@ -79,9 +73,8 @@ def capture_text(context: Any, warpgroup_semantics: bool, call: CallOptions | No
 
 def lowered_text(module: ir.Module) -> str:
     """A kernel that JAX had already lowered, so that its replay has nothing left to do."""
-    return _text(
-        module, CaptureRecord(jax.__version__, warpgroup_semantics=False, auto_barriers=True)
-    )
+    record = CaptureRecord(jax.__version__, warpgroup_semantics=False, auto_barriers=True)
+    return _text(module, record)
 
 
 def descriptor_key(key: tuple[Any, ...]) -> str:
@@ -106,7 +99,7 @@ def launched_kernel(module: ir.Module) -> Kernel:
 
 
 def refusal(op: ir.Operation, message: str, help_: str = RECAPTURE) -> KernelError:
-    return KernelError([Diagnostic(INVALID_INPUT, "error", message, *position(op), help=help_)])
+    return KernelError([Diagnostic(INVALID_INPUT, "error", message, *ops.position(op), help=help_)])
 
 
 def lowered_kernel(module: ir.Module, serialized: ir.Module, **fields: Any) -> LoweredKernel:
@@ -114,7 +107,7 @@ def lowered_kernel(module: ir.Module, serialized: ir.Module, **fields: Any) -> L
     serialized.operation.write_bytecode(bytecode, desired_version=0)
     is_named = "sym_name" in module.operation.attributes
     return LoweredKernel(
-        string_attribute(module.operation, "sym_name") if is_named else "kernel",
+        ops.string_attribute(module.operation, "sym_name") if is_named else "kernel",
         bytecode.getvalue(),
         kernel.position,
         kernel.smem_bytes or 0,
@@ -129,10 +122,10 @@ def _tmem_columns(kernel: Kernel) -> int:
     in_assembly = [
         op
         for op in kernel.ops("llvm.inline_asm")
-        if _TMEM_ALLOCATION.search(string_attribute(op, "asm_string"))
+        if _TMEM_ALLOCATION.search(ops.string_attribute(op, "asm_string"))
     ]
     allocations = [*kernel.ops("nvvm.tcgen05.alloc"), *in_assembly]
-    return sum(constant_value(op.operands[1]) or 0 for op in allocations)
+    return sum(ops.constant_value(op.operands[1]) or 0 for op in allocations)
 
 
 def _text(module: ir.Module, record: CaptureRecord) -> str:
@@ -164,7 +157,7 @@ def _emit_pending_descriptors(scratch: Any) -> None:
 
 
 def _offset_of(pointer: ir.Value) -> int:
-    return integers_attribute(owner(pointer), "rawConstantIndices")[0]
+    return ops.integers_attribute(ops.owner(pointer), "rawConstantIndices")[0]
 
 
 def _with_arguments(record: CaptureRecord, call: CallOptions, function: Any) -> CaptureRecord:

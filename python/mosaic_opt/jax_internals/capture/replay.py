@@ -131,10 +131,8 @@ class _Descriptors(dict[Any, ir.Value]):
         self._offsets = {key: offset for key, offset in recorded if key}
 
     def get(self, key: Any, default: Any = None) -> Any:
-        if (
-            key not in self
-            and (offset := self._offsets.get(recording.descriptor_key(key))) is not None
-        ):
+        offset = None if key in self else self._offsets.get(recording.descriptor_key(key))
+        if offset is not None:
             base, byte = self._scratch.device_ptr(), ir.IntegerType.get_signless(8)
             with ir.InsertionPoint.after(base.owner):
                 self[key] = llvm.getelementptr(
