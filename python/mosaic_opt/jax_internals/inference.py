@@ -67,14 +67,20 @@ def lent_to_passes(written_for_lane: bool = False) -> contextlib.AbstractContext
     return inferred.lending(inferred.Inference(_infer_on_copy, written_for_lane))
 
 
+def copy_of(module: ir.Operation) -> ir.Module:
+    """Inference takes an `ir.Module`, which `clone` does not give."""
+    copy = ir.Module.create(module.location)
+    for name in module.attributes:
+        copy.operation.attributes[name] = module.attributes[name]
+    for op in module.regions[0].blocks[0]:
+        op.operation.clone(ip=ir.InsertionPoint(copy.body))
+    return copy
+
+
 def _infer_on_copy(module: ir.Operation) -> ir.Module | None:
     with support.optional("inferred transforms of unions, and inferred layouts, are not checked"):
         infer = resolve(_INFER)
-        copy = ir.Module.create(module.location)
-        for name in module.attributes:
-            copy.operation.attributes[name] = module.attributes[name]
-        for op in module.regions[0].blocks[0]:
-            op.operation.clone(ip=ir.InsertionPoint(copy.body))
+        copy = copy_of(module)
         try:
             PassManager.parse("builtin.module(canonicalize,cse)").run(copy.operation)
             # Inference builds ops of its own, at whatever the insertion point is.

@@ -54,10 +54,6 @@ class Session:
         if limit is not None and not (isinstance(limit, numbers.Real) and 0 < limit < math.inf):
             raise ValueError(f"time_limit is a positive number of seconds or None, not {limit!r}")
 
-    @property
-    def is_trial(self) -> bool:
-        return self.mode is Mode.TRIAL
-
     def as_trial(self) -> "Session":
         """It says nothing, and does not keep the user waiting for long."""
         seconds = min(self.time_limit or math.inf, _TRIAL_TIME_LIMIT)

@@ -11,7 +11,7 @@ import pytest
 from jax.experimental.mosaic.gpu import layout_inference
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from mosaic_opt.jax_internals.session import current_session
+from mosaic_opt.jax_internals.session import Mode, current_session
 from support.case import HOPPER, Case, array
 from support.generated import Mma, Scaled, Sparse, Tcgen05, Wgmma
 from support.generated.product import E4M3, E5M2
@@ -168,7 +168,7 @@ def test_a_short_lhs_in_tmem_is_found_without_layout_inference(monkeypatch):
     calls = []
 
     def infer(*args, **_):
-        calls.extend([args] * (not current_session().is_trial))
+        calls.extend([args] * (current_session().mode is not Mode.TRIAL))
 
     monkeypatch.setattr(layout_inference, "infer_layout", infer)
     only_error(Tcgen05(64, 128, 64, a_in_tmem=True), "mma-m", JAX)

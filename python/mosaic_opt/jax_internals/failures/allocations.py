@@ -33,10 +33,6 @@ class ScopedRef:
         return self.variable.aval
 
     @property
-    def is_barrier(self) -> bool:
-        return is_barrier(self.aval)
-
-    @property
     def is_union(self) -> bool:
         return isinstance(self.aval, names.resolve(pallas.UNION_AVAL))
 
@@ -51,16 +47,6 @@ def scoped_refs(jaxpr: Any) -> Iterator[ScopedRef]:
         yield from _refs_of(equation)
 
 
-def smem_peak(jaxpr: Any) -> list[Allocation]:
-    """The SMEM buffers that are live together when they take the most space."""
-    return _peak(jaxpr, _smem_bytes)
-
-
-def tmem_peak(jaxpr: Any) -> list[Allocation]:
-    """The TMEM buffers that are live together when they take the most space."""
-    return _peak(jaxpr, _tmem_columns)
-
-
 def _refs_of(equation: Any) -> list[ScopedRef]:
     if equation.primitive is not primitives.run_scoped_p:
         return []
@@ -72,15 +58,15 @@ def _refs_of(equation: Any) -> list[ScopedRef]:
     ]
 
 
-def _smem_bytes(ref: ScopedRef) -> int:
-    if ref.aval.memory_space != pallas_core.SMEM or ref.is_barrier:
+def smem_bytes(ref: ScopedRef) -> int:
+    if ref.aval.memory_space != pallas_core.SMEM or is_barrier(ref.aval):
         return 0
     return _extent(
         ref, SMEM_ALIGNMENT, lambda a: math.prod(a.shape) * dtypes.itemsize_bits(a.dtype) // 8
     )
 
 
-def _tmem_columns(ref: ScopedRef) -> int:
+def tmem_columns(ref: ScopedRef) -> int:
     if ref.aval.memory_space != pallas_core.TMEM:
         return 0
 
@@ -101,13 +87,15 @@ def _extent(ref: ScopedRef, alignment: int, size: Callable[[Any], int]) -> int:
     )
 
 
-def _peak(jaxpr: Any, measure: Callable[[ScopedRef], int]) -> list[Allocation]:
+def peak(jaxpr: Any, measure: Callable[[ScopedRef], int]) -> list[Allocation]:
+    """The buffers that are live together when they take the most, by `measure`."""
+
     def fullest(options: Iterator[list[Allocation]]) -> list[Allocation]:
         return max(options, key=lambda live: sum(a.size for a in live), default=[])
 
     def during(equation: Any) -> list[Allocation]:
         own = [Allocation(str(ref), measure(ref), ref.where) for ref in _refs_of(equation)]
-        inner = (_peak(inner, measure) for inner in jax_core.jaxprs_in_params(equation.params))
+        inner = (peak(inner, measure) for inner in jax_core.jaxprs_in_params(equation.params))
         return [*(allocation for allocation in own if allocation.size), *fullest(inner)]
 
     return fullest(map(during, jaxpr.eqns if jaxpr else ()))

@@ -54,7 +54,7 @@ def _launch(failure: Failure, names: Locals) -> Reading | None:
         return None
     session = current_session()
     gpu = session.target.name if session and session.target else "the GPU"
-    buffers = allocations.smem_peak(failure.jaxpr)
+    buffers = allocations.peak(failure.jaxpr, allocations.smem_bytes)
     use = SmemUse(names["smem_bytes"], names["max_smem_bytes"], buffers, gpu)
     return Reading(use, where=_largest(buffers))
 
@@ -65,7 +65,7 @@ def _tmem_allocation(failure: Failure, names: Locals) -> Reading | None:
 
 
 def _tmem_budget(failure: Failure, needed: int, available: int) -> Reading | None:
-    buffers = allocations.tmem_peak(failure.jaxpr)
+    buffers = allocations.peak(failure.jaxpr, allocations.tmem_columns)
     return Reading(TmemUse(needed, available, buffers), where=_largest(buffers))
 
 
@@ -136,8 +136,8 @@ def _tmem_layout(failure: Failure, names: Locals) -> Reading | None:
 @_reads(*functions(f"{MOSAIC}.utils", "BarrierRef.initialize", "DialectBarrierRef.initialize"))
 def _barrier_group(failure: Failure, names: Locals) -> Reading | None:
     count = names.get("num_barriers", 0)
-    refs = allocations.scoped_refs(failure.jaxpr)
-    places = (ref.where for ref in refs if ref.is_barrier and math.prod(ref.aval.shape) == count)
+    refs = (ref for ref in allocations.scoped_refs(failure.jaxpr) if locations.is_barrier(ref.aval))
+    places = (ref.where for ref in refs if math.prod(ref.aval.shape) == count)
     return Reading(Barriers(group=count), where=next(places, None))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 
-from mosaic_opt.jax_internals.releases.clues import Function, Words, any_found
+from mosaic_opt.jax_internals.releases.clues import Function, Words
 from mosaic_opt.jax_internals.user_lines import is_users_code
 from mosaic_passes.core.diagnostics import Note, Position
 
@@ -30,7 +30,7 @@ class Failure:
         return is_users_code(self.frames[0].f_code)
 
     def says(self, *clues: Words) -> bool:
-        return any_found(clues, self.error)
+        return any(clue.found_in(self.error) for clue in clues)
 
     def locals_of(self, *functions: Function) -> Locals:
         """The locals of the innermost of `functions` on the stack; empty if none is."""

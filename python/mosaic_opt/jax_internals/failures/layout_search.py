@@ -1,6 +1,5 @@
 """Finds the op at which layout inference fails, and a change that gets JAX past it."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,16 +7,8 @@ from jax.experimental.mosaic.gpu import fragmented_array as fa
 from jax.experimental.mosaic.gpu import layouts
 from jaxlib.mlir import ir
 
-from mosaic_opt.jax_internals.failures.layout_trials import Cast, Trials, refused_steps
-from mosaic_passes.ir import views
-from mosaic_passes.ir.buffers import (
-    ASYNC_STORE_SMEM,
-    CUSTOM_PRIMITIVE,
-    LOAD_TMEM,
-    STORE_TMEM,
-    VECTOR_LOAD,
-    VECTOR_STORE,
-)
+from mosaic_opt.jax_internals.failures.layout_trials import Cast, Change, Trials, refused_steps
+from mosaic_passes.ir import buffers, views
 from mosaic_passes.ir.mma import MMA, TCGEN05_MMA, WGMMA
 from mosaic_passes.ir.ops import array_attribute, attribute_value, format_shape, producer
 from mosaic_passes.ir.vectors import LAYOUT_CAST
@@ -29,13 +20,13 @@ _PROPOSERS = {
     WGMMA,
     TCGEN05_MMA,
     MMA,
-    LOAD_TMEM,
-    STORE_TMEM,
-    CUSTOM_PRIMITIVE,
+    buffers.LOAD_TMEM,
+    buffers.STORE_TMEM,
+    buffers.CUSTOM_PRIMITIVE,
     views.WITH_TRANSFORMS,
 }
 _PROPOSERS_TRIED = 4
-_TRANSFERS = (VECTOR_LOAD, VECTOR_STORE, ASYNC_STORE_SMEM)
+_TRANSFERS = (buffers.VECTOR_LOAD, buffers.VECTOR_STORE, buffers.ASYNC_STORE_SMEM)
 # By their names in `plgpu.Layout`, the most common first.
 _LAYOUTS = {
     "WGMMA": fa.WGMMA_LAYOUT,
@@ -46,15 +37,6 @@ _LAYOUTS = {
     "WGMMA.reduce(1)": fa.WGMMA_LAYOUT.reduce((1,)),
     "WGMMA.reduce(0)": fa.WGMMA_LAYOUT.reduce((0,)),
 }
-
-
-@dataclasses.dataclass(frozen=True)
-class Change:
-    """Edits that the user can make."""
-
-    casts: tuple[Cast, ...] = ()
-    # The loads and stores that get `optimized=False`.
-    unoptimized: frozenset[int] = frozenset()
 
 
 def layout_name(layout: Any) -> str:
@@ -75,7 +57,7 @@ def first_failing_step(
     count = len(trials.steps)
 
     def solves(length: int) -> bool:
-        return trials.run(length, change.casts, change.unoptimized).solved
+        return trials.run(length, change).solved
 
     while solved < count:
         failing = count
@@ -87,7 +69,7 @@ def first_failing_step(
         if longer := next(filter(solves, list(later)[:_PROPOSERS_TRIED]), None):
             solved = longer
             continue
-        trial = trials.run(failing, change.casts, change.unoptimized)
+        trial = trials.run(failing, change)
         if trial.solved:
             return min(refused_steps(trial), default=None) if change.casts else None
         return None if trial.timed_out and not or_stalling else solved
@@ -100,7 +82,7 @@ def operand_layout(trials: Trials, step: int, change: Change) -> str | None:
     source = None if value is None else producer(value)
     if source is None or source not in trials.steps[:step]:
         return None
-    trial = trials.run(step, change.casts, change.unoptimized)
+    trial = trials.run(step, change)
     if not trial.solved:
         return None
     arrays: list[object] = [r for r in source.results if isinstance(r.type, ir.VectorType)]
@@ -116,11 +98,9 @@ def find_change(trials: Trials, step: int, length: int, earlier: Change) -> Chan
         if op.name in _TRANSFERS and attribute_value(op, "optimized") is not False
     )
     for casts in _candidates(trials.steps[step], step, transfers):
-        casts = earlier.casts + casts
-        if not _works(trials, length, Change(casts, transfers)):
-            continue
-        needed = transfers - earlier.unoptimized
-        return Change(casts, _fewest(trials, length, Change(casts, transfers), sorted(needed)))
+        change = Change(earlier.casts + casts, transfers)
+        if _works(trials, length, change):
+            return _fewest(trials, length, change, sorted(transfers - earlier.unoptimized))
     return None
 
 
@@ -140,17 +120,17 @@ def _candidates(
 
 
 def _works(trials: Trials, length: int, change: Change) -> bool:
-    trial = trials.run(length, change.casts, change.unoptimized)
+    trial = trials.run(length, change)
     return trial.solved and not refused_steps(trial)
 
 
-def _fewest(trials: Trials, length: int, change: Change, suspects: list[int]) -> frozenset[int]:
-    """The unoptimized transfers of `change`, less the `suspects` that need not be."""
-    without = change.unoptimized.difference(suspects)
-    if not suspects or _works(trials, length, Change(change.casts, without)):
+def _fewest(trials: Trials, length: int, change: Change, suspects: list[int]) -> Change:
+    """`change`, less the `suspects` that need not be unoptimized."""
+    without = Change(change.casts, change.unoptimized.difference(suspects))
+    if not suspects or _works(trials, length, without):
         return without
     if len(suspects) == 1:
-        return change.unoptimized
+        return change
     half = len(suspects) // 2
-    rest = Change(change.casts, _fewest(trials, length, change, suspects[:half]))
+    rest = _fewest(trials, length, change, suspects[:half])
     return _fewest(trials, length, rest, suspects[half:])

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Collection
 from typing import Any
 
 from jax.experimental.mosaic.gpu import dialect_lowering, inference_utils, layout_inference, layouts
@@ -34,6 +33,15 @@ class Cast:
 
 
 @dataclasses.dataclass(frozen=True)
+class Change:
+    """Edits that the user can make."""
+
+    casts: tuple[Cast, ...] = ()
+    # The loads and stores that get `optimized=False`.
+    unoptimized: frozenset[int] = frozenset()
+
+
+@dataclasses.dataclass(frozen=True)
 class Trial:
     module: ir.Module
     # The steps that were kept. They carry their layouts if `solved`.
@@ -50,20 +58,18 @@ class Trials:
         self._each, self._end = seconds / _TRIALS_PER_BUDGET, time.monotonic() + seconds
         self.steps = _steps(module)
 
-    def run(
-        self, length: int, casts: Collection[Cast] = (), unoptimized: Collection[int] = ()
-    ) -> Trial:
+    def run(self, length: int, change: Change) -> Trial:
         """Infers the layouts of the first `length` steps."""
         left = self._end - time.monotonic()
         if left <= 0:
             raise OutOfTime
-        module = _copy(self._module)
+        module = inference.copy_of(self._module.operation)
         steps = _steps(module)
         for op in reversed(steps[length:]):
             _remove(op)
-        for cast in casts:
+        for cast in change.casts:
             _insert_cast(steps[cast.step], cast.layout)
-        for step in unoptimized:
+        for step in change.unoptimized:
             steps[step].attributes["optimized"] = ir.BoolAttr.get(False)
         try:
             with inference.limited_to(min(left, self._each)):
@@ -121,15 +127,6 @@ def _steps(module: ir.Module) -> list[ir.Operation]:
     for op in module.body:
         layout_inference.traverse_op(op, visit)
     return steps
-
-
-def _copy(module: ir.Module) -> ir.Module:
-    copy = ir.Module.create()
-    for name in module.operation.attributes:
-        copy.operation.attributes[name] = module.operation.attributes[name]
-    for op in module.body:
-        op.operation.clone(ip=ir.InsertionPoint(copy.body))
-    return copy
 
 
 def _unknown(type_: ir.Type) -> ir.Value:

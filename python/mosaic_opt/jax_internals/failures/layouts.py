@@ -10,12 +10,12 @@ from jaxlib.mlir import ir
 from mosaic_opt.jax_internals.failures import layout_search, transfers
 from mosaic_opt.jax_internals.failures.by_message import MISFIT_LAYOUT
 from mosaic_opt.jax_internals.failures.failure import Failure
-from mosaic_opt.jax_internals.failures.layout_search import Change, layout_name
-from mosaic_opt.jax_internals.failures.layout_trials import OutOfTime, Trials
+from mosaic_opt.jax_internals.failures.layout_search import layout_name
+from mosaic_opt.jax_internals.failures.layout_trials import Change, OutOfTime, Trials
 from mosaic_opt.jax_internals.inference import TimeLimitExceeded
 from mosaic_opt.jax_internals.releases.clues import Function, Words, words
 from mosaic_opt.jax_internals.releases.names import MOSAIC
-from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, current_session
+from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Mode, current_session
 from mosaic_opt.jax_internals.user_lines import GATHERS_CONSTRAINTS, LOWERS_OP
 from mosaic_passes import Diagnostic
 from mosaic_passes.core.diagnostics import Position
@@ -128,7 +128,7 @@ def _where(op: ir.Operation, failure: Failure) -> Position:
 def _faults(failure: Failure) -> list[_Fault]:
     """As much as can be found out in time."""
     inference, session = failure.locals_of(_INFERS), current_session()
-    if session and session.is_trial:
+    if session and session.mode is Mode.TRIAL:
         return []
     module = inference["module"]
     seconds = max((session and session.time_limit) or DEFAULT_TIME_LIMIT, _LEAST_SECONDS)

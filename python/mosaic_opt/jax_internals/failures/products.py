@@ -44,7 +44,7 @@ def _matrix(aval: Any, transforms: Any = ()) -> Matrix:
 
 
 def _product(instruction: str, matrices: Mapping[str, Matrix], collective: bool) -> Product | None:
-    if any(len(matrices[name].shape) != 2 for name in _REFS[:3]):
+    if any(name not in matrices or len(matrices[name].shape) != 2 for name in _REFS[:3]):
         return None
     scales = tuple(matrices[name] for name in ("a_scale", "b_scale") if name in matrices)
     acc, a, b = (matrices[name] for name in _REFS[:3])
@@ -78,6 +78,4 @@ def from_arguments(instruction: str, arguments: Mapping[str, Any]) -> Product | 
         for name, value in given.items()
         if hasattr(value, "shape") and hasattr(value, "dtype")
     }
-    if not all(name in matrices for name in _REFS[:3]):
-        return None
     return _product(instruction, matrices, arguments.get("collective_axis") is not None)

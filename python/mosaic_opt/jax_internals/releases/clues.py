@@ -51,7 +51,3 @@ def functions(module: str, *names: str) -> tuple[Function, ...]:
 
 def words(*patterns: str) -> tuple[Words, ...]:
     return tuple(map(Words, patterns))
-
-
-def any_found(clues: tuple[Words, ...], message: object) -> bool:
-    return any(clue.found_in(message) for clue in clues)
