@@ -21,6 +21,9 @@ _CALLBACKS = PatchSet("a kernel with a profiler cannot be lowered without a GPU"
 _ISA = PatchSet("JAX chooses its casts by the ptxas on PATH, which may not be the one in use")
 PATCHES = (_ARCH, _STAND_INS, _CALLBACKS, _ISA)
 
+# Sets `jax_platforms` for a block.
+PLATFORMS = "jax._src.config:jax_platforms"
+
 
 def description_of(target: Target) -> dict[str, Any]:
     """The attributes by which a device passes for the target."""
@@ -60,12 +63,8 @@ def start_backends_quietly() -> None:
         return
     if resolve("jax._src.hardware_utils:has_visible_nvidia_gpu")():
         return
-    previous = jax.config.jax_platforms
-    jax.config.update("jax_platforms", "cpu")
-    try:
+    with resolve(PLATFORMS)("cpu"):
         xla_bridge._discover_and_register_pjrt_plugins()
-    finally:
-        jax.config.update("jax_platforms", previous)
 
 
 def arch_is_a_guess() -> bool:

@@ -141,7 +141,7 @@ def _carry_origin(ref: Any, transforms: tuple[Any, ...]) -> tuple[Any, ...]:
 pallas.replace_scoped_transforms(_BUFFERS, _carry_origin)
 
 
-@_BUFFERS.wrap_entry(pallas.warpgroup_rules, "jax._src.pallas.primitives:run_scoped_p")
+@_BUFFERS.wrap_primitive("jax._src.pallas.primitives:run_scoped_p")
 def _lower_run_scoped(original: Callable[..., Any], *args: Any, **params: Any) -> Any:
     if not current_session():
         return original(*args, **params)

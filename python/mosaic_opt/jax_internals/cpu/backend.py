@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from mosaic_opt.jax_internals.devices import description_of
+from mosaic_opt.jax_internals.devices import PLATFORMS, description_of
 from mosaic_opt.jax_internals.releases import patching, support
 from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
 from mosaic_opt.jax_internals.releases.patching import PatchSet
@@ -20,7 +20,7 @@ from mosaic_passes import Target
 
 _BRIDGE = "jax._src.xla_bridge"
 
-_PATCHES = PatchSet(reads=[f"{_BRIDGE}:_backends"])
+_PATCHES = PatchSet(reads=[PLATFORMS])
 _PROFILER = PatchSet("a program that times its kernels fails")
 _CUDA_VERSION = PatchSet("a program that asks for CUDA's version fails")
 
@@ -69,14 +69,8 @@ def _for_the_program(truth: Any, answer: str) -> property:
 @_PATCHES.wrap(f"{_BRIDGE}:backends")
 def _start_cpu_only(original: Callable[[], Any]) -> Any:
     """Whichever platforms the program or its environment ask for."""
-    if resolve(f"{_BRIDGE}:_backends"):
+    with resolve(PLATFORMS)("cpu"):
         return original()
-    asked = jax.config.jax_platforms
-    jax.config.update("jax_platforms", "cpu")
-    try:
-        return original()
-    finally:
-        jax.config.update("jax_platforms", asked)
 
 
 @_PATCHES.wrap(f"{_BRIDGE}:_get_backend_uncached")

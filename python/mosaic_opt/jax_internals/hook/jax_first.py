@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from mosaic_opt.jax_internals.releases import support
+from mosaic_opt.jax_internals.releases.patching import bound
 from mosaic_passes import Diagnostic
 from mosaic_passes.core.diagnostics import has_errors
 
@@ -31,8 +32,7 @@ _first_try: contextvars.ContextVar[_FirstTry | None] = contextvars.ContextVar("t
 def build_with_retry(build: Callable[[], _Built]) -> _Built:
     if support.is_tested():
         return build()
-    token = _first_try.set(first := _FirstTry())
-    try:
+    with bound(_first_try, first := _FirstTry()):
         try:
             return build()
         except Exception:
@@ -40,8 +40,6 @@ def build_with_retry(build: Callable[[], _Built]) -> _Built:
                 raise
         first.is_over = True
         return build()
-    finally:
-        _first_try.reset(token)
 
 
 def run_passes(run: Callable[..., list[Diagnostic]], legalize: bool) -> list[Diagnostic]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 
+from mosaic_opt.jax_internals.marks.signedness import is_signed, is_unsigned
 from mosaic_passes.core import releases
 
 _BOOL, _BYTES = ("bool",), ("int8", "uint8")
@@ -194,15 +195,11 @@ def _of_operands(name: str, equation: Any, setting: Setting) -> str | None:
         return _unknown(f"{name} with an array of indices")
     if name == "inline_mgpu" and refs:
         return "inline_mgpu takes a ref, and may rely on how Lane semantics lays that out"
-    if name == "debug_print" and any(_is(aval, jax.numpy.signedinteger) for aval in arrays):
+    if name == "debug_print" and any(map(is_signed, arrays)):
         return "debug_print shows an array of signed integers as unsigned there"
     return None
 
 
-def _is(aval: Any, kind: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(aval.dtype, kind))
-
-
 def _may_be_integer(aval: Any) -> bool:
     """A union has no type of its own."""
-    return hasattr(aval, "refs") or _is(aval, jax.numpy.integer)
+    return hasattr(aval, "refs") or is_signed(aval) or is_unsigned(aval)

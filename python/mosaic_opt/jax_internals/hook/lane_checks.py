@@ -15,14 +15,9 @@ from mosaic_opt.results.errors import KernelError
 from mosaic_passes.rules.copies import tma_address, tma_alignment, tma_ignored_start
 from mosaic_passes.rules.memory import reduction_scratch, swizzle_phase, vector_alignment
 
-_RULES = frozenset(
-    module.RULE.name
-    for modules in (
-        (tma_address, tma_alignment, tma_ignored_start),
-        (reduction_scratch, swizzle_phase, vector_alignment),
-    )
-    for module in modules
-)
+_COPY_RULES = (tma_address, tma_alignment, tma_ignored_start)
+_MEMORY_RULES = (reduction_scratch, swizzle_phase, vector_alignment)
+_RULES = frozenset(module.RULE.name for module in (*_COPY_RULES, *_MEMORY_RULES))
 
 
 def check(build: Callable[[Any], object], options: Any) -> None:

@@ -66,7 +66,7 @@ def _setting(session: Session, options: Any) -> lane_agreement.Setting:
     checks_unions = union_transforms.RULE.name not in session.rules.off
     return lane_agreement.Setting(
         auto_barriers=not options.unsafe_no_auto_barriers,
-        keeps_signs=checks_signs and signedness.can_mark() and signedness.can_mend(),
+        keeps_signs=checks_signs and signedness.MARKS.is_in_place and signedness.MENDS.is_in_place,
         # A captured file does not say that its kernel was written for Lane semantics.
         keeps_unions=checks_unions
         and session.mode is not Mode.CAPTURE

@@ -25,4 +25,4 @@ def _mark(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> 
 
 
 for _semantics in ("WGxWG", "WGxWARP", "LANExWG"):
-    PATCHES.wrap_entry(emitted.pallas_rules(_semantics), "jax.lax:convert_element_type_p")(_mark)
+    PATCHES.wrap_primitive("jax.lax:convert_element_type_p", _semantics)(_mark)

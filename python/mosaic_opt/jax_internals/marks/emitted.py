@@ -1,21 +1,13 @@
-"""Finds JAX's lowering rules, and the ops that one of them has emitted."""
+"""Finds the ops that one of JAX's lowering rules has emitted."""
 
 import bisect
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from jaxlib.mlir import ir
 
-from mosaic_opt.jax_internals.releases.names import PALLAS, resolve
 from mosaic_passes.ir.ops import walk
-
-
-def pallas_rules(semantics: str) -> Callable[[], Any]:
-    """For `PatchSet.wrap_entry`: the table for semantics such as "LANExWARP"."""
-    tables = f"{PALLAS}.lowering:mosaic_lowering_rules"
-    return lambda: resolve(tables)[resolve(f"{PALLAS}.core:{semantics}_SEMANTICS")]
 
 
 @contextlib.contextmanager

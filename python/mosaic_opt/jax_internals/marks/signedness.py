@@ -5,7 +5,6 @@ verifier. Once a rewrite has asked for it, the dialect's rule for the op follows
 """
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +12,8 @@ import jax
 from jaxlib.mlir import ir
 
 from mosaic_opt.jax_internals.marks import emitted
-from mosaic_opt.jax_internals.releases import pallas, support
-from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS, MissingName, resolve
+from mosaic_opt.jax_internals.releases import support
+from mosaic_opt.jax_internals.releases.names import DIALECT_RULES, PALLAS, PALLAS_RULES, MissingName
 from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_passes.analysis import signs
@@ -25,45 +24,26 @@ from mosaic_passes.ir.mma import MMA, TCGEN05_MMA, WGMMA
 from mosaic_passes.rewrites import instruction_signs
 from mosaic_passes.rules.mma import unsigned_operands
 
-_DIALECT_RULES = f"{MOSAIC}.dialect_lowering:_lowerings"
 _PRIMITIVES = f"{PALLAS}.primitives"
 
-_REMOTE_STORES = PatchSet()
-_MARKS = PatchSet("MMAs, atomics and TMEM loads are not checked for signs that JAX loses")
-MENDS = PatchSet("a sign that JAX loses cannot be mended", reads=[_DIALECT_RULES])
-PATCHES = (_REMOTE_STORES, _MARKS, MENDS)
+_REMOTE_STORES = PatchSet(reads=[PALLAS_RULES, f"{PALLAS}.core:WGxWG_SEMANTICS"])
+MARKS = PatchSet("MMAs, atomics and TMEM loads are not checked for signs that JAX loses")
+MENDS = PatchSet("a sign that JAX loses cannot be mended", reads=[DIALECT_RULES])
+PATCHES = (_REMOTE_STORES, MARKS, MENDS)
 MENDED_OPS = (TCGEN05_MMA, WGMMA, MMA, buffers.VECTOR_STORE, buffers.ASYNC_STORE_SMEM)
 
 
-def can_mend() -> bool:
-    """Whether `MENDS` is in place. Without it, a mended op would be lowered as wrongly as ever."""
-    try:
-        return _is_wrapped(resolve(_DIALECT_RULES).get(WGMMA))
-    except MissingName:
-        return False
-
-
-def can_mark() -> bool:
-    try:
-        return _is_wrapped(pallas.warpgroup_rules().get(resolve(f"{_PRIMITIVES}:wgmma_p")))
-    except MissingName:
-        return False
-
-
 def require_mends() -> None:
-    if not can_mend():
-        raise support.unsupported(f"lacks {MissingName(_DIALECT_RULES)} in its former shape")
+    """Without them, a mended op would be lowered as wrongly as ever."""
+    if not MENDS.is_in_place:
+        raise support.unsupported(f"lacks {MissingName(DIALECT_RULES)} in its former shape")
 
 
-def _is_wrapped(rule: Any) -> bool:
-    return rule is not None and inspect.unwrap(rule) is not rule
-
-
-def _is_unsigned(aval: Any) -> bool:
+def is_unsigned(aval: Any) -> bool:
     return bool(jax.dtypes.issubdtype(aval.dtype, jax.numpy.unsignedinteger))
 
 
-def _is_signed(aval: Any) -> bool:
+def is_signed(aval: Any) -> bool:
     return bool(jax.dtypes.issubdtype(aval.dtype, jax.numpy.signedinteger))
 
 
@@ -82,31 +62,31 @@ def _expect_mend() -> None:
         require_mends()
 
 
-@_REMOTE_STORES.wrap_entry(pallas.warpgroup_rules, f"{_PRIMITIVES}:async_store_smem_p")
+@_REMOTE_STORES.wrap_primitive(f"{_PRIMITIVES}:async_store_smem_p")
 def _mark_remote_store(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
     lower = functools.partial(original, ctx, *args, **params)
     if not (current_session() and params["atomic"]):
         return lower()
-    is_signed = _is_signed(ctx.avals_in[0])
-    if is_signed and params["atomic"] in ("min", "max"):
+    signed = is_signed(ctx.avals_in[0])
+    if signed and params["atomic"] in ("min", "max"):
         _expect_mend()
-    return _marking(buffers.ASYNC_STORE_SMEM, SIGNED, ir.BoolAttr.get(is_signed), lower)
+    return _marking(buffers.ASYNC_STORE_SMEM, SIGNED, ir.BoolAttr.get(signed), lower)
 
 
-@_MARKS.wrap_entry(pallas.warpgroup_rules, f"{_PRIMITIVES}:atomic_store_p")
+@MARKS.wrap_primitive(f"{_PRIMITIVES}:atomic_store_p")
 def _mark_atomic(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
     lower = functools.partial(original, ctx, *args, **params)
     compares = params["atomic_type"].value in ("min", "max")
-    if not (current_session() and compares and _is_signed(ctx.avals_in[-1])):
+    if not (current_session() and compares and is_signed(ctx.avals_in[-1])):
         return lower()
     _expect_mend()
     return _marking(buffers.VECTOR_STORE, SIGNED, ir.BoolAttr.get(True), lower)
 
 
-@_MARKS.wrap_entry(pallas.warpgroup_rules, f"{_PRIMITIVES}:async_load_tmem_p")
+@MARKS.wrap_primitive(f"{_PRIMITIVES}:async_load_tmem_p")
 def _mark_tmem_load(original: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
     lower = functools.partial(original, ctx, *args, **params)
-    if not (current_session() and params.get("reduce") and _is_unsigned(ctx.avals_out[0])):
+    if not (current_session() and params.get("reduce") and is_unsigned(ctx.avals_out[0])):
         return lower()
     return _marking(buffers.LOAD_TMEM, SIGNED, ir.BoolAttr.get(False), lower)
 
@@ -122,7 +102,7 @@ def _mark_mma(name: str, original: Callable[..., Any], ctx: Any, *args: Any, **p
     if not (session := current_session()):
         return original(ctx, *args, **params)
     unsigned = [
-        _is_unsigned(_operand(aval, params.get(f"{operand}_transforms_tree")))
+        is_unsigned(_operand(aval, params.get(f"{operand}_transforms_tree")))
         for operand, aval in zip("ab", ctx.avals_in[1:], strict=False)
     ]
     if not any(unsigned):
@@ -134,7 +114,7 @@ def _mark_mma(name: str, original: Callable[..., Any], ctx: Any, *args: Any, **p
     elif is_checked and getattr(lhs, "is_signed", None) is False:
         # JAX refuses an unsigned LHS in registers, which is mended like one in SMEM.
         lhs = lhs.astype(lhs.mlir_dtype, is_signed=True)
-    marks = ir.ArrayAttr.get([ir.BoolAttr.get(is_unsigned) for is_unsigned in unsigned])
+    marks = ir.ArrayAttr.get([ir.BoolAttr.get(flag) for flag in unsigned])
     lower = functools.partial(original, ctx, accumulator, lhs, *rest, **params)
     return _marking(name, UNSIGNED_OPERANDS, marks, lower)
 
@@ -158,15 +138,10 @@ for _primitive, _name, _semantics in (
     *(("tcgen05_mma_p", signs.INLINE_PTX, each) for each in ("LANExWG", "LANExWARP")),
     *([("mma_p", MMA, "WGxWG")] if releases.NUMBERS >= (0, 11) else []),
 ):
-    _MARKS.wrap_entry(emitted.pallas_rules(_semantics), f"{_PRIMITIVES}:{_primitive}")(
-        functools.partial(_mark_mma, _name)
-    )
+    _mark = functools.partial(_mark_mma, _name)
+    MARKS.wrap_primitive(f"{_PRIMITIVES}:{_primitive}", _semantics)(_mark)
 
-for _op in (
-    *("WGMMAOp", "TcGen05MMAOp", "VectorStoreOp", "AsyncStoreSmemOp"),
-    *(["MMAOp"] if releases.NUMBERS >= (0, 11) else []),
-):
-    MENDS.wrap_entry(
-        functools.partial(resolve, _DIALECT_RULES),
-        f"jaxlib.mosaic.python.mosaic_gpu:{_op}.OPERATION_NAME",
-    )(_follow_mark)
+for _op in ("WGMMAOp", "TcGen05MMAOp", "VectorStoreOp", "AsyncStoreSmemOp"):
+    MENDS.wrap_op(_op)(_follow_mark)
+if releases.NUMBERS >= (0, 11):
+    MENDS.wrap_op("MMAOp")(_follow_mark)

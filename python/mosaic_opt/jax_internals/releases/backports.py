@@ -8,7 +8,7 @@ from jax.experimental.mosaic.gpu import layouts
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
+from mosaic_opt.jax_internals.releases.names import MOSAIC
 from mosaic_opt.jax_internals.releases.patching import PatchSet, bound
 from mosaic_passes.core.capture_record import SWIZZLE
 from mosaic_passes.hardware.targets import SWIZZLE_FOLLOWS_TILING
@@ -45,14 +45,8 @@ def _read_registers(
     return original(value, *args, **kwargs)
 
 
-def _dialect_rules() -> Any:
-    return resolve(f"{MOSAIC}.dialect_lowering:_lowerings")
-
-
 if SWIZZLE_FOLLOWS_TILING:
     PATCHES.wrap(f"{MOSAIC}.dialect_lowering:_fragmented_array_from_ir")(_read_registers)
-    for _op in ("AsyncLoadOp", "AsyncStoreOp"):
-        PATCHES.wrap_entry(_dialect_rules, f"{mosaic_gpu.__name__}:{_op}.OPERATION_NAME")(
-            _lower_copy
-        )
+    PATCHES.wrap_op("AsyncLoadOp")(_lower_copy)
+    PATCHES.wrap_op("AsyncStoreOp")(_lower_copy)
     PATCHES.wrap(f"{MOSAIC}.launch_context:LaunchContext.async_copy")(_copy)

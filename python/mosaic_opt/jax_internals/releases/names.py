@@ -5,6 +5,8 @@ from typing import Any
 
 MOSAIC = "jax.experimental.mosaic.gpu"
 PALLAS = "jax._src.pallas.mosaic_gpu"
+DIALECT_RULES = f"{MOSAIC}.dialect_lowering:_lowerings"
+PALLAS_RULES = f"{PALLAS}.lowering:mosaic_lowering_rules"
 
 
 class MissingName(LookupError):
@@ -17,6 +19,10 @@ def resolve(name: str) -> Any:
         return pkgutil.resolve_name(name)
     except (AttributeError, ImportError) as error:
         raise MissingName(name) from error
+
+
+def pallas_rules(semantics: str) -> Any:
+    return resolve(PALLAS_RULES)[resolve(f"{PALLAS}.core:{semantics}_SEMANTICS")]
 
 
 def owner_and_key(name: str) -> tuple[Any, str]:

@@ -12,7 +12,6 @@ from typing import Any
 from jax._src import config
 from jax._src.pallas import mpmd, pallas_call
 from jax._src.pallas.mosaic_gpu import core as pallas_core
-from jax._src.pallas.mosaic_gpu import lowering
 from jax._src.pallas.mosaic_gpu import pallas_call_registration as registration
 from jax.experimental.mosaic.gpu import core
 
@@ -44,11 +43,6 @@ def under_warpgroup_semantics(options: Any) -> Any:
 
 def kernel_primitives() -> list[Any]:
     return [mpmd.mpmd_map_p, *([pallas_call.pallas_call_p] if _HAS_PALLAS_CALL else [])]
-
-
-def warpgroup_rules() -> Any:
-    """Pallas's lowering rules for Warpgroup semantics, by primitive."""
-    return lowering.mosaic_lowering_rules[pallas_core.WGxWG_SEMANTICS]
 
 
 def wrap_lowering_rules(patches: PatchSet) -> Callable[[Wrapper], Wrapper]:

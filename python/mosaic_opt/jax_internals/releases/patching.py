@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from mosaic_opt.jax_internals.releases import names, support
+from mosaic_opt.jax_internals.releases.names import resolve
 
 Wrapper = Callable[..., Any]
 _Value = TypeVar("_Value")
@@ -34,6 +35,8 @@ class PatchSet:
         self._lock = threading.Lock()
         self._users = 0
         self._undo = contextlib.ExitStack()
+        # False also while an optional set has dropped out.
+        self.is_in_place = False
 
     @property
     def names(self) -> list[str]:
@@ -46,9 +49,14 @@ class PatchSet:
         """
         return self._register(name, functools.partial(names.owner_and_key, name))
 
-    def wrap_entry(self, table: Callable[[], Any], key: str) -> Callable[[Wrapper], Wrapper]:
-        """Like `wrap`, for the function that a dict holds under the object named `key`."""
-        return self._register(key, lambda: (table(), names.resolve(key)))
+    def wrap_primitive(self, name: str, semantics: str = "WGxWG") -> Callable[[Wrapper], Wrapper]:
+        """Like `wrap`, for Pallas's rule for a primitive, under semantics such as "LANExWARP"."""
+        return self._register(name, lambda: (names.pallas_rules(semantics), resolve(name)))
+
+    def wrap_op(self, op_class: str) -> Callable[[Wrapper], Wrapper]:
+        """Like `wrap`, for the rule that lowers an op of the dialect, such as "WGMMAOp"."""
+        name = f"jaxlib.mosaic.python.mosaic_gpu:{op_class}.OPERATION_NAME"
+        return self._register(name, lambda: (resolve(names.DIALECT_RULES), resolve(name)))
 
     def _register(
         self, name: str, find: Callable[[], tuple[Any, Any]]
@@ -71,16 +79,18 @@ class PatchSet:
             with self._lock:
                 self._users -= 1
                 if self._users == 0:
+                    self.is_in_place = False
                     self._undo.close()
 
     def _install(self) -> None:
         guard = support.optional(self.loss) if self.loss else support.naming_what_is_missing()
         with guard, contextlib.ExitStack() as undo:
             for name in self._reads:
-                names.resolve(name)
+                resolve(name)
             for patch in self._patches:
                 undo.enter_context(_patched(patch))
             self._undo = undo.pop_all()
+            self.is_in_place = True
 
 
 @contextlib.contextmanager
