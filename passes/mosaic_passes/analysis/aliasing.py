@@ -17,6 +17,7 @@ from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import TCGEN05_MMA
 from mosaic_passes.ir.ops import (
+    LOOPS,
     ancestors,
     array_attribute,
     attribute_value,
@@ -24,13 +25,13 @@ from mosaic_passes.ir.ops import (
     operand_group,
     precedes,
     producer,
+    runs_with,
     walk,
 )
 
 # Pallas counts scoped buffers from 1, and gives the members of a union a 64-bit hash.
 MAX_SCOPED_ALIAS_ID = 2**31
 
-_LOOPS = {"scf.for", "scf.while"}
 _ACCUMULATE_OPERAND, _LOAD_PREDICATE_GROUP = 3, 4
 
 
@@ -87,7 +88,7 @@ def _passages_in_program_order(kernel: Kernel, members: list[Buffer]) -> Iterato
         for source in [s for s in intact if s is not member and _overlap(s, member)]:
             if _may_change(access):
                 del intact[source]
-            elif _covers(source, member, access) and intact[source].block in _blocks_around(access):
+            elif _covers(source, member, access) and runs_with(intact[source], access.op):
                 yield Passage(source, member, access.op)
         if _is_write(access) and _is_whole(member, access):
             intact[member] = access.op
@@ -112,7 +113,7 @@ def _is_of_union(slice_: ir.Operation) -> bool:
 
 def _covers(source: Buffer, reader: Buffer, read: Access) -> bool:
     """Whether `read` is sure to touch bytes of `source`, which overlaps its buffer."""
-    is_inside = source.offset <= reader.offset and _end(reader) <= _end(source)
+    is_inside = source.offset <= reader.offset and reader.end <= source.end
     return is_inside or _is_whole(reader, read)
 
 
@@ -128,19 +129,15 @@ def _is_whole(buffer: Buffer, access: Access) -> bool:
     return [extent.size for extent in access.view.extents] == buffer.type.shape
 
 
-def _end(buffer: Buffer) -> int:
-    return buffer.offset + buffer.footprint
-
-
 def _numbers(kernel: Kernel) -> dict[ir.Operation, int]:
-    return {op: number for number, op in enumerate(walk(_function_around(kernel)))}
+    """Of the whole function, as the canonicalizer may hoist a slice out of the launch."""
+    function = next(op for op in ancestors(kernel.root) if kernel.module in (op, op.parent))
+    return {op: number for number, op in enumerate(walk(function))}
 
 
 def _overlap(one: Buffer, other: Buffer) -> bool:
     return (
-        other.offset < _end(one)
-        and one.offset < _end(other)
-        and _allocation(other) == _allocation(one)
+        other.offset < one.end and one.offset < other.end and _allocation(other) == _allocation(one)
     )
 
 
@@ -150,7 +147,7 @@ def _contemporaries(kernel: Kernel, slice_name: str) -> dict[Buffer, list[Buffer
     numbers = _numbers(kernel)
 
     def lifetime(buffer: Buffer) -> tuple[int, int]:
-        if not _is_scoped_and_written(buffer):
+        if _is_of_union(buffer.slices[0]) or not any(a.may_write for a in buffer.accesses):
             return 0, len(numbers)
         ends = (numbers[walk(access.op)[-1]] for access in buffer.accesses)
         return min(numbers[op] for op in buffer.slices), max(ends)
@@ -165,16 +162,6 @@ def _contemporaries(kernel: Kernel, slice_name: str) -> dict[Buffer, list[Buffer
         found[buffer] += alive
         alive.append(buffer)
     return found
-
-
-def _function_around(kernel: Kernel) -> ir.Operation:
-    """The canonicalizer may hoist a slice out of the launch."""
-    return next(op for op in ancestors(kernel.root) if kernel.module in (op, op.parent))
-
-
-def _is_scoped_and_written(buffer: Buffer) -> bool:
-    is_scoped = 0 <= (buffer.alias_id or 0) < MAX_SCOPED_ALIAS_ID
-    return is_scoped and any(access.may_write for access in buffer.accesses)
 
 
 def _allocation(buffer: Buffer) -> list[object]:
@@ -202,7 +189,9 @@ def _independent(kernel: Kernel, one: Buffer, other: Buffer) -> bool:
     around_both = {op.name for op in set(ancestors(early[-1].op)) & set(ancestors(late[0].op))}
     if kernel.warpgroups != 1 or buffers.WARP_MAP in around_both or any(map(_is_remote, both)):
         return False
-    return _starts_afresh(other, late) and (not around_both & _LOOPS or _starts_afresh(one, early))
+    return _starts_afresh(other, late) and (
+        around_both.isdisjoint(LOOPS) or _starts_afresh(one, early)
+    )
 
 
 def _is_remote(buffer: Buffer) -> bool:
@@ -229,9 +218,5 @@ def _starts_afresh(buffer: Buffer, accesses: list[Access]) -> bool:
         overwrites
         and first.may_write
         and _is_whole(buffer, first)
-        and all(op.block in _blocks_around(access) for access in accesses)
+        and all(runs_with(op, access.op) for access in accesses)
     )
-
-
-def _blocks_around(access: Access) -> list[object]:
-    return [op.block for op in ancestors(access.op) if op.parent is not None]

@@ -7,22 +7,14 @@ from typing import NamedTuple
 from jaxlib.mlir import ir
 
 from mosaic_passes.core.diagnostics import Position, position_of
-from mosaic_passes.ir.buffers import (
-    CUSTOM_PRIMITIVE,
-    SLICE_SMEM,
-    SLICE_TMEM,
-    TMEM_ALLOC,
-    VECTOR_LOAD,
-    Access,
-    Buffer,
-)
+from mosaic_passes.ir import buffers
+from mosaic_passes.ir.buffers import Access, Buffer
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import LHS, RHS, TCGEN05_MMA, WGMMA
-from mosaic_passes.ir.ops import uses, walk
+from mosaic_passes.ir.ops import INLINE_PTX, uses, walk
 
 _FACTORS = {LHS: "A", RHS: "B"}
-_LOADS = (VECTOR_LOAD, "memref.load")
-_INITIALIZE_BARRIER = "mosaic_gpu.initialize_barrier"
+_LOADS = (buffers.VECTOR_LOAD, "memref.load")
 # By the start of their names: the ops whose results may point to what their operands point to.
 _POINTER_OPS = ("builtin.", "llvm.", "arith.", "memref.", "nvvm.mapa")
 
@@ -50,21 +42,20 @@ class StatementBuffers(NamedTuple):
 
 def statement_buffers(kernel: Kernel) -> StatementBuffers:
     """A statement that may also reach memory in some other way is left out."""
-    unknown = {
-        _position(op)
-        for name in kernel.op_names
-        if name.endswith("reduction")
-        for op in kernel.ops(name)
-    }
+    unknown = {_position(op) for op in kernel.reductions}
     unknown |= {
         _position(op)
-        for outer in kernel.ops(CUSTOM_PRIMITIVE)
+        for outer in kernel.ops(buffers.CUSTOM_PRIMITIVE)
         for op in walk(outer)
         if op.name == "gpu.dynamic_shared_memory"
     }
     # Only the first allocation is known to start at column 0.
-    tmem = _footprints(kernel, SLICE_TMEM, unknown) if len(kernel.ops(TMEM_ALLOC)) == 1 else {}
-    smem, futile_loads = _footprints(kernel, SLICE_SMEM, unknown), _futile_loads(kernel)
+    tmem = (
+        _footprints(kernel, buffers.SLICE_TMEM, unknown)
+        if len(kernel.ops(buffers.TMEM_ALLOC)) == 1
+        else {}
+    )
+    smem, futile_loads = _footprints(kernel, buffers.SLICE_SMEM, unknown), _futile_loads(kernel)
     return StatementBuffers(smem, tmem, _barriers(kernel), [] if unknown else futile_loads)
 
 
@@ -73,7 +64,7 @@ def _footprints(kernel: Kernel, slice_name: str, unknown: set[Position]) -> Foot
     named = (
         (access.op, _footprint(buffer, _factor(access)))
         for buffer in kernel.buffers(slice_name)
-        if not _is_barrier(buffer)
+        if not buffer.is_barrier
         for access in buffer.accesses
     )
     return _by_statement(named, unknown)
@@ -82,14 +73,14 @@ def _footprints(kernel: Kernel, slice_name: str, unknown: set[Position]) -> Foot
 def _barriers(kernel: Kernel) -> Footprints:
     """JAX reaches a barrier through pointer arithmetic, so all that derives from one counts."""
     named = []
-    for buffer in filter(_is_barrier, kernel.buffers(SLICE_SMEM)):
+    for buffer in (each for each in kernel.buffers(buffers.SLICE_SMEM) if each.is_barrier):
         pending, seen = list(buffer.roots), set(buffer.roots)
         while pending:
             for op, _ in uses(pending.pop()):
                 if op.name.startswith("scf."):
                     return {}
-                is_arithmetic = op.name.startswith(_POINTER_OPS) and op.name != "llvm.inline_asm"
-                if op.name != _INITIALIZE_BARRIER and not is_arithmetic:
+                is_arithmetic = op.name.startswith(_POINTER_OPS) and op.name != INLINE_PTX
+                if op.name != buffers.INITIALIZE_BARRIER and not is_arithmetic:
                     named.append((op, _footprint(buffer)))
                 if op.name.startswith(_POINTER_OPS):
                     pending += (derived := set(op.results) - seen)
@@ -98,7 +89,9 @@ def _barriers(kernel: Kernel) -> Footprints:
 
 
 def _futile_loads(kernel: Kernel) -> list[tuple[Position, str]]:
-    accesses = [(a.op, buffer) for buffer in kernel.buffers(SLICE_SMEM) for a in buffer.accesses]
+    accesses = [
+        (a.op, buffer) for buffer in kernel.buffers(buffers.SLICE_SMEM) for a in buffer.accesses
+    ]
     if any(op.name not in _LOADS for op, _ in accesses):
         return []
     return [(_position(op), str(buffer)) for op, buffer in accesses]
@@ -118,12 +111,8 @@ def _by_statement(
     return {where: own + anywhere for where, own in found.items() if where not in unknown}
 
 
-def _is_barrier(buffer: Buffer) -> bool:
-    return "barrier" in str(buffer.type)
-
-
 def _footprint(buffer: Buffer, factor: str | None = None) -> Footprint:
-    return Footprint(buffer.offset, buffer.offset + buffer.footprint, str(buffer), factor)
+    return Footprint(buffer.offset, buffer.end, str(buffer), factor)
 
 
 def _factor(access: Access) -> str | None:

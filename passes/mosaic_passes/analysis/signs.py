@@ -1,12 +1,12 @@
-"""The signs that Pallas knew of an op's integers, and that JAX's lowering of the op loses."""
+"""The signs that Pallas knew of an op's integers, and that JAX's lowering of the op loses.
+
+Lane semantics has no dialect ops. There, the inline PTX itself carries the marks.
+"""
 
 from jaxlib.mlir import ir
 
 from mosaic_passes.core.capture_record import KEEP_SIGN, SIGNED, UNSIGNED_OPERANDS
-from mosaic_passes.ir.ops import attribute_value, string_attribute
-
-# Lane semantics has no dialect ops. There, the instructions themselves carry the marks.
-INLINE_PTX = "llvm.inline_asm"
+from mosaic_passes.ir.ops import attribute_value
 
 
 def unsigned_operands(op: ir.Operation) -> tuple[bool, bool]:
@@ -26,7 +26,3 @@ def is_signed(op: ir.Operation) -> bool | None:
     """None if the op does not say."""
     mark = attribute_value(op, SIGNED)
     return None if mark is None else bool(mark)
-
-
-def ptx_of(instruction: ir.Operation) -> str:
-    return string_attribute(instruction, "asm_string")

@@ -11,16 +11,6 @@ OPERAND_NAMES = ("accumulator", "LHS", "RHS")
 
 
 @dataclasses.dataclass(frozen=True)
-class MmaShapes:
-    instruction: str
-    accumulator: tuple[int, ...]
-    lhs: tuple[int, ...]
-    rhs: tuple[int, ...]
-    sparse: bool = False
-    collective: bool = False
-
-
-@dataclasses.dataclass(frozen=True)
 class Matrix:
     shape: tuple[int, ...]
     # As MLIR spells it: f16, f8E4M3FN, i8.
@@ -81,11 +71,6 @@ class Product:
     @property
     def smem_operands(self) -> list[int]:
         return [number for number in (LHS, RHS) if self.operand(number).space == "smem"]
-
-    @property
-    def shapes(self) -> MmaShapes:
-        shapes = self.accumulator.shape, self.lhs.shape, self.rhs.shape
-        return MmaShapes(self.instruction, *shapes, self.sparse, self.collective)
 
     def operand(self, number: int) -> Matrix:
         return (self.accumulator, self.lhs, self.rhs)[number]

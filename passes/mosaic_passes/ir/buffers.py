@@ -42,6 +42,8 @@ COPY_SCALES = "mosaic_gpu.async_store_scales_smem_to_tmem"
 COPY_DATA = "mosaic_gpu.async_store_smem_to_tmem"
 CUSTOM_PRIMITIVE = "mosaic_gpu.custom_primitive"
 WARP_MAP = "mosaic_gpu.warp_map"
+INITIALIZE_BARRIER = "mosaic_gpu.initialize_barrier"
+TMA_COPIES = ASYNC_LOAD, ASYNC_STORE
 # On a `custom_primitive` of a rewrite, which applies a swizzle by the address, as TMA does.
 BY_ADDRESS = "mosaic_opt.by_address"
 
@@ -153,8 +155,16 @@ class Buffer:
         return integer_attribute(self.slices[0], "offset")
 
     @property
+    def end(self) -> int:
+        return self.offset + self.footprint
+
+    @property
     def alias_id(self) -> int | None:
         return attribute_value(self.slices[0], "alias_id")
+
+    @property
+    def is_barrier(self) -> bool:
+        return "barrier" in str(self.type)
 
     @property
     def bits(self) -> int:

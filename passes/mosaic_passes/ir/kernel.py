@@ -60,6 +60,10 @@ class Kernel:
         """The ops of each name in turn, in program order."""
         return [op for name in names for op in self._ops.get(name, ())]
 
+    @property
+    def reductions(self) -> list[ir.Operation]:
+        return self.ops(*(name for name in self._ops if name.endswith("reduction")))
+
     def buffer(self, memref: ir.Value) -> Buffer:
         """The buffer that `memref` is a view of."""
         root = root_of(memref)

@@ -4,12 +4,13 @@ import dataclasses
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.hardware.product import LHS, RHS, Matrix, MmaShapes, Product
+from mosaic_passes.hardware.product import LHS, RHS, Matrix, Product
 from mosaic_passes.ir.ops import attribute_value, is_smem, is_transposed, operand_group
 
 TCGEN05_MMA = "mosaic_gpu.tcgen05_mma"
 WGMMA = "mosaic_gpu.wgmma"
 MMA = "mosaic_gpu.mma"
+MMAS = TCGEN05_MMA, WGMMA, MMA
 
 _A_SCALE_GROUP, _B_SCALE_GROUP, _METADATA_GROUP = 4, 5, 6
 
@@ -21,7 +22,7 @@ class Mma:
     @classmethod
     def of(cls, op: ir.Operation) -> "Mma | None":
         """None unless `op` multiplies matrices."""
-        if op.name not in (TCGEN05_MMA, WGMMA, MMA):
+        if op.name not in MMAS:
             return None
         types = [operand.type for operand in op.operands][:3]
         is_matrix = [isinstance(t, ir.ShapedType) and t.has_rank and t.rank == 2 for t in types]
@@ -44,16 +45,8 @@ class Mma:
         return [scale for scale in scales if scale is not None]
 
     @property
-    def is_scaled(self) -> bool:
-        return bool(self.scales)
-
-    @property
     def smem_operands(self) -> list[int]:
         return [number for number in (LHS, RHS) if is_smem(self.operand(number).type)]
-
-    @property
-    def shapes(self) -> MmaShapes:
-        return self.product.shapes
 
     @property
     def product(self) -> Product:

@@ -8,6 +8,9 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.core.diagnostics import Diagnostic, Position, from_mlir_error, position_of
 
+INLINE_PTX = "llvm.inline_asm"
+LOOPS = ("scf.for", "scf.while")
+
 
 def walk(root: ir.Operation) -> list[ir.Operation]:
     """`root` and every op inside it, in program order."""
@@ -45,6 +48,11 @@ def precedes(first: ir.Operation, second: ir.Operation) -> bool:
         blocks = [block for region in left.parent.regions for block in region]
         return blocks.index(left.block) < blocks.index(right.block)
     return False
+
+
+def runs_with(op: ir.Operation, other: ir.Operation) -> bool:
+    """Whether `op` is in a block around `other`, and so runs whenever that does."""
+    return any(outer.parent is not None and outer.block == op.block for outer in ancestors(other))
 
 
 def producer(value: ir.Value) -> ir.Operation | None:
@@ -91,6 +99,10 @@ def integer_attribute(op: ir.Operation, name: str) -> int:
 
 def string_attribute(op: ir.Operation, name: str) -> str:
     return ir.StringAttr(op.attributes[name]).value
+
+
+def ptx_of(instruction: ir.Operation) -> str:
+    return string_attribute(instruction, "asm_string")
 
 
 def array_attribute(op: ir.Operation, name: str) -> list[ir.Attribute]:

@@ -11,6 +11,7 @@ from jaxlib.mlir.dialects import arith
 
 from mosaic_passes.analysis import signs
 from mosaic_passes.ir.dialect import constant
+from mosaic_passes.ir.ops import ptx_of
 
 # The types of A and B follow that of the accumulator.
 _OPERAND_TYPES = re.compile(r"(mma(?:_async)?\.\S*?\.s32)\.[su]([48])\.[su]([48])\b")
@@ -21,13 +22,13 @@ _SIGNED_BITS = (1 << 7, 1 << 10)
 
 
 def is_integer_mma(instruction: ir.Operation) -> bool:
-    ptx = signs.ptx_of(instruction)
+    ptx = ptx_of(instruction)
     return bool(_OPERAND_TYPES.search(ptx) or _TCGEN05_MMA.search(ptx))
 
 
 def correct(instruction: ir.Operation, marked: ir.Operation) -> bool:
     """Returns whether `instruction`, an `llvm.inline_asm`, is one that has a sign."""
-    ptx, unsigned = signs.ptx_of(instruction), signs.unsigned_operands(marked)
+    ptx, unsigned = ptx_of(instruction), signs.unsigned_operands(marked)
     if found := _TCGEN05_MMA.search(ptx):
         cleared = sum(bit for bit, clears in zip(_SIGNED_BITS, unsigned, strict=True) if clears)
         descriptor = instruction.operands[int(found[1])]

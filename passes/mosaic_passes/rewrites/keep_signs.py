@@ -7,10 +7,9 @@ instructions that JAX lowers it to. Those of a Lane kernel are there already, an
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes.analysis import signs
 from mosaic_passes.core.capture_record import KEEP_SIGN, UNSIGNED_OPERANDS
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.ops import position
+from mosaic_passes.ir.ops import INLINE_PTX, position
 from mosaic_passes.rewrites import instruction_signs
 from mosaic_passes.rewrites.common.rewrite import Outcome, Rewrite
 from mosaic_passes.rules.async_store import signed_comparison
@@ -20,10 +19,10 @@ from mosaic_passes.rules.values import atomic_signed, tmem_load_unsigned
 
 
 def _multiply_as_unsigned(op: ir.Operation, kernel: Kernel) -> Outcome:
-    if op.name != signs.INLINE_PTX:
+    if op.name != INLINE_PTX:
         op.attributes[KEEP_SIGN] = ir.UnitAttr.get()
     else:
-        for each in kernel.ops(signs.INLINE_PTX):
+        for each in kernel.ops(INLINE_PTX):
             if UNSIGNED_OPERANDS in each.attributes and position(each) == position(op):
                 instruction_signs.correct(each, marked=each)
                 del each.attributes[UNSIGNED_OPERANDS]

@@ -1,4 +1,4 @@
-"""What the rules judge, as plain data. A `Product`, its `MmaShapes` and a `TmaCopy` count too.
+"""What the rules judge, as plain data. A `Product` and a `TmaCopy` count too.
 
 `ir_reader` makes these from ops. `mosaic_opt.jax_internals.failures` makes them from a jaxpr and
 from the frames of JAX's exception, for a kernel that never became IR.
@@ -13,6 +13,12 @@ from mosaic_passes.hardware.product import Product
 from mosaic_passes.hardware.targets import Target
 
 Cargo = Literal["data", "scales", "sparse metadata"]
+
+
+class MmaShapes(NamedTuple):
+    """A product whose operands may disagree on M, N or K."""
+
+    product: Product
 
 
 class MmaTypes(NamedTuple):

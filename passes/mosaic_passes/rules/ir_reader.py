@@ -10,13 +10,14 @@ from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis import tma
 from mosaic_passes.core.diagnostics import position_of
-from mosaic_passes.hardware.product import LHS, MmaShapes, Product
+from mosaic_passes.hardware.product import LHS, RHS, Product
 from mosaic_passes.hardware.targets import SWIZZLES, TMEM_LANES, tmem_allocated_columns
 from mosaic_passes.ir import buffers, views
+from mosaic_passes.ir.buffers import INITIALIZE_BARRIER, TMA_COPIES
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import LAUNCH, Kernel
 from mosaic_passes.ir.layouts import Transforms, row_per_lane_layout
-from mosaic_passes.ir.mma import MMA, TCGEN05_MMA, WGMMA, Mma
+from mosaic_passes.ir.mma import MMAS, Mma
 from mosaic_passes.ir.ops import (
     array_attribute,
     attribute_value,
@@ -36,6 +37,7 @@ from mosaic_passes.rules.descriptions import (
     Barriers,
     Cargo,
     CopyEnds,
+    MmaShapes,
     MmaTypes,
     RemoteAtomic,
     RemoteStore,
@@ -53,9 +55,6 @@ from mosaic_passes.rules.descriptions import (
 _Description = TypeVar("_Description")
 _Read = Callable[[ir.Operation, Kernel], _Description | None]
 
-INITIALIZE_BARRIER = "mosaic_gpu.initialize_barrier"
-MMAS = TCGEN05_MMA, WGMMA, MMA
-TMA_COPIES = buffers.ASYNC_LOAD, buffers.ASYNC_STORE
 _CARGO: dict[str, Cargo] = {
     buffers.COPY_DATA: "data",
     buffers.COPY_SCALES: "scales",
@@ -102,7 +101,7 @@ def buffers_of(op: ir.Operation, kernel: Kernel, roles: tuple[str, ...]) -> list
 
 @_reads(MmaShapes, *MMAS)
 def _mma_shapes(op: ir.Operation, kernel: Kernel) -> MmaShapes | None:
-    return mma.shapes if (mma := Mma.of(op)) else None
+    return MmaShapes(mma.product) if (mma := Mma.of(op)) else None
 
 
 @_reads(Product, *MMAS)
@@ -133,13 +132,11 @@ def _product_with(kernel: Kernel, mma: Mma, pins: tuple[Transforms | None, ...])
     stated = lhs[0], rhs[1] * (1 + product.collective), lhs[1] * (1 + product.sparse)
     if stated != (product.m, product.n, product.k):
         return None
-    operands = [product.lhs, product.rhs]
+    operands = {LHS: product.lhs, RHS: product.rhs}
     for number, pinned in zip(mma.smem_operands, pins, strict=True):
         if pinned and pinned.swizzle in SWIZZLES:
-            operands[number - LHS] = dataclasses.replace(
-                product.operand(number), swizzle=pinned.swizzle
-            )
-    return dataclasses.replace(product, lhs=operands[0], rhs=operands[1])
+            operands[number] = dataclasses.replace(operands[number], swizzle=pinned.swizzle)
+    return dataclasses.replace(product, lhs=operands[LHS], rhs=operands[RHS])
 
 
 # Buffers and barriers
@@ -158,7 +155,7 @@ def _data_buffers(kernel: Kernel) -> list[buffers.Buffer]:
         for buffer in kernel.buffers(buffers.SLICE_SMEM)
         if (buffer.accesses or buffer.alias_id is not None)
         and buffer.type.rank
-        and "barrier" not in str(buffer.type.element_type)
+        and not buffer.is_barrier
     )
     return sorted(found, key=lambda buffer: -buffer.footprint)
 

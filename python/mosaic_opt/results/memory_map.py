@@ -93,7 +93,7 @@ def _smem_kind(buffer: Buffer) -> Kind:
 
 def _reductions(kernel: Kernel) -> Iterator[MemoryBuffer]:
     seen = set()
-    for op in kernel.ops(*(name for name in kernel.op_names if name.endswith("reduction"))):
+    for op in kernel.reductions:
         if (offset := ops.attribute_value(op, "offset")) is None:
             continue
         size = ops.attribute_value(op, "scratch_size")

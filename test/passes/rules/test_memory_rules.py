@@ -10,8 +10,8 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxlib.mlir import ir
 
 import mosaic_passes
+from mosaic_passes.ir.buffers import INITIALIZE_BARRIER
 from mosaic_passes.ir.ops import walk
-from mosaic_passes.rules.ir_reader import INITIALIZE_BARRIER
 from support.case import BLACKWELL, Case, array, compiler_params, line_of
 from support.kernels.transfers import Swap
 

@@ -11,12 +11,13 @@ from mosaic_passes.hardware import targets
 from mosaic_passes.ir import buffers, dialect
 from mosaic_passes.ir.layouts import Transforms, row_swizzle
 from mosaic_passes.ir.ops import (
+    INLINE_PTX,
     array_attribute,
     attribute_value,
     constant_value,
     is_smem,
     position,
-    string_attribute,
+    ptx_of,
     walk,
 )
 from mosaic_passes.ir.views import WITH_TRANSFORMS
@@ -40,7 +41,7 @@ def adapt(
         for op in walk(module):
             if op.name.startswith("mosaic_gpu.") and op.context.is_registered_operation(op.name):
                 _require_same_meaning(op, origin)
-            elif op.name == "llvm.inline_asm" and not dialect.HAS_CONVERGENT_ASM:
+            elif op.name == INLINE_PTX and not dialect.HAS_CONVERGENT_ASM:
                 _keep_convergent(op)
         adapted = []
         for op in restored:
@@ -92,7 +93,7 @@ def _has_implied_swizzle(op: ir.Operation) -> bool:
 
 
 def _keep_convergent(assembly: ir.Operation) -> None:
-    if string_attribute(assembly, "asm_string").startswith(("bar.", "tcgen05.wait")):
+    if ptx_of(assembly).startswith(("bar.", "tcgen05.wait")):
         dialect.make_convergent(assembly)
 
 

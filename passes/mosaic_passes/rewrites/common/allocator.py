@@ -201,7 +201,7 @@ class Allocator:
             # Pallas first takes one unused slice that spans all its buffers.
             if buffer.alias_id is not None or any(map(uses, buffer.roots))
         ]
-        for op in kernel.ops(*(name for name in kernel.op_names if name.endswith("reduction"))):
+        for op in kernel.reductions:
             if (offset := attribute_value(op, "offset")) is not None:
                 blocks.append(Block(offset, scratch_bytes(op), [op]))
         # Code that computes its own addresses from the base would not follow a move.

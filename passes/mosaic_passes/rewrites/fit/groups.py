@@ -6,7 +6,7 @@ from mosaic_passes.hardware import swizzles
 from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.mma import Mma
+from mosaic_passes.ir.mma import MMAS, Mma
 from mosaic_passes.ir.ops import position
 from mosaic_passes.ir.vectors import LOADS, STORES, is_vector
 from mosaic_passes.rewrites.fit.axes import Partition
@@ -18,7 +18,6 @@ from mosaic_passes.rules.mma import (
     memory_space,
     op_not_on_target,
     operand_order,
-    products,
     size_k,
     size_m,
     size_n,
@@ -37,7 +36,7 @@ _OTHER_FAULTS = (
 
 
 def sound_mmas(kernel: Kernel) -> list[Mma]:
-    return [mma for op in products.mmas(kernel) if (mma := Mma.of(op)) and _is_sound(mma, kernel)]
+    return [mma for op in kernel.ops(*MMAS) if (mma := Mma.of(op)) and _is_sound(mma, kernel)]
 
 
 def _is_sound(mma: Mma, kernel: Kernel) -> bool:

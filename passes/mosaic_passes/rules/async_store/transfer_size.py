@@ -9,14 +9,7 @@ from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis import registers
 from mosaic_passes.hardware.targets import ASYNC_STORE_GRANULE_BYTES, ASYNC_STORE_REGISTER_BITS
-from mosaic_passes.ir.buffers import (
-    ASYNC_LOAD,
-    ASYNC_STORE,
-    ASYNC_STORE_SMEM,
-    VECTOR_LOAD,
-    VECTOR_STORE,
-    Buffer,
-)
+from mosaic_passes.ir.buffers import ASYNC_STORE_SMEM, TMA_COPIES, VECTOR_LOAD, VECTOR_STORE, Buffer
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import TiledLayout
@@ -24,8 +17,7 @@ from mosaic_passes.ir.ops import element_bits, format_shape, is_smem
 from mosaic_passes.rules.descriptions import RemoteStore
 from mosaic_passes.rules.rule import JAX_LIMIT, Condition, Finding, Rule
 
-_COPIES = {ASYNC_LOAD, ASYNC_STORE}
-_TAKE_ANY_TILING = {*_COPIES, VECTOR_LOAD, VECTOR_STORE, ASYNC_STORE_SMEM}
+_TAKE_ANY_TILING = {*TMA_COPIES, VECTOR_LOAD, VECTOR_STORE, ASYNC_STORE_SMEM}
 
 
 def _check_size(store: RemoteStore) -> Finding | None:
@@ -58,7 +50,7 @@ def _are_unguided(kernel: Kernel, buffers: frozenset[Buffer]) -> bool:
     for buffer in pending:
         if buffer.pins or not buffer.slices or not buffer.accessed_by <= _TAKE_ANY_TILING:
             return False
-        for op in (access.op for access in buffer.accesses if access.op.name not in _COPIES):
+        for op in (access.op for access in buffer.accesses if access.op.name not in TMA_COPIES):
             if (value := op.result if op.name == VECTOR_LOAD else op.operands[0]) in values:
                 continue
             group = registers.register_group(value)

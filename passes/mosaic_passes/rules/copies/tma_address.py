@@ -15,7 +15,7 @@ from jaxlib.mlir import ir
 from mosaic_passes.analysis import tma
 from mosaic_passes.analysis.addresses import view_offset
 from mosaic_passes.hardware.memory_limits import MMA_RULES, TMA_ALIGNMENT_BYTES, TMA_SMEM_ALIGNMENT
-from mosaic_passes.ir.buffers import ASYNC_LOAD, ASYNC_STORE
+from mosaic_passes.ir.buffers import TMA_COPIES
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import element_bits, format_shape, round_up, size_in_bytes
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
@@ -70,7 +70,7 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
 
 RULE = Rule(
     "tma-address",
-    candidates=lambda kernel: kernel.ops(ASYNC_LOAD, ASYNC_STORE),
+    candidates=lambda kernel: kernel.ops(*TMA_COPIES),
     check=_check,
     help=f"start the slice of the SMEM buffer at a multiple of {TMA_SMEM_ALIGNMENT} bytes",
     note=HARDWARE_LIMIT,

@@ -11,7 +11,7 @@ from mosaic_passes.analysis import tma
 from mosaic_passes.analysis.sampling import samples, values_taken
 from mosaic_passes.hardware import swizzles
 from mosaic_passes.hardware.memory_limits import MMA_RULES
-from mosaic_passes.ir.buffers import ASYNC_LOAD, ASYNC_STORE, Buffer
+from mosaic_passes.ir.buffers import TMA_COPIES, Buffer
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import Transforms
@@ -63,7 +63,7 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
 
 RULE = Rule(
     "tma-ignored-start",
-    candidates=lambda kernel: kernel.ops(ASYNC_LOAD, ASYNC_STORE),
+    candidates=lambda kernel: kernel.ops(*TMA_COPIES),
     check=_check,
     help="skip the copy with pl.when where it lies outside the array, or make the array longer",
     note=f"this is a fault of {JAX}; the hardware checks the bounds of every dimension",

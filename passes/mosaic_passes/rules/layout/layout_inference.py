@@ -14,15 +14,14 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.hardware.targets import WARPGROUP_THREADS
 from mosaic_passes.ir.ops import format_shape, integers_attribute, round_up
-from mosaic_passes.ir.vectors import LAYOUT_CAST
-from mosaic_passes.rules.layout.wording import (
-    BROADCAST,
-    REDUCTION,
-    RESHAPE,
+from mosaic_passes.ir.vectors import (
+    BROADCAST_IN_DIM,
+    LAYOUT_CAST,
+    MULTI_REDUCTION,
+    SHAPE_CAST,
     SLICE,
-    array_of,
-    describe,
 )
+from mosaic_passes.rules.layout.wording import array_of, describe
 from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule
 
 _WGMMA_TILE = (64, 8)
@@ -52,15 +51,15 @@ def _cause(op: ir.Operation, layout: str | None) -> tuple[str | None, str | None
     if (array := array_of(op)) is None:
         return None, None
     shape = array.type.shape
-    if op.name == REDUCTION:
+    if op.name == MULTI_REDUCTION:
         return _reduction(shape, integers_attribute(op, "reduction_dims"), layout)
-    if op.name in (BROADCAST, RESHAPE) and _only_adds_ones(shape, op.result.type.shape):
+    if op.name in (BROADCAST_IN_DIM, SHAPE_CAST) and _only_adds_ones(shape, op.result.type.shape):
         return (
             "a tiled layout cannot take an axis of size 1, such as keepdims=True adds",
             f"drop keepdims=True or the new axis, and give the ref that takes the result the shape "
             f"{tuple(shape)}; to combine it with a larger array, use jax.lax.broadcast_in_dim",
         )
-    if op.name == RESHAPE:
+    if op.name == SHAPE_CAST:
         return (
             "a reshape in registers must keep the layout's tiles whole",
             "store the array to SMEM, and load it from a reshaped ref",

@@ -4,17 +4,13 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.ir.buffers import VECTOR_LOAD, VECTOR_STORE
 from mosaic_passes.ir.ops import format_shape, integers_attribute, is_smem, is_tmem
+from mosaic_passes.ir.vectors import BROADCAST_IN_DIM, MULTI_REDUCTION, SHAPE_CAST, SLICE
 
-REDUCTION = "vector.multi_reduction"
-BROADCAST = "mosaic_gpu.broadcast_in_dim"
-RESHAPE = "vector.shape_cast"
-SLICE = "vector.extract_strided_slice"
-
-_VERBS = {BROADCAST: "broadcast", RESHAPE: "reshape", SLICE: "slice"}
+_VERBS = {BROADCAST_IN_DIM: "broadcast", SHAPE_CAST: "reshape", SLICE: "slice"}
 _REDUCTIONS = {"add": "sum", "mul": "product", "max": "maximum", "min": "minimum"}
 _PALLAS_NAMES = {
     **_VERBS,
-    REDUCTION: "reduction",
+    MULTI_REDUCTION: "reduction",
     VECTOR_LOAD: "load",
     VECTOR_STORE: "store",
     "mosaic_gpu.vector_concat": "concatenation",
@@ -52,7 +48,7 @@ def describe(op: ir.Operation) -> str:
     """As in "the sum over axis 1 of the 4x128x32 f32 array"."""
     operands = [value.type for value in op.operands if isinstance(value.type, ir.ShapedType)]
     results = [value.type for value in op.results if isinstance(value.type, ir.ShapedType)]
-    if op.name == REDUCTION:
+    if op.name == MULTI_REDUCTION:
         kind = str(op.attributes["kind"]).partition("<")[2][:3]
         axes = integers_attribute(op, "reduction_dims")
         over = f"{'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}"

@@ -8,9 +8,9 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.hardware.memory_limits import MAX_ARRIVALS
 from mosaic_passes.hardware.targets import WARPGROUP_THREADS
+from mosaic_passes.ir.buffers import INITIALIZE_BARRIER
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import attribute_value, precedes, uses
-from mosaic_passes.rules.ir_reader import INITIALIZE_BARRIER
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
 
 

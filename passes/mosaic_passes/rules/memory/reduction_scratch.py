@@ -17,8 +17,8 @@ from mosaic_passes.analysis.sampling import warpgroups_running
 from mosaic_passes.hardware.memory_limits import MMA_RULES
 from mosaic_passes.ir.buffers import (
     ASYNC_LOAD,
-    ASYNC_STORE,
     SLICE_SMEM,
+    TMA_COPIES,
     VECTOR_LOAD,
     VECTOR_STORE,
     Buffer,
@@ -26,7 +26,7 @@ from mosaic_passes.ir.buffers import (
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import WGMMA
-from mosaic_passes.ir.ops import integer_attribute, string_attribute
+from mosaic_passes.ir.ops import INLINE_PTX, integer_attribute, ptx_of
 from mosaic_passes.ir.vectors import MULTI_REDUCTION, REDUCTION
 from mosaic_passes.rules.rule import JAX, Finding, Rule
 
@@ -53,16 +53,12 @@ def _warpgroups_at(kernel: Kernel, offset: int) -> list[int]:
 
 @derived
 def _in_assembly(kernel: Kernel, instruction: str) -> list[ir.Operation]:
-    return [
-        op
-        for op in kernel.ops("llvm.inline_asm")
-        if instruction in string_attribute(op, "asm_string")
-    ]
+    return [op for op in kernel.ops(INLINE_PTX) if instruction in ptx_of(op)]
 
 
 def _races_with(op: ir.Operation, kernel: Kernel, buffer: Buffer) -> bool:
     # JAX puts a barrier of the warpgroup before each of these, or after it.
-    with_barriers = [*kernel.ops(VECTOR_STORE, ASYNC_LOAD, ASYNC_STORE), *users_of_scratch(kernel)]
+    with_barriers = [*kernel.ops(VECTOR_STORE, *TMA_COPIES), *users_of_scratch(kernel)]
     barriers = [*with_barriers, *_in_assembly(kernel, "bar.sync"), *kernel.ops("gpu.barrier")]
     fences = [*kernel.ops("nvvm.fence.proxy"), *_in_assembly(kernel, "fence.proxy.async")]
     return any(
@@ -83,8 +79,7 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
             "same scratch memory"
         )
     for buffer in kernel.buffers(SLICE_SMEM):
-        is_shared = buffer.offset < end and start < buffer.offset + buffer.footprint
-        if is_shared and _races_with(op, kernel, buffer):
+        if buffer.offset < end and start < buffer.end and _races_with(op, kernel, buffer):
             return Finding(
                 f"a reduction across warps has its scratch memory in the bytes of {buffer}, and "
                 "nothing orders it with that buffer's accesses",

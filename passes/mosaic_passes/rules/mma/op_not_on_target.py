@@ -12,18 +12,17 @@ from mosaic_passes.core.diagnostics import position_of
 from mosaic_passes.hardware.targets import TARGETS
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import TCGEN05_MMA, WGMMA
-from mosaic_passes.ir.ops import string_attribute
+from mosaic_passes.ir.ops import INLINE_PTX, ptx_of
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
 
-_INLINE_ASM = "llvm.inline_asm"
 _FAMILY_IN_NAME = re.compile(r"^(?:nvvm|mosaic_gpu)\.(?:(wgmma)|.*(?:tcgen05|tmem))")
 _FAMILY_IN_PTX = re.compile(r"(?:^|[\s;{])(?:(wgmma)|tcgen05)\.\w", re.MULTILINE)
 _PTX_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
 def _text(op: ir.Operation) -> str:
-    if op.name == _INLINE_ASM:
-        return _PTX_COMMENT.sub("", string_attribute(op, "asm_string"))
+    if op.name == INLINE_PTX:
+        return _PTX_COMMENT.sub("", ptx_of(op))
     return op.name
 
 
@@ -36,7 +35,7 @@ def _candidates(kernel: Kernel) -> list[ir.Operation]:
         return []
     matches = filter(None, map(_FAMILY_IN_NAME.match, kernel.op_names))
     names = [match.string for match in matches if _family(match) != kernel.target.mma_family]
-    ops = kernel.ops(*names, _INLINE_ASM)
+    ops = kernel.ops(*names, INLINE_PTX)
     return sorted(ops, key=_obscurity)
 
 
@@ -47,7 +46,7 @@ def _obscurity(op: ir.Operation) -> tuple[bool, bool]:
 
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
-    match = (_FAMILY_IN_PTX if op.name == _INLINE_ASM else _FAMILY_IN_NAME).search(_text(op))
+    match = (_FAMILY_IN_PTX if op.name == INLINE_PTX else _FAMILY_IN_NAME).search(_text(op))
     if not match or not kernel.target:
         return None
     family, available = _family(match), kernel.target.mma_family

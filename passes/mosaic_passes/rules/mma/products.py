@@ -2,23 +2,15 @@
 
 from collections.abc import Callable
 
-from jaxlib.mlir import ir
-
 from mosaic_passes.hardware import mma_limits, swizzles
 from mosaic_passes.hardware.mma_limits import Sizes
 from mosaic_passes.hardware.product import OPERAND_NAMES, Product
 from mosaic_passes.hardware.targets import SWIZZLES
-from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.rules.ir_reader import MMAS
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding
 
 _LIMITS = {"m": mma_limits.m_limit, "n": mma_limits.n_limit, "k": mma_limits.k_limit}
 # How far above a size to look for a legal one.
 _SEARCH = 512
-
-
-def mmas(kernel: Kernel) -> list[ir.Operation]:
-    return kernel.ops(*MMAS)
 
 
 def has_usable_operands(product: Product) -> bool:

@@ -11,8 +11,8 @@ from mosaic_passes.analysis import signs
 from mosaic_passes.core.capture_record import UNSIGNED_OPERANDS
 from mosaic_passes.core.diagnostics import Position
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.mma import MMA, TCGEN05_MMA, WGMMA
-from mosaic_passes.ir.ops import element_bits, position
+from mosaic_passes.ir.mma import MMA, MMAS
+from mosaic_passes.ir.ops import INLINE_PTX, element_bits, position, ptx_of
 from mosaic_passes.rules.rule import JAX, Finding, Rule
 
 _OPERANDS = {(True, True): "operands", (True, False): "LHS", (False, True): "RHS"}
@@ -21,18 +21,18 @@ _OPERANDS = {(True, True): "operands", (True, False): "LHS", (False, True): "RHS
 def _candidates(kernel: Kernel) -> list[ir.Operation]:
     """A statement of a Lane kernel is many instructions, and its first stands for them all."""
     statements: dict[Position, ir.Operation] = {}
-    for op in kernel.ops(signs.INLINE_PTX):
+    for op in kernel.ops(INLINE_PTX):
         if UNSIGNED_OPERANDS in op.attributes:
             statements.setdefault(position(op), op)
-    return [*kernel.ops(TCGEN05_MMA, WGMMA, MMA), *statements.values()]
+    return [*kernel.ops(*MMAS), *statements.values()]
 
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     operands = _OPERANDS.get(signs.unsigned_operands(op))
     if not operands or signs.is_mended(op):
         return None
-    if op.name == signs.INLINE_PTX:
-        name, bits = "wgmma" if "wgmma" in signs.ptx_of(op) else "tcgen05_mma", 8
+    if op.name == INLINE_PTX:
+        name, bits = "wgmma" if "wgmma" in ptx_of(op) else "tcgen05_mma", 8
     else:
         name, bits = op.name.removeprefix("mosaic_gpu."), element_bits(op.operands[1].type)
     return Finding(

@@ -14,7 +14,7 @@ from jaxlib.mosaic.python import mosaic_gpu
 from mosaic_opt.jax_internals import inference
 from mosaic_passes.ir.buffers import VECTOR_LOAD, VECTOR_STORE
 from mosaic_passes.ir.ops import array_attribute, is_smem, uses
-from mosaic_passes.rules.layout.wording import BROADCAST, REDUCTION
+from mosaic_passes.ir.vectors import BROADCAST_IN_DIM, MULTI_REDUCTION
 
 # A search without a solution may never end, so no trial gets all the time.
 _TRIALS_PER_BUDGET = 8
@@ -93,7 +93,7 @@ def _is_unchecked(op: ir.Operation) -> bool:
     """Whether inference accepts more layouts for `op` than its lowering does."""
     if op.name in (VECTOR_LOAD, VECTOR_STORE):
         return not any(is_smem(value.type) for value in op.operands)
-    return op.name in (REDUCTION, BROADCAST)
+    return op.name in (MULTI_REDUCTION, BROADCAST_IN_DIM)
 
 
 def _lowers(op: ir.Operation, context: Any) -> bool:

@@ -20,15 +20,9 @@ from mosaic_opt.jax_internals.user_lines import GATHERS_CONSTRAINTS, LOWERS_OP
 from mosaic_passes import Diagnostic
 from mosaic_passes.core.diagnostics import Position
 from mosaic_passes.ir.ops import array_attribute, format_shape, is_smem, position, round_up
-from mosaic_passes.ir.vectors import LAYOUT_CAST
+from mosaic_passes.ir.vectors import BROADCAST_IN_DIM, LAYOUT_CAST, MULTI_REDUCTION
 from mosaic_passes.rules.layout import layout_inference, register_transfer, time_limit
-from mosaic_passes.rules.layout.wording import (
-    BROADCAST,
-    REDUCTION,
-    array_of,
-    describe,
-    describe_type,
-)
+from mosaic_passes.rules.layout.wording import array_of, describe, describe_type
 from mosaic_passes.rules.rule import Finding
 
 _INFERS = Function(f"{MOSAIC}.layout_inference:infer_layout")
@@ -77,7 +71,11 @@ class _Fault:
 def explain(failure: Failure) -> list[Diagnostic]:
     if not failure.locals_of(_INFERS):
         op = _op(failure, LOWERS_OP)
-        if op is not None and op.name in (REDUCTION, BROADCAST) and failure.says(*_NOT_LOWERED):
+        if (
+            op is not None
+            and op.name in (MULTI_REDUCTION, BROADCAST_IN_DIM)
+            and failure.says(*_NOT_LOWERED)
+        ):
             layout = layout_name(layouts.from_layout_attr(array_attribute(op, "in_layouts")[0]))
             return [_diagnose(_Fault(op, layout), failure)]
         return transfers.explain(failure, op) or _unusable_layout(failure)

@@ -15,7 +15,7 @@ from mosaic_passes import Diagnostic
 from mosaic_passes.core.diagnostics import Position, describe_exception
 from mosaic_passes.hardware.product import LHS, RHS, Product
 from mosaic_passes.ir.mma import Mma
-from mosaic_passes.rules.descriptions import ChosenSwizzles, MmaPlacement, MmaTypes
+from mosaic_passes.rules.descriptions import ChosenSwizzles, MmaPlacement, MmaShapes, MmaTypes
 
 # Pallas's functions that compare an MMA's operands. They all name them acc, a and b.
 _TRACED = {
@@ -63,7 +63,7 @@ def read(failure: Failure) -> list[Reading | None]:
     names = raiser.f_locals
     for instruction, function in _TRACED.items():
         if function.runs_in(raiser) and (product := products.from_arguments(instruction, names)):
-            return [Reading(product.shapes), Reading(_types(product))]
+            return [Reading(MmaShapes(product)), Reading(_types(product))]
     if _CHECKS_SPACES.runs_in(raiser) and failure.says(NOT_COLLECTIVE):
         operand = "LHS" if getattr(names["acc"], "collective", True) else "accumulator"
         fault = f"tcgen05_mma is collective and its {operand} is not"

@@ -21,6 +21,7 @@ from mosaic_passes.core import releases
 from mosaic_passes.core.capture_record import SIGNED, UNSIGNED_OPERANDS
 from mosaic_passes.ir import buffers
 from mosaic_passes.ir.mma import MMA, TCGEN05_MMA, WGMMA
+from mosaic_passes.ir.ops import INLINE_PTX
 from mosaic_passes.rewrites import instruction_signs
 from mosaic_passes.rules.mma import unsigned_operands
 
@@ -52,7 +53,7 @@ def _marking(name: str, mark: str, value: ir.Attribute, lower: Callable[[], Any]
     with emitted.collecting(name) as ops:
         results = lower()
     for op in ops:
-        if name != signs.INLINE_PTX or instruction_signs.is_integer_mma(op):
+        if name != INLINE_PTX or instruction_signs.is_integer_mma(op):
             op.attributes[mark] = value
     return results
 
@@ -109,7 +110,7 @@ def _mark_mma(name: str, original: Callable[..., Any], ctx: Any, *args: Any, **p
         return original(ctx, *args, **params)
     accumulator, lhs, *rest = args
     is_checked = unsigned_operands.RULE.name not in session.rules.off
-    if name != signs.INLINE_PTX:
+    if name != INLINE_PTX:
         _expect_mend()
     elif is_checked and getattr(lhs, "is_signed", None) is False:
         # JAX refuses an unsigned LHS in registers, which is mended like one in SMEM.
@@ -122,7 +123,7 @@ def _mark_mma(name: str, original: Callable[..., Any], ctx: Any, *args: Any, **p
 def _follow_mark(original: Callable[..., Any], context: Any, op: Any) -> Any:
     if not signs.is_mended(op.operation):
         return original(context, op)
-    with emitted.collecting(signs.INLINE_PTX) as instructions:
+    with emitted.collecting(INLINE_PTX) as instructions:
         results = original(context, op)
     corrected = [instruction_signs.correct(each, op.operation) for each in instructions]
     if not any(corrected):
@@ -133,9 +134,9 @@ def _follow_mark(original: Callable[..., Any], context: Any, op: Any) -> Any:
 # Under Lane semantics, `mma` gets its signs from its operands' registers, and is right.
 for _primitive, _name, _semantics in (
     ("wgmma_p", WGMMA, "WGxWG"),
-    ("wgmma_p", signs.INLINE_PTX, "LANExWG"),
+    ("wgmma_p", INLINE_PTX, "LANExWG"),
     *(("tcgen05_mma_p", TCGEN05_MMA, each) for each in ("WGxWG", "WGxWARP")),
-    *(("tcgen05_mma_p", signs.INLINE_PTX, each) for each in ("LANExWG", "LANExWARP")),
+    *(("tcgen05_mma_p", INLINE_PTX, each) for each in ("LANExWG", "LANExWARP")),
     *([("mma_p", MMA, "WGxWG")] if releases.NUMBERS >= (0, 11) else []),
 ):
     _mark = functools.partial(_mark_mma, _name)

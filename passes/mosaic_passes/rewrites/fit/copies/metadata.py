@@ -109,7 +109,7 @@ def _repeated_copies(kernel: Kernel, buffer: Buffer, rows: range) -> Iterator[Re
 
 
 def _height(reader: Access) -> int:
-    return Mma(reader.op).shapes.accumulator[0]
+    return Mma(reader.op).product.m
 
 
 def _require_whole_tile(kernel: Kernel, buffer: Buffer) -> None:
