@@ -11,23 +11,12 @@ from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.ir import buffers, views
+from mosaic_passes.ir import buffers, ops, views
 from mosaic_passes.ir.buffers import Access, Buffer, root_of
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import TCGEN05_MMA
-from mosaic_passes.ir.ops import (
-    LOOPS,
-    ancestors,
-    array_attribute,
-    attribute_value,
-    constant_value,
-    operand_group,
-    precedes,
-    producer,
-    runs_with,
-    walk,
-)
+from mosaic_passes.ir.ops import ancestors, precedes, runs_with, walk
 
 # Pallas counts scoped buffers from 1, and gives the members of a union a 64-bit hash.
 MAX_SCOPED_ALIAS_ID = 2**31
@@ -41,12 +30,8 @@ class Passage(NamedTuple):
     read: ir.Operation
 
 
-def entangled_with(kernel: Kernel, buffer: Buffer) -> Buffer | None:
-    """A buffer that may write what `buffer` reads, or read what it writes."""
-    return next(all_entangled_with(kernel, buffer), None)
-
-
-def all_entangled_with(kernel: Kernel, buffer: Buffer) -> Iterator[Buffer]:
+def entangled_with(kernel: Kernel, buffer: Buffer) -> Iterator[Buffer]:
+    """The buffers that may write what `buffer` reads, or read what it writes."""
     if not (buffer.accesses and buffer.slices):
         return iter(())
     others = _contemporaries(kernel, buffer.slices[0].name)[buffer]
@@ -102,13 +87,13 @@ def possible_passages(kernel: Kernel) -> Iterator[Passage]:
             for access in _in_order(reader)
             if not _is_write(access) or "atomic_type" in access.op.attributes
         ]
-        for source in all_entangled_with(kernel, reader) if reads else ():
+        for source in entangled_with(kernel, reader) if reads else ():
             if any(map(_may_change, source.accesses)):
                 yield Passage(source, reader, reads[0])
 
 
 def _is_of_union(slice_: ir.Operation) -> bool:
-    return not 0 <= (attribute_value(slice_, "alias_id") or 0) < MAX_SCOPED_ALIAS_ID
+    return not 0 <= (ops.attribute_value(slice_, "alias_id") or 0) < MAX_SCOPED_ALIAS_ID
 
 
 def _covers(source: Buffer, reader: Buffer, read: Access) -> bool:
@@ -136,9 +121,8 @@ def _numbers(kernel: Kernel) -> dict[ir.Operation, int]:
 
 
 def _overlap(one: Buffer, other: Buffer) -> bool:
-    return (
-        other.offset < one.end and one.offset < other.end and _allocation(other) == _allocation(one)
-    )
+    ranges_meet = other.offset < one.end and one.offset < other.end
+    return ranges_meet and _allocation(other) == _allocation(one)
 
 
 @derived
@@ -189,17 +173,16 @@ def _independent(kernel: Kernel, one: Buffer, other: Buffer) -> bool:
     around_both = {op.name for op in set(ancestors(early[-1].op)) & set(ancestors(late[0].op))}
     if kernel.warpgroups != 1 or buffers.WARP_MAP in around_both or any(map(_is_remote, both)):
         return False
-    return _starts_afresh(other, late) and (
-        around_both.isdisjoint(LOOPS) or _starts_afresh(one, early)
-    )
+    runs_once = around_both.isdisjoint(ops.LOOPS)
+    return _starts_afresh(other, late) and (runs_once or _starts_afresh(one, early))
 
 
 def _is_remote(buffer: Buffer) -> bool:
     """Whether another block of the cluster may access the buffer."""
-    makers = (producer(value) for value in buffer.views)
+    makers = (ops.producer(value) for value in buffer.views)
     return any(op and op.name == views.CLUSTER_REF for op in makers) or any(
         access.op.name == buffers.ASYNC_STORE_SMEM
-        or (access.op.name == buffers.ASYNC_LOAD and array_attribute(access.op, "collective"))
+        or (access.op.name == buffers.ASYNC_LOAD and ops.array_attribute(access.op, "collective"))
         for access in buffer.accesses
     )
 
@@ -209,9 +192,9 @@ def _starts_afresh(buffer: Buffer, accesses: list[Access]) -> bool:
     first = accesses[0]
     op = first.op
     if op.name == TCGEN05_MMA:
-        overwrites = constant_value(op.operands[_ACCUMULATE_OPERAND]) == 0
+        overwrites = ops.constant_value(op.operands[_ACCUMULATE_OPERAND]) == 0
     elif op.name == buffers.ASYNC_LOAD:
-        overwrites = not operand_group(op, _LOAD_PREDICATE_GROUP)
+        overwrites = not ops.operand_group(op, _LOAD_PREDICATE_GROUP)
     else:
         overwrites = not first.is_opaque and "atomic_type" not in op.attributes
     return (

@@ -8,7 +8,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.core.diagnostics import Position, position_of
 from mosaic_passes.ir import buffers
-from mosaic_passes.ir.buffers import Access, Buffer
+from mosaic_passes.ir.buffers import SLICE_SMEM, SLICE_TMEM, Access, Buffer
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import LHS, RHS, TCGEN05_MMA, WGMMA
 from mosaic_passes.ir.ops import INLINE_PTX, uses, walk
@@ -50,12 +50,9 @@ def statement_buffers(kernel: Kernel) -> StatementBuffers:
         if op.name == "gpu.dynamic_shared_memory"
     }
     # Only the first allocation is known to start at column 0.
-    tmem = (
-        _footprints(kernel, buffers.SLICE_TMEM, unknown)
-        if len(kernel.ops(buffers.TMEM_ALLOC)) == 1
-        else {}
-    )
-    smem, futile_loads = _footprints(kernel, buffers.SLICE_SMEM, unknown), _futile_loads(kernel)
+    allocates_once = len(kernel.ops(buffers.TMEM_ALLOC)) == 1
+    tmem = _footprints(kernel, SLICE_TMEM, unknown) if allocates_once else {}
+    smem, futile_loads = _footprints(kernel, SLICE_SMEM, unknown), _futile_loads(kernel)
     return StatementBuffers(smem, tmem, _barriers(kernel), [] if unknown else futile_loads)
 
 
@@ -73,7 +70,7 @@ def _footprints(kernel: Kernel, slice_name: str, unknown: set[Position]) -> Foot
 def _barriers(kernel: Kernel) -> Footprints:
     """JAX reaches a barrier through pointer arithmetic, so all that derives from one counts."""
     named = []
-    for buffer in (each for each in kernel.buffers(buffers.SLICE_SMEM) if each.is_barrier):
+    for buffer in (each for each in kernel.buffers(SLICE_SMEM) if each.is_barrier):
         pending, seen = list(buffer.roots), set(buffer.roots)
         while pending:
             for op, _ in uses(pending.pop()):
@@ -89,9 +86,7 @@ def _barriers(kernel: Kernel) -> Footprints:
 
 
 def _futile_loads(kernel: Kernel) -> list[tuple[Position, str]]:
-    accesses = [
-        (a.op, buffer) for buffer in kernel.buffers(buffers.SLICE_SMEM) for a in buffer.accesses
-    ]
+    accesses = [(a.op, buffer) for buffer in kernel.buffers(SLICE_SMEM) for a in buffer.accesses]
     if any(op.name not in _LOADS for op, _ in accesses):
         return []
     return [(_position(op), str(buffer)) for op, buffer in accesses]

@@ -18,6 +18,7 @@ from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel, kernels_of
 from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.ops import array_attribute, native_errors, position
+from mosaic_passes.ir.vectors import transferred
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,8 +63,7 @@ def can_be_inferred(kernel: Kernel) -> bool:
 
 def layouts_of(kernel: Kernel, transfer: ir.Operation) -> set[ir.Attribute]:
     """Of a `vector_load` or a `vector_store`, and its like on the same line. Empty if unknown."""
-    is_store = transfer.name == VECTOR_STORE
-    group = register_group(transfer.operands[0] if is_store else transfer.result)
+    group = register_group(transferred(transfer)[0])
     # `plgpu.load` states a layout by casting what it has loaded.
     stated = group.pinned or (group.requested if len(group.values) == 1 else None)
     return stated or _inferred_layouts(kernel).get(_transfer_key(transfer), set())
@@ -79,7 +79,7 @@ def _inferred_module(kernel: Kernel) -> ir.Module | None:
 
 def _inferred_kernels(kernel: Kernel) -> list[Kernel]:
     module = _inferred_module(kernel)
-    return list(kernels_of(module.operation)) if module else []
+    return kernels_of(module.operation) if module else []
 
 
 @derived
@@ -93,8 +93,7 @@ def _inferred_layouts(kernel: Kernel) -> dict[object, set[ir.Attribute]]:
 
 
 def _transfer_key(op: ir.Operation) -> object:
-    vector = op.operands[0] if op.name == VECTOR_STORE else op.result
-    return op.name, position(op), vector.type
+    return op.name, position(op), transferred(op)[0].type
 
 
 @derived

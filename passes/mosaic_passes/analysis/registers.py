@@ -6,32 +6,20 @@ from collections.abc import Collection, Iterable
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
+from mosaic_passes.ir import vectors
 from mosaic_passes.ir.buffers import ASYNC_STORE_SMEM, VECTOR_LOAD, VECTOR_STORE
 from mosaic_passes.ir.layouts import WGMMA_LAYOUT
 from mosaic_passes.ir.mma import MMA, WGMMA
 from mosaic_passes.ir.ops import ancestors, owner, producer, uses
-from mosaic_passes.ir.vectors import (
-    ARITHMETIC,
-    CONCAT,
-    IOTA,
-    LAYOUT_CAST,
-    MULTI_REDUCTION,
-    PASSING_ON,
-    REDUCTION,
-    SLICE,
-    TERMINATORS,
-    is_fill,
-    is_vector,
-    vectors_of,
-)
+from mosaic_passes.ir.vectors import ARITHMETIC, CONCAT, PASSING_ON, SLICE, vectors_of
 
 # Ops that work with any layout and suggest none.
 _INDIFFERENT = {
-    *(VECTOR_LOAD, VECTOR_STORE, ASYNC_STORE_SMEM, IOTA, REDUCTION),
+    *(VECTOR_LOAD, VECTOR_STORE, ASYNC_STORE_SMEM, vectors.IOTA, vectors.REDUCTION),
     *("mosaic_gpu.debug_print", "mosaic_gpu.print_layout"),
 }
 # The operand whose layout the result has.
-_ACCUMULATORS = {WGMMA: 0, MMA: 0, MULTI_REDUCTION: 1}
+_ACCUMULATORS = {WGMMA: 0, MMA: 0, vectors.MULTI_REDUCTION: 1}
 
 
 @dataclasses.dataclass(eq=False)
@@ -80,9 +68,9 @@ class RegisterGroups:
             if current in known:
                 continue
             if op is None or not op.name.startswith(ARITHMETIC):
-                known[current] = is_fill(current) or _is_cast_to_splat(op)
+                known[current] = vectors.is_fill(current) or _is_cast_to_splat(op)
                 continue
-            inputs = list(filter(is_vector, op.operands))
+            inputs = list(filter(vectors.is_vector, op.operands))
             if unknown := [each for each in inputs if each not in known]:
                 pending += [current, *unknown]
             else:
@@ -93,9 +81,9 @@ class RegisterGroups:
         self, op: ir.Operation, value: ir.Value, group: RegisterGroup, casts: set[ir.Attribute]
     ) -> list[ir.Value]:
         """Records in `group` what `op` asks of `value`, and returns the values that it ties."""
-        if op.name in TERMINATORS:
+        if op.name in vectors.TERMINATORS:
             _, op, *_ = ancestors(op)
-        if op.name == LAYOUT_CAST:
+        if op.name == vectors.LAYOUT_CAST:
             casts.add(op.attributes["new_layout"])
         if op.name in _INDIFFERENT:
             group.ends.append(op)
@@ -125,6 +113,6 @@ def _sharing_a_layout(op: ir.Operation) -> Iterable[Collection[ir.Value]]:
 def _is_cast_to_splat(op: ir.Operation | None) -> bool:
     return (
         op is not None
-        and op.name == LAYOUT_CAST
+        and op.name == vectors.LAYOUT_CAST
         and isinstance(op.attributes["new_layout"], mosaic_gpu.WGSplatFragLayoutAttr)
     )

@@ -3,25 +3,17 @@
 import dataclasses
 import functools
 import math
-from typing import NamedTuple
 
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis.addresses import Offset
+from mosaic_passes.ir import ops
 from mosaic_passes.ir.buffers import ASYNC_LOAD, ASYNC_STORE, Buffer
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel, cluster_around
 from mosaic_passes.ir.layouts import Transforms
-from mosaic_passes.ir.ops import (
-    attribute_value,
-    element_bits,
-    format_shape,
-    integers_attribute,
-    is_smem,
-    operand_group,
-    strides_of,
-)
+from mosaic_passes.ir.vectors import is_vector
 
 # The slice length of a dimension that is indexed with an integer.
 SQUEEZED = -1
@@ -59,7 +51,7 @@ class TmaCopy:
 
     @property
     def array(self) -> str:
-        return f"the {format_shape(self.gmem_shape)} {self.element} GMEM array"
+        return f"the {ops.format_shape(self.gmem_shape)} {self.element} GMEM array"
 
     @functools.cached_property
     def tiles(self) -> dict[int, int]:
@@ -124,24 +116,24 @@ def gmem_array(op: ir.Operation) -> ir.Value:
 
 def uses_tma(op: ir.Operation) -> bool:
     """False for cp.async, which has no barrier, and for a malformed op."""
-    if op.name == ASYNC_LOAD and not operand_group(op, BARRIER_GROUP):
+    if op.name == ASYNC_LOAD and not ops.operand_group(op, BARRIER_GROUP):
         return False
     gmem = gmem_array(op).type
     is_array = isinstance(gmem, ir.MemRefType) and gmem.has_static_shape
-    return is_array and is_smem(smem_view(op).type)
+    return is_array and ops.is_smem(smem_view(op).type)
 
 
 def gmem_offset(op: ir.Operation) -> Offset:
     """From the start of the array. The rows of a gather do not count."""
     array, operands = gmem_array(op).type, op.operands
-    indices = (operands[number] for number in operand_group(op, INDEX_GROUPS[op.name]))
-    bits = element_bits(array)
-    terms = zip(indices, (stride * bits for stride in strides_of(array)), strict=False)
-    return Offset(0, tuple(term for term in terms if not isinstance(term[0].type, ir.VectorType)))
+    indices = (operands[number] for number in ops.operand_group(op, INDEX_GROUPS[op.name]))
+    bits = ops.element_bits(array)
+    terms = zip(indices, (stride * bits for stride in ops.strides_of(array)), strict=False)
+    return Offset(0, tuple(term for term in terms if not is_vector(term[0])))
 
 
 def collective_dims(op: ir.Operation) -> list[int]:
-    return integers_attribute(op, "collective")
+    return ops.integers_attribute(op, "collective")
 
 
 def multicast_blocks(op: ir.Operation) -> int:
@@ -149,7 +141,7 @@ def multicast_blocks(op: ir.Operation) -> int:
     dims = collective_dims(op)
     if not dims or not (cluster := cluster_around(op)):
         return 1
-    whole = math.prod(n for n in integers_attribute(op, "slice_lengths") if n != SQUEEZED)
+    whole = math.prod(n for n in ops.integers_attribute(op, "slice_lengths") if n != SQUEEZED)
     is_partitioned = whole != math.prod(smem_view(op).type.shape)
     return 1 if is_partitioned else math.prod(cluster[dim] for dim in dims)
 
@@ -157,7 +149,7 @@ def multicast_blocks(op: ir.Operation) -> int:
 def may_be_bulk(op: ir.Operation) -> bool:
     if op.name != ASYNC_LOAD:
         return "reduction_op" not in op.attributes
-    mode = attribute_value(op, "oob_fill_mode")
+    mode = ops.attribute_value(op, "oob_fill_mode")
     return not _is_collective(op) and mode not in (None, mosaic_gpu.OOBFillMode.kZeros)
 
 
@@ -167,8 +159,10 @@ def _is_collective(op: ir.Operation) -> bool:
 
 def tma_copy(op: ir.Operation, kernel: Kernel) -> TmaCopy | None:
     """For an `async_load` or `async_store`. None for gathers, transposes and malformed ops."""
-    read = _read_copy(kernel, op)
-    return read and transformed(kernel, read.copy, known_transforms(*read.smem))
+    if not (read := _read_copy(kernel, op)):
+        return None
+    copy, buffer, view = read
+    return transformed(kernel, copy, known_transforms(buffer, view))
 
 
 @derived
@@ -177,29 +171,24 @@ def transformed(kernel: Kernel, copy: TmaCopy, transforms: Transforms | None) ->
     return dataclasses.replace(copy, transforms=transforms)
 
 
-class _Read(NamedTuple):
-    # Without the transforms, which a rewrite may change in place.
-    copy: TmaCopy
-    smem: tuple[Buffer, ir.MemRefType]
-
-
 @derived
-def _read_copy(kernel: Kernel, op: ir.Operation) -> _Read | None:
-    if not uses_tma(op) or any(isinstance(value.type, ir.VectorType) for value in op.operands):
+def _read_copy(kernel: Kernel, op: ir.Operation) -> tuple[TmaCopy, Buffer, ir.MemRefType] | None:
+    """The copy lacks its transforms, which a rewrite may change in place."""
+    if not uses_tma(op) or any(map(is_vector, op.operands)):
         return None
     gmem, smem = gmem_array(op).type, smem_view(op).type
-    lengths = tuple(integers_attribute(op, "slice_lengths"))
+    lengths = tuple(ops.integers_attribute(op, "slice_lengths"))
     if len(lengths) != gmem.rank or not all(lengths) or not smem.rank:
         return None
-    shape, smem_strides = tuple(gmem.shape), strides_of(smem)
-    if strides_of(gmem) != [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]:
+    shape, smem_strides = tuple(gmem.shape), ops.strides_of(smem)
+    if ops.strides_of(gmem) != [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]:
         return None
     if smem_strides != sorted(smem_strides, reverse=True):
         return None
 
-    element, bits = str(gmem.element_type), element_bits(gmem)
+    element, bits = str(gmem.element_type), ops.element_bits(gmem)
     copy = TmaCopy(shape, lengths, element, bits, None, _is_collective(op), may_be_bulk(op))
-    return _Read(copy, (smem_buffer(op, kernel), smem))
+    return copy, smem_buffer(op, kernel), smem
 
 
 def known_transforms(buffer: Buffer, view: ir.MemRefType) -> Transforms | None:

@@ -26,10 +26,6 @@ def format_diagnostics(diagnostics: Iterable[Diagnostic], output_format: str = "
     return FORMATS[output_format](list(diagnostics))
 
 
-def _text(diagnostics: Sequence[Diagnostic]) -> str:
-    return "\n".join(map(str, diagnostics))
-
-
 def _json(diagnostics: Sequence[Diagnostic]) -> str:
     entries = [dataclasses.asdict(diagnostic) for diagnostic in diagnostics]
     return json.dumps({"ok": not has_errors(diagnostics), "diagnostics": entries}, indent=2)
@@ -118,10 +114,6 @@ def _sarif_location(where: Diagnostic | Note) -> dict[str, Any]:
     return {"physicalLocation": physical}
 
 
-def _github(diagnostics: Sequence[Diagnostic]) -> str:
-    return "\n".join(map(_github_annotation, diagnostics))
-
-
 def _github_annotation(diagnostic: Diagnostic) -> str:
     properties: dict[str, object] = {"title": diagnostic.rule}
     if diagnostic.file:
@@ -140,8 +132,8 @@ def _github_escape(text: str, separators: str = "") -> str:
 
 
 FORMATS: dict[str, Callable[[Sequence[Diagnostic]], str]] = {
-    "text": _text,
+    "text": lambda diagnostics: "\n".join(map(str, diagnostics)),
     "json": _json,
     "sarif": _sarif,
-    "github": _github,
+    "github": lambda diagnostics: "\n".join(map(_github_annotation, diagnostics)),
 }

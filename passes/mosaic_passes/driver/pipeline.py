@@ -11,12 +11,12 @@ from jaxlib.mlir.passmanager import ExternalPass, PassManager
 from mosaic_passes.core import releases
 from mosaic_passes.core.capture_record import CaptureRecord
 from mosaic_passes.core.diagnostics import Diagnostic, from_mlir_error, has_errors
-from mosaic_passes.driver.catalog import PASS_FAILED
+from mosaic_passes.driver.catalog import INVALID_OP, PASS_FAILED
 from mosaic_passes.driver.offers import with_offers
 from mosaic_passes.driver.registry import PASSES
 from mosaic_passes.driver.rule_settings import RuleLevels, RuleSettings
 from mosaic_passes.driver.state import JaxLimits, PassState
-from mosaic_passes.driver.verify import INVALID_OP, verify
+from mosaic_passes.driver.verify import verify
 from mosaic_passes.hardware import targets
 from mosaic_passes.ir.ops import native_errors
 
@@ -138,7 +138,7 @@ def _python_pass(
 
 
 def _require_valid(module: ir.Operation, state: PassState) -> None:
-    if native_errors(module, INVALID_OP):
+    if native_errors(module, INVALID_OP.name):
         verify(module, state)
 
 

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator
 from jaxlib.mlir import ir
 
 from mosaic_passes.core.diagnostics import Diagnostic, Note, Position
-from mosaic_passes.driver import catalog
+from mosaic_passes.driver.catalog import INVALID_OP
 from mosaic_passes.driver.state import Declines, PassState
 from mosaic_passes.ir.ops import native_errors, position, walk
 from mosaic_passes.rules import RULES, Violation, all_violations, worth_reporting
 from mosaic_passes.rules.rule import JAX, is_limit_of_jax
 
-INVALID_OP = catalog.INVALID_OP.name
 # Begins the note for a further fault that was declined for the same reason.
 LIKEWISE = "likewise: "
 
@@ -21,7 +20,7 @@ def verify(module: ir.Operation, state: PassState, declines: Declines | None = N
     """Reports every violation, in program order, and changes nothing."""
     rules = [rule for rule in RULES if rule.name not in state.rules.off]
     violations = all_violations(module, rules)
-    module_errors = native_errors(module, INVALID_OP)
+    module_errors = native_errors(module, INVALID_OP.name)
     if not violations and not module_errors:
         return
 
@@ -89,4 +88,4 @@ def _is_doubted(violation: Violation, state: PassState) -> bool:
 def _invalid_ops(ops: list[ir.Operation]) -> dict[ir.Operation, list[Diagnostic]]:
     """Asks the C++ verifier about each op in turn, since it stops at a module's first error."""
     leaves = (op for op in ops if op.name.startswith("mosaic_gpu.") and not op.regions)
-    return {op: errors for op in leaves if (errors := native_errors(op, INVALID_OP))}
+    return {op: errors for op in leaves if (errors := native_errors(op, INVALID_OP.name))}

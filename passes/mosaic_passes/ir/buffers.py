@@ -9,22 +9,9 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from mosaic_passes.hardware.targets import TMEM_LANES
-from mosaic_passes.ir import views
+from mosaic_passes.ir import ops, views
 from mosaic_passes.ir.layouts import TiledLayout, Transforms
 from mosaic_passes.ir.mma import TCGEN05_MMA, WGMMA
-from mosaic_passes.ir.ops import (
-    array_attribute,
-    attribute_value,
-    element_bits,
-    format_shape,
-    integer_attribute,
-    is_smem,
-    is_tmem,
-    outside_warp_map,
-    producer,
-    size_in_bytes,
-    uses,
-)
 from mosaic_passes.ir.views import View
 
 SLICE_SMEM = "mosaic_gpu.slice_smem"
@@ -103,7 +90,7 @@ class Buffer:
         while pending:
             view = pending.pop()
             self.views[view.value] = view
-            for op, operand in uses(view.value):
+            for op, operand in ops.uses(view.value):
                 pending += self._follow(view, op, operand)
         self.is_traced = all(view.is_traced for view in self.views.values())
         # Each once, in order.
@@ -126,16 +113,16 @@ class Buffer:
             self._pin(op, op.attributes["transforms"], view)
         elif name == views.TMEM_LAYOUT_CAST:
             self.layout_casts.append(op)
-        elif name == CUSTOM_PRIMITIVE and is_smem(view.value.type):
-            index = sum(is_smem(value.type) for value in list(op.operands)[:operand])
-            self._pin(op, array_attribute(op, "in_transforms")[index], view)
+        elif name == CUSTOM_PRIMITIVE and ops.is_smem(view.value.type):
+            index = sum(ops.is_smem(value.type) for value in list(op.operands)[:operand])
+            self._pin(op, ops.array_attribute(op, "in_transforms")[index], view)
 
         if name in views.VIEW_OPS:
             return [view.through(op)]
         if name == WARP_MAP:
             return [dataclasses.replace(view, value=op.regions[0].blocks[0].arguments[operand])]
         # Pallas lowers every store to a swap, and leaves the dead load to the canonicalizer.
-        is_dead_load = name == VECTOR_LOAD and not uses(op.result)
+        is_dead_load = name == VECTOR_LOAD and not ops.uses(op.result)
         if not is_dead_load and name not in _NO_ACCESS:
             self.accesses.append(Access(op, operand, view))
         return []
@@ -147,12 +134,12 @@ class Buffer:
     def slices(self) -> list[ir.Operation]:
         """The ops that cut the buffer out of SMEM or TMEM; none if it comes from elsewhere."""
         return [
-            op for op in map(producer, self.roots) if op and op.name in (SLICE_SMEM, SLICE_TMEM)
+            op for op in map(ops.producer, self.roots) if op and op.name in (SLICE_SMEM, SLICE_TMEM)
         ]
 
     @property
     def offset(self) -> int:
-        return integer_attribute(self.slices[0], "offset")
+        return ops.integer_attribute(self.slices[0], "offset")
 
     @property
     def end(self) -> int:
@@ -160,7 +147,7 @@ class Buffer:
 
     @property
     def alias_id(self) -> int | None:
-        return attribute_value(self.slices[0], "alias_id")
+        return ops.attribute_value(self.slices[0], "alias_id")
 
     @property
     def is_barrier(self) -> bool:
@@ -168,7 +155,7 @@ class Buffer:
 
     @property
     def bits(self) -> int:
-        return element_bits(self.type)
+        return ops.element_bits(self.type)
 
     @property
     def transforms(self) -> Transforms | None:
@@ -183,8 +170,8 @@ class Buffer:
     @property
     def footprint(self) -> int:
         """Bytes of SMEM, or columns of TMEM."""
-        if not is_tmem(self.type):
-            return size_in_bytes(self.type)
+        if not ops.is_tmem(self.type):
+            return ops.size_in_bytes(self.type)
         cells = math.prod(self.type.shape)
         if layout := self.tmem_layout:
             cells = cells * layout.replication // layout.vector_length
@@ -193,15 +180,15 @@ class Buffer:
         return -(-cells // TMEM_LANES)
 
     def __str__(self) -> str:
-        space = "TMEM" if is_tmem(self.type) else "SMEM"
-        return f"the {format_shape(self.type.shape)} {self.type.element_type} {space} buffer"
+        space = "TMEM" if ops.is_tmem(self.type) else "SMEM"
+        return f"the {ops.format_shape(self.type.shape)} {self.type.element_type} {space} buffer"
 
 
 def root_of(value: ir.Value) -> ir.Value:
     """The memref that `value` is a view of."""
     while True:
-        value = outside_warp_map(value)
-        op = producer(value)
+        value = ops.outside_warp_map(value)
+        op = ops.producer(value)
         if op is None or op.name not in views.VIEW_OPS:
             return value
         value = op.operands[0]

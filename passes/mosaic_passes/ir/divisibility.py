@@ -7,11 +7,8 @@ from mosaic_passes.ir.ops import constant_value, integer_attribute, outside_warp
 _MAX_DEPTH = 10
 _ANY_OPERAND = {"arith.muli", "arith.andi"}
 _EVERY_OPERAND = {
-    f"arith.{name}"
-    for name in (
-        *("addi", "subi", "remui", "remsi", "maxsi", "minsi", "maxui", "minui"),
-        *("index_cast", "trunci"),
-    )
+    *("arith.addi", "arith.subi", "arith.remui", "arith.remsi", "arith.index_cast", "arith.trunci"),
+    *("arith.maxsi", "arith.minsi", "arith.maxui", "arith.minui", "arith.select"),
 }
 
 
@@ -31,4 +28,4 @@ def is_multiple(value: ir.Value, power_of_two: int, depth: int = _MAX_DEPTH) -> 
         return integer_attribute(op, "multiple") % power_of_two == 0 or any(known)
     if op.name in _ANY_OPERAND:
         return any(known)
-    return (op.name in _EVERY_OPERAND or op.name == "arith.select") and all(known)
+    return op.name in _EVERY_OPERAND and all(known)

@@ -7,12 +7,8 @@ from collections.abc import Sequence
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes.hardware.targets import (
-    SWIZZLE_FOLLOWS_TILING,
-    SWIZZLE_ROWS,
-    SWIZZLES,
-    TMEM_LANES,
-)
+from mosaic_passes.hardware import targets
+from mosaic_passes.hardware.targets import SWIZZLES, TMEM_LANES
 from mosaic_passes.ir.ops import element_bits, format_shape, is_transposed
 
 _NO_SWIZZLE = 16
@@ -27,7 +23,7 @@ class Transforms:
 
     @classmethod
     def for_mma(cls, swizzle: int, bits: int) -> "Transforms":
-        return cls((SWIZZLE_ROWS, 8 * swizzle // bits), swizzle)
+        return cls((targets.SWIZZLE_ROWS, 8 * swizzle // bits), swizzle)
 
     @classmethod
     def from_attribute(cls, attribute: ir.Attribute, view: ir.MemRefType) -> "Transforms":
@@ -39,7 +35,7 @@ class Transforms:
             elif isinstance(transform, mosaic_gpu.SwizzleTransformAttr):
                 swizzle = transform.swizzle
         tiling = _reorder(tiling, view)
-        if SWIZZLE_FOLLOWS_TILING and swizzle is None:
+        if targets.SWIZZLE_FOLLOWS_TILING and swizzle is None:
             swizzle = row_swizzle(tiling, view)
         return cls(tiling, None if swizzle == _NO_SWIZZLE else swizzle)
 

@@ -4,7 +4,7 @@ import dataclasses
 import importlib
 import itertools
 import pkgutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from jaxlib.mlir import ir
@@ -85,8 +85,12 @@ def all_violations(module: ir.Operation, rules: Sequence[Rule]) -> list[Violatio
 
 
 def worth_reporting(violations: list[Violation]) -> list[Violation]:
-    """One violation for each cause."""
-    return _first_where_one_is_enough(_causes(violations))
+    """One violation for each cause, and only the first where one is enough for a kernel."""
+    kept: dict[object, Violation] = {}
+    for violation in _causes(violations):
+        subject = violation.kernel if violation.rule.once_per_kernel else violation.op
+        kept.setdefault((violation.rule.name, subject), violation)
+    return list(kept.values())
 
 
 def _check_all(module: ir.Operation, rules: Sequence[Rule]) -> list[Violation]:
@@ -122,11 +126,3 @@ def _causes(violations: list[_Fault]) -> list[_Fault]:
     return [
         v for v in violations if at_fault.isdisjoint(itertools.product(v.rule.follows, v.subjects))
     ]
-
-
-def _first_where_one_is_enough(violations: Iterable[Violation]) -> list[Violation]:
-    kept: dict[object, Violation] = {}
-    for violation in violations:
-        subject = violation.kernel if violation.rule.once_per_kernel else violation.op
-        kept.setdefault((violation.rule.name, subject), violation)
-    return list(kept.values())

@@ -12,26 +12,13 @@ from mosaic_passes.analysis import tma
 from mosaic_passes.core.diagnostics import position_of
 from mosaic_passes.hardware.product import LHS, RHS, Product
 from mosaic_passes.hardware.targets import SWIZZLES, TMEM_LANES, tmem_allocated_columns
-from mosaic_passes.ir import buffers, views
+from mosaic_passes.ir import buffers, ops, views
 from mosaic_passes.ir.buffers import INITIALIZE_BARRIER, TMA_COPIES
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import LAUNCH, Kernel
 from mosaic_passes.ir.layouts import Transforms, row_per_lane_layout
 from mosaic_passes.ir.mma import MMAS, Mma
-from mosaic_passes.ir.ops import (
-    array_attribute,
-    attribute_value,
-    element_bits,
-    format_shape,
-    integers_attribute,
-    is_smem,
-    is_tmem,
-    is_transposed,
-    position,
-    precedes,
-    size_in_bytes,
-    strides_of,
-)
+from mosaic_passes.ir.ops import element_bits, format_shape, is_smem, is_tmem, precedes
 from mosaic_passes.rules.descriptions import (
     Allocation,
     Barriers,
@@ -173,9 +160,9 @@ def _smem_use(op: ir.Operation, kernel: Kernel) -> SmemUse | None:
 
 def _tmem_allocation(op: ir.Operation) -> Allocation:
     type_ = op.result.type
-    cells = math.prod(type_.shape) // max(attribute_value(op, "packing") or 1, 1)
+    cells = math.prod(type_.shape) // max(ops.attribute_value(op, "packing") or 1, 1)
     description = f"{format_shape(type_.shape)} {type_.element_type}"
-    return Allocation(description, -(-cells // TMEM_LANES), position(op))
+    return Allocation(description, -(-cells // TMEM_LANES), ops.position(op))
 
 
 @_reads(TmemUse, buffers.TMEM_ALLOC)
@@ -193,27 +180,27 @@ def _tmem_use(op: ir.Operation, kernel: Kernel) -> TmemUse | None:
 
 @_reads(SmemBuffer, views.WITH_TRANSFORMS)
 def _smem_buffer(op: ir.Operation, kernel: Kernel) -> SmemBuffer | None:
-    view, stated = op.operands[0].type, array_attribute(op, "transforms")
+    view, stated = op.operands[0].type, ops.array_attribute(op, "transforms")
     tilings = [tuple(t.tiling) for t in stated if isinstance(t, mosaic_gpu.TileTransformAttr)]
     if len(tilings) != 1 or not view.has_static_shape:
         return None
     transforms = Transforms.from_attribute(ir.ArrayAttr(op.attributes["transforms"]), view)
     # The swizzle runs along another dimension of a transposed view.
-    swizzle = None if is_transposed(view) else transforms.swizzle
+    swizzle = None if ops.is_transposed(view) else transforms.swizzle
     return SmemBuffer(view.shape, str(view.element_type), element_bits(view), tilings[0], swizzle)
 
 
 @_reads(TiledSlice, views.SUBVIEW)
 def _tiled_slice(op: ir.Operation, kernel: Kernel) -> TiledSlice | None:
     source = op.operands[0].type
-    if not is_smem(source) or is_transposed(source):
+    if not is_smem(source) or ops.is_transposed(source):
         return None
     buffer = kernel.buffer(op.operands[0])
     transforms = tma.known_transforms(buffer, source)
     # Which windows `async_store_smem` can reach is for its own rule and rewrite to say.
     if not transforms or buffers.ASYNC_STORE_SMEM in buffer.accessed_by:
         return None
-    starts, sizes = (integers_attribute(op, f"static_{n}")[::-1] for n in ("offsets", "sizes"))
+    starts, sizes = (ops.integers_attribute(op, f"static_{n}")[::-1] for n in ("offsets", "sizes"))
     dynamic = ir.ShapedType.is_dynamic_size
     cuts = zip(starts, sizes, reversed(transforms.tiling), strict=False)
     return TiledSlice([(None if dynamic(at) else at, n, t) for at, n, t in cuts if not dynamic(n)])
@@ -233,7 +220,7 @@ def _tmem_buffer(op: ir.Operation, kernel: Kernel) -> TmemBuffer | None:
 @_reads(Barriers, INITIALIZE_BARRIER)
 def _barriers(op: ir.Operation, kernel: Kernel) -> Barriers | None:
     """The op lowers with any number of barriers, as it keeps no register for their phases."""
-    arrivals = attribute_value(op, "arrival_count")
+    arrivals = ops.attribute_value(op, "arrival_count")
     return None if arrivals is None else Barriers(arrivals)
 
 
@@ -254,7 +241,7 @@ def _tma_elements(op: ir.Operation, kernel: Kernel) -> TmaElements | None:
         return None
     # A collective of one block is no collective to JAX.
     needs_map = not (copy.is_bulk or (copy.is_collective and tma.multicast_blocks(op) == 1))
-    reduction = _REDUCTIONS.get(attribute_value(op, "reduction_op"))
+    reduction = _REDUCTIONS.get(ops.attribute_value(op, "reduction_op"))
     return TmaElements(copy.element, copy.bits, reduction, needs_map)
 
 
@@ -263,7 +250,7 @@ def _tma_smem_view(op: ir.Operation, kernel: Kernel) -> TmaSmemView | None:
     """A tiling can make a view contiguous, and so can taking one block's share of it."""
     if not (box := _tma_box(op, kernel)) or not (view := tma.smem_view(op).type).has_static_shape:
         return None
-    shape, strides, tiling = view.shape, strides_of(view), list(box.copy.tiles.values())
+    shape, strides, tiling = view.shape, ops.strides_of(view), list(box.copy.tiles.values())
     if strides[-1] != 1:
         return None
     first = len(shape) - len(tiling)
@@ -309,12 +296,12 @@ def _tmem_copy(op: ir.Operation, kernel: Kernel) -> TmemCopy | None:
 @_reads(RemoteStore, buffers.ASYNC_STORE_SMEM)
 def _remote_store(op: ir.Operation, kernel: Kernel) -> RemoteStore:
     vector = op.operands[0].type
-    return RemoteStore(vector.shape, str(vector.element_type), size_in_bytes(vector))
+    return RemoteStore(vector.shape, str(vector.element_type), ops.size_in_bytes(vector))
 
 
 def atomic_of(op: ir.Operation) -> str | None:
     """Such as "add"; None for a plain store."""
-    return _ATOMICS.get(attribute_value(op, "atomic_type"))
+    return _ATOMICS.get(ops.attribute_value(op, "atomic_type"))
 
 
 @_reads(RemoteAtomic, buffers.ASYNC_STORE_SMEM)

@@ -34,7 +34,7 @@ def parse(text: str, release: str, rule: str) -> tuple[ir.Module, list[ir.Operat
     # The op classes that they import would slow the start for every other file.
     from mosaic_passes.reading.portability import ops, spellings
 
-    text, untried = spellings.with_installed_operands(text), list(spellings.RESPELLINGS)
+    text, untried = spellings.with_installed_operands(text), dict(spellings.RESPELLINGS)
     while True:
         try:
             module, restored = placeholders.parse_unverified(text)
@@ -43,11 +43,10 @@ def parse(text: str, release: str, rule: str) -> tuple[ir.Module, list[ir.Operat
             errors = from_mlir_error(error, rule)
         lines, number = text.split("\n"), errors[0].line or 0
         refused = lines[number - 1] if 0 < number <= len(lines) else ""
-        respelling = next((r for r in untried if r.pattern.search(refused)), None)
-        if respelling is None:
+        pattern = next((each for each in untried if re.search(each, refused)), None)
+        if pattern is None:
             raise DiagnosticError(errors)
-        untried.remove(respelling)
-        text = respelling.pattern.sub(respelling.replacement, text)
+        text = re.sub(pattern, untried.pop(pattern), text)
     return module, ops.adapt(module.operation, restored, release, rule)
 
 
@@ -55,9 +54,7 @@ def refusal(first: Diagnostic, release: str) -> Diagnostic:
     """One error, in place of all that the other release's forms have caused."""
     message = f"{_describe(release)}, and cannot be read: {first.message}"
     help_ = f"capture the kernel again, or install jax=={release}"
-    return Diagnostic(
-        first.rule, "error", message, first.file, first.line, first.column, help=help_
-    )
+    return dataclasses.replace(first, message=message, help=help_)
 
 
 @contextlib.contextmanager

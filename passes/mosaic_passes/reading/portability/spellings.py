@@ -1,7 +1,6 @@
 """The ways in which different releases print the same op."""
 
 import re
-from typing import NamedTuple
 
 from jaxlib.mlir.dialects import _gpu_ops_gen
 from jaxlib.mosaic.python import mosaic_gpu
@@ -18,45 +17,34 @@ _FLAGGED_OP = r"(nvvm\.(?:cluster\.[a-z.]+|cp\.async\.bulk\.wait_group \d+)) "
 _MEMORY_OP = r"(llvm\.(?:load|store) [^\n:]*) "
 _SLICE_OP = r"(vector\.(?:extract|insert)_strided_slice %[%\w#, ]+?) "
 _TMA_STORE = r"(nvvm\.cp\.async\.bulk\.tensor\.global\.shared\.cta [^\n]*\])"
+_FENCE = r"(nvvm\.fence\.proxy) "
 
-
-class Respelling(NamedTuple):
-    pattern: re.Pattern[str]
-    replacement: str
-
-
-# One is applied, throughout the text, only if MLIR refuses a line that it matches.
-RESPELLINGS = [
-    Respelling(re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"#(gpu|nvvm|llvm)<(\w+) ([^<>]+)>", r"#\1.\2<\3>"),
-        (r"#(gpu)\.(dim)<(\w)>", r"#\1<\2 \3>"),
-        (r"#(nvvm)\.(shfl_kind)<(\w+)>", r"#\1<\2 \3>"),
-        (r"\{(broadcast_dimensions) = array<i64: ([\d, ]+)>\}", r"<\1 = [\2]>"),
-        (r"<(broadcast_dimensions) = \[([\d, ]+)\]>", r"{\1 = array<i64: \2>}"),
-        (_DIALECT_OP + r"\{((?!broadcast)[^\n{}]*)\}", r"\1 <\2>"),
-        (_DIALECT_OP + r"<((?!broadcast)[^\n]*?)>(?= ->| loc|$|\n)", r"\1 {\2}"),
-        (_MEMORY_OP + r"\{(alignment = \d+) : i64\}", r"\1 <\2>"),
-        (_MEMORY_OP + r"<(alignment = \d+)>", r"\1 {\2 : i64}"),
-        (_FLAGGED_OP + r"\{(aligned|read)\}", r"\1 \2"),
-        (_FLAGGED_OP + r"(aligned|read)\b", r"\1 {\2}"),
-        (_SLICE_OP + r"\{(offsets = [^\n{}]*)\}", r"\1 \2"),
-        (_SLICE_OP + r"(offsets = [^\n{}:]*\]) :", r"\1 {\2} :"),
-        (_TMA_STORE + r", predicate", r"\1 predicate"),
-        (_TMA_STORE + r" predicate", r"\1, predicate"),
-        (
-            r"(nvvm\.fence\.proxy) \{kind = #nvvm\.proxy_kind(<[\w.]+>), "
-            r"space = #nvvm\.shared_space(<\w+>)\}",
-            r"\1 \2, space = \3",
-        ),
-        (
-            r"(nvvm\.fence\.proxy) (<[\w.]+>), space = (<\w+>)",
-            r"\1 {kind = #nvvm.proxy_kind\2, space = #nvvm.shared_space\3}",
-        ),
-        # `ops` makes up for the flag.
-        (r"(llvm\.inline_asm (?:\w+ )*?)convergent ", r"\1"),
-    )
-]
+# A pattern is replaced, throughout the text, only if MLIR refuses a line that it matches.
+RESPELLINGS = {
+    r"#(gpu|nvvm|llvm)<(\w+) ([^<>]+)>": r"#\1.\2<\3>",
+    r"#(gpu)\.(dim)<(\w)>": r"#\1<\2 \3>",
+    r"#(nvvm)\.(shfl_kind)<(\w+)>": r"#\1<\2 \3>",
+    r"\{(broadcast_dimensions) = array<i64: ([\d, ]+)>\}": r"<\1 = [\2]>",
+    r"<(broadcast_dimensions) = \[([\d, ]+)\]>": r"{\1 = array<i64: \2>}",
+    _DIALECT_OP + r"\{((?!broadcast)[^\n{}]*)\}": r"\1 <\2>",
+    _DIALECT_OP + r"<((?!broadcast)[^\n]*?)>(?= ->| loc|$|\n)": r"\1 {\2}",
+    _MEMORY_OP + r"\{(alignment = \d+) : i64\}": r"\1 <\2>",
+    _MEMORY_OP + r"<(alignment = \d+)>": r"\1 {\2 : i64}",
+    _FLAGGED_OP + r"\{(aligned|read)\}": r"\1 \2",
+    _FLAGGED_OP + r"(aligned|read)\b": r"\1 {\2}",
+    _SLICE_OP + r"\{(offsets = [^\n{}]*)\}": r"\1 \2",
+    _SLICE_OP + r"(offsets = [^\n{}:]*\]) :": r"\1 {\2} :",
+    _TMA_STORE + r", predicate": r"\1 predicate",
+    _TMA_STORE + r" predicate": r"\1, predicate",
+    _FENCE + r"\{kind = #nvvm\.proxy_kind(<[\w.]+>), space = #nvvm\.shared_space(<\w+>)\}": (
+        r"\1 \2, space = \3"
+    ),
+    _FENCE + r"(<[\w.]+>), space = (<\w+>)": (
+        r"\1 {kind = #nvvm.proxy_kind\2, space = #nvvm.shared_space\3}"
+    ),
+    # `ops` makes up for the flag.
+    r"(llvm\.inline_asm (?:\w+ )*?)convergent ": r"\1",
+}
 
 
 def with_installed_operands(text: str) -> str:

@@ -66,7 +66,7 @@ def require_sole_owner(kernel: Kernel, buffer: Buffer) -> None:
 
 
 def require_unentangled(kernel: Kernel, buffer: Buffer, *obstacles: ir.Operation) -> None:
-    if other := entangled_with(kernel, buffer):
+    if other := next(entangled_with(kernel, buffer), None):
         raise Declined(
             f"{buffer} shares its memory with {other}, and data may pass from one to the other",
             obstacles,

@@ -14,6 +14,7 @@ from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import TiledLayout
 from mosaic_passes.ir.ops import element_bits, format_shape, is_smem
+from mosaic_passes.ir.vectors import transferred
 from mosaic_passes.rules.descriptions import RemoteStore
 from mosaic_passes.rules.rule import JAX_LIMIT, Condition, Finding, Rule
 
@@ -51,7 +52,7 @@ def _are_unguided(kernel: Kernel, buffers: frozenset[Buffer]) -> bool:
         if buffer.pins or not buffer.slices or not buffer.accessed_by <= _TAKE_ANY_TILING:
             return False
         for op in (access.op for access in buffer.accesses if access.op.name not in TMA_COPIES):
-            if (value := op.result if op.name == VECTOR_LOAD else op.operands[0]) in values:
+            if (value := transferred(op)[0]) in values:
                 continue
             group = registers.register_group(value)
             if not group.is_free:

@@ -12,22 +12,14 @@ from mosaic_passes.analysis.addresses import view_offset
 from mosaic_passes.core.diagnostics import Note
 from mosaic_passes.hardware.memory_limits import MMA_RULES
 from mosaic_passes.hardware.targets import SWIZZLE_ROWS
-from mosaic_passes.ir.buffers import (
-    ASYNC_STORE_SMEM,
-    BY_ADDRESS,
-    CUSTOM_PRIMITIVE,
-    SLICE_SMEM,
-    VECTOR_LOAD,
-    VECTOR_STORE,
-    Access,
-    Buffer,
-)
+from mosaic_passes.ir import buffers
+from mosaic_passes.ir.buffers import BY_ADDRESS, CUSTOM_PRIMITIVE, SLICE_SMEM, Access, Buffer
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import format_shape, position
 from mosaic_passes.rules.rule import JAX, Finding, Rule
 
-_BY_OFFSET = {VECTOR_LOAD, VECTOR_STORE, ASYNC_STORE_SMEM}
+_BY_OFFSET = {buffers.VECTOR_LOAD, buffers.VECTOR_STORE, buffers.ASYNC_STORE_SMEM}
 
 
 def _disagrees(kernel: Kernel, buffer: Buffer, access: Access, other: Access, period: int) -> bool:

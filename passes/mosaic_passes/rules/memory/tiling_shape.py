@@ -8,7 +8,6 @@ buffer's, must span n bytes. A slice of a tiled buffer must start and end betwee
 from mosaic_passes.hardware.memory_limits import MMA_RULES
 from mosaic_passes.hardware.targets import SWIZZLE_ROWS, SWIZZLES
 from mosaic_passes.ir.ops import format_shape, round_up
-from mosaic_passes.ir.views import Extent
 from mosaic_passes.rules.descriptions import SmemBuffer, TiledSlice
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Condition, Finding, Rule
 
@@ -61,7 +60,7 @@ def _check_swizzle(described: SmemBuffer) -> Finding | None:
 
 def _check_slice(slice_: TiledSlice) -> Finding | None:
     for start, size, tile in slice_.cuts:
-        if not Extent(size, start or 0).is_aligned(tile):
+        if size % tile or (start or 0) % tile:
             origin = "" if start is None else f" from {start}"
             aligned = "" if start is None else f" from {start - start % tile}"
             return Finding(

@@ -11,12 +11,7 @@ from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.hardware.memory_limits import (
-    TMEM_CELL_BITS,
-    TMEM_HALF_COLUMN_STEP,
-    TMEM_MAX_PACKING,
-    TMEM_ROW_COUNTS,
-)
+from mosaic_passes.hardware import memory_limits as limits
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import format_shape, round_up
 from mosaic_passes.rules.descriptions import TmemBuffer, TmemUnion, UnstatedPacking
@@ -46,16 +41,16 @@ def _check_union(union: TmemUnion) -> Finding | None:
 
 def check_shape(shape: Sequence[int], packing: int) -> Finding | None:
     """For a buffer whose layout JAX derives from its shape."""
-    (rows, columns), (half, full) = shape[-2:], TMEM_ROW_COUNTS
+    (rows, columns), (half, full) = shape[-2:], limits.TMEM_ROW_COUNTS
     actual = format_shape(shape)
-    if packing > TMEM_MAX_PACKING:
+    if packing > limits.TMEM_MAX_PACKING:
         return Finding(
-            f"a packed TMEM buffer holds at most {TMEM_MAX_PACKING} elements in a cell, but the "
-            f"{actual} one would hold {packing}",
+            f"a packed TMEM buffer holds at most {limits.TMEM_MAX_PACKING} elements in a cell, "
+            f"but the {actual} one would hold {packing}",
             help="for sparse metadata, pass layout=plgpu.TMEMLayout.SPARSE_METADATA_LAYOUT instead",
         )
     legal_rows = half if rows <= half else full
-    step = TMEM_HALF_COLUMN_STEP if legal_rows == half else packing
+    step = limits.TMEM_HALF_COLUMN_STEP if legal_rows == half else packing
     legal = format_shape((legal_rows, round_up(columns, step)))
     if rows > full:
         return Finding(
@@ -88,8 +83,8 @@ def _check_layout(shape: Sequence[int], tile: Sequence[int]) -> Finding | None:
 def _check_packing(buffer: UnstatedPacking) -> Finding:
     element, bits = buffer
     return Finding(
-        f"a TMEM buffer of {element} must say whether a {TMEM_CELL_BITS}-bit cell holds "
-        f"{TMEM_CELL_BITS // bits} elements or one",
+        f"a TMEM buffer of {element} must say whether a {limits.TMEM_CELL_BITS}-bit cell holds "
+        f"{limits.TMEM_CELL_BITS // bits} elements or one",
         help="pass packed=True for an MMA's operand, or packed=False for its accumulator",
     )
 

@@ -19,12 +19,6 @@ from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.rules.rule import JAX, Finding, Rule
 
 
-def _agrees_as_stated(passage: Passage) -> bool:
-    source, reader = passage.source, passage.reader
-    stated = inferred.stated_transforms
-    return unions.agree(source, stated(source), reader, stated(reader))
-
-
 def _describe(member: Buffer, transforms: Transforms) -> str:
     return f"{member}, which {'has' if member.pins else 'is inferred to have'} {transforms}"
 
@@ -32,16 +26,16 @@ def _describe(member: Buffer, transforms: Transforms) -> str:
 def _check_passage(passage: Passage, kernel: Kernel) -> Finding | None:
     source, reader = passage.source, passage.reader
     written, read = (inferred.final_transforms(kernel, member) for member in (source, reader))
+    is_for_lane = inferred.is_written_for_lane()
     if not (written and read):
         message = f"data may pass from {source} to {reader}, whose transforms are left to inference"
-        return (
-            Finding(message, buffers=(source, reader)) if inferred.is_written_for_lane() else None
-        )
-    is_as_stated = [written, read] == [inferred.stated_transforms(m) for m in (source, reader)]
+        return Finding(message, buffers=(source, reader)) if is_for_lane else None
+    stated = inferred.stated_transforms(source), inferred.stated_transforms(reader)
+    is_as_stated = (written, read) == stated
     agrees = unions.agree(source, written, reader, read)
-    if inferred.is_written_for_lane():
+    if is_for_lane:
         # All that counts is that the kernel does what it would under Lane semantics.
-        is_right = is_as_stated or (agrees and _agrees_as_stated(passage))
+        is_right = is_as_stated or (agrees and unions.agree(source, stated[0], reader, stated[1]))
     else:
         is_right = agrees or (is_as_stated and written == read)
     if is_right:

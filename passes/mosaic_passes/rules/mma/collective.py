@@ -17,16 +17,10 @@ from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Finding, Rule
 
 _COMMIT = "mosaic_gpu.tcgen05_commit_arrive"
 # The first of these that a kernel has sets the standard for the others.
-_OPS = (
-    TMEM_ALLOC,
-    TCGEN05_MMA,
-    COPY_METADATA,
-    COPY_SCALES,
-    COPY_DATA,
-    _COMMIT,
-)
+_OPS = (TMEM_ALLOC, TCGEN05_MMA, COPY_METADATA, COPY_SCALES, COPY_DATA, _COMMIT)
 
 
+@derived
 def _candidates(kernel: Kernel) -> list[ir.Operation]:
     ops = [op for op in kernel.ops(*_OPS) if "collective" in op.attributes]
     groups = {attribute_value(op, "collective") for op in ops}
@@ -50,13 +44,8 @@ def _describe(op: ir.Operation) -> str:
     return f"{name} is {'' if attribute_value(op, 'collective') else 'not '}collective"
 
 
-@derived
-def _first(kernel: Kernel) -> ir.Operation:
-    return next(op for op in kernel.ops(*_OPS) if "collective" in op.attributes)
-
-
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
-    first = _first(kernel)
+    first = _candidates(kernel)[0]
     if attribute_value(op, "collective") == attribute_value(first, "collective"):
         return _check_pair(op, kernel)
     return Finding(

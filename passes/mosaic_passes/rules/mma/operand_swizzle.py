@@ -27,7 +27,7 @@ def _narrow_rows(operand: Matrix) -> str | None:
     return f"has rows of {operand.row_bytes} bytes, which no swizzle divides"
 
 
-def operand_fault(mma: Mma, number: int, kernel: Kernel) -> str | None:
+def _operand_fault(mma: Mma, number: int, kernel: Kernel) -> str | None:
     operand, product = mma.operand(number), product_of(mma, kernel) or mma.product
     if fault := _narrow_rows(product.operand(number)):
         return fault
@@ -112,7 +112,7 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     buffers = {number: kernel.buffer(mma.operand(number)) for number in mma.smem_operands}
     if finding := _check_shape(product):
         return finding.about(*buffers.values())
-    faults = {n: fault for n in mma.smem_operands if (fault := operand_fault(mma, n, kernel))}
+    faults = {n: fault for n in mma.smem_operands if (fault := _operand_fault(mma, n, kernel))}
     text = ", and ".join(f"the {OPERAND_NAMES[n]} {fault}" for n, fault in faults.items())
     if not text and swizzles.must_match(product):
         text = _partner_fault(mma, product, kernel) or ""

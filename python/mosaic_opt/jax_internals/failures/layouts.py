@@ -71,11 +71,7 @@ class _Fault:
 def explain(failure: Failure) -> list[Diagnostic]:
     if not failure.locals_of(_INFERS):
         op = _op(failure, LOWERS_OP)
-        if (
-            op is not None
-            and op.name in (MULTI_REDUCTION, BROADCAST_IN_DIM)
-            and failure.says(*_NOT_LOWERED)
-        ):
+        if op and op.name in (MULTI_REDUCTION, BROADCAST_IN_DIM) and failure.says(*_NOT_LOWERED):
             layout = layout_name(layouts.from_layout_attr(array_attribute(op, "in_layouts")[0]))
             return [_diagnose(_Fault(op, layout), failure)]
         return transfers.explain(failure, op) or _unusable_layout(failure)
