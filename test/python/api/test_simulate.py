@@ -18,6 +18,7 @@ from mosaic_opt import KernelError
 from mosaic_opt.launch import simulated_kernel
 from mosaic_passes.driver.catalog import CATALOG
 from mosaic_sim import SimulationError
+from mosaic_sim.checks.findings import Finding
 from support.case import array, line_of
 from support.kernels import plain, sparse
 
@@ -247,7 +248,9 @@ def test_an_unknown_instruction_is_named():
 
 
 def test_every_fault_has_a_documented_rule():
-    assert {kind.rule for kind in SimulationError.__subclasses__()} <= set(CATALOG)
+    """A `Finding` is given its rule where it is made. The hazards' tests reach each of those."""
+    kinds = set(SimulationError.__subclasses__()) - {Finding}
+    assert {kind.rule for kind in kinds} <= set(CATALOG)
 
 
 @pytest.mark.parametrize(

@@ -143,8 +143,8 @@ def test_it_declines_where_jax_lacks_a_name_that_the_mend_needs(name):
         assert "may lose the sign" in reason(unswizzled(signed_maximum)).message
 
 
-@pytest.mark.skipif(not pallas.LANE_IS_DEFAULT, reason="only then does capture fall back")
-def test_capture_falls_back_under_the_same_conditions():
+def test_capture_falls_back_under_the_same_conditions(monkeypatch):
+    monkeypatch.setattr(pallas, "LANE_IS_DEFAULT", True)  # Only then does capture fall back.
     assert "mosaic_opt.signed" in unswizzled(signed_maximum).capture()
     with pytest.raises(mosaic_opt.KernelError, match="saturates"):
         unswizzled(narrowing).capture()
