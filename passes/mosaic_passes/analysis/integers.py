@@ -12,7 +12,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.ir.caching import derived
-from mosaic_passes.ir.kernel import LAUNCH, Kernel
+from mosaic_passes.ir.kernel import LAUNCH, Kernel, axis_of, grid_around
 from mosaic_passes.ir.ops import constant_value, integer_attribute, outside_warp_map, producer
 from mosaic_passes.ir.vectors import FOR_BOUNDS, yielded
 
@@ -177,6 +177,8 @@ class _Derivation:
             return _one_of(
                 self.of(yielded(region.blocks[0])[number], depth) for region in op.regions
             )
+        if op.name == "gpu.block_id" and (grid := grid_around(op)) and grid[axis_of(op)] == 1:
+            return Facts.of_constant(0)
         return _NOT_NEGATIVE if op.name.startswith(_LAUNCH_QUERIES) else _UNKNOWN
 
     def _of_argument(self, argument: ir.BlockArgument, depth: int) -> Facts:

@@ -14,7 +14,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.hardware.targets import WARPGROUP_THREADS
 from mosaic_passes.ir.caching import derived
-from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.kernel import Kernel, axis_of
 from mosaic_passes.ir.ops import (
     ancestors,
     constant_value,
@@ -32,7 +32,6 @@ _PLACES_PER_AXIS, _STEPS_PER_LOOP, _STEPS_OF_UNKNOWN_LOOP = 32, 256, 4
 # A long loop must not hide the next block, nor a kernel of many copies take minutes.
 _OPS_PER_PLACE, _OPS_PER_RUN, _OPS_PER_KERNEL = 5_000, 50_000, 200_000
 _WARP_THREADS = 32
-_AXES = "xyz"
 
 
 def _toward_zero(x: int, y: int) -> int:
@@ -120,11 +119,7 @@ def warpgroups_running(kernel: Kernel, op: ir.Operation) -> list[int]:
 
 def _place_of(op: ir.Operation) -> tuple[bool, int]:
     """Whether a query is about the thread and not the block, and along which axis."""
-    return op.name == _THREAD, _axis_of(op)
-
-
-def _axis_of(query: ir.Operation) -> int:
-    return _AXES.index(str(query.attributes["dimension"])[-2])
+    return op.name == _THREAD, axis_of(op)
 
 
 def _ops_needed(
@@ -316,7 +311,7 @@ class _Run:
         grid, threads, clusters = self._launch
         if "dimension" not in op.attributes or not (grid and threads and clusters):
             return None
-        axis = _axis_of(op)
+        axis = axis_of(op)
         block, cluster = self._place.get((False, axis), 0), clusters[axis]
         return {
             _THREAD: self._place.get((True, axis)),

@@ -43,6 +43,7 @@ class Kernel:
         self._roots: dict[Hashable, list[ir.Value]] = collections.defaultdict(list)
         for op in self.ops(SLICE_SMEM, SLICE_TMEM):
             self._roots[_identity(op.result)].append(op.result)
+        # By their identity, and by each view that has been asked for.
         self._buffers: dict[Hashable, Buffer] = {}
         self.derived: dict[Hashable, Any] = {}
 
@@ -66,11 +67,12 @@ class Kernel:
 
     def buffer(self, memref: ir.Value) -> Buffer:
         """The buffer that `memref` is a view of."""
-        root = root_of(memref)
-        identity = _identity(root)
-        if identity not in self._buffers:
-            self._buffers[identity] = Buffer(self._roots.get(identity, [root]))
-        return self._buffers[identity]
+        if (buffer := self._buffers.get(memref)) is None:
+            root = root_of(memref)
+            if (identity := _identity(root)) not in self._buffers:
+                self._buffers[identity] = Buffer(self._roots.get(identity, [root]))
+            buffer = self._buffers[memref] = self._buffers[identity]
+        return buffer
 
     def buffers(self, slice_name: str) -> list[Buffer]:
         """Every buffer that `slice_smem` or `slice_tmem` ops cut out."""
@@ -109,13 +111,21 @@ class Kernel:
         return block[0] // targets.WARPGROUP_THREADS
 
 
+def grid_around(op: ir.Operation) -> tuple[int, ...] | None:
+    return _launch_sizes(enclosing(op, LAUNCH), _GRID_GROUPS)
+
+
 def cluster_around(op: ir.Operation) -> tuple[int, ...] | None:
-    launch = enclosing(op, LAUNCH)
-    return _launch_sizes(launch, _CLUSTER_GROUPS) if launch else None
+    return _launch_sizes(enclosing(op, LAUNCH), _CLUSTER_GROUPS)
 
 
-def _launch_sizes(launch: ir.Operation, groups: tuple[int, ...]) -> tuple[int, ...] | None:
-    if launch.name != LAUNCH:
+def axis_of(query: ir.Operation) -> int:
+    """Of an op such as `gpu.block_id`."""
+    return "xyz".index(str(query.attributes["dimension"])[-2])
+
+
+def _launch_sizes(launch: ir.Operation | None, groups: tuple[int, ...]) -> tuple[int, ...] | None:
+    if launch is None or launch.name != LAUNCH:
         return None
     numbers = (operand_group(launch, group) for group in groups)
     sizes = [constant_value(launch.operands[each[0]]) if each else 1 for each in numbers]

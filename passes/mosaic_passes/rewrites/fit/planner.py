@@ -161,7 +161,12 @@ def _swizzle_group(kernel: Kernel, first: Mma) -> tuple[list[list[Mma]], Ties]:
     """No value changes its shape, so the kernel's data need not be followed."""
     buffers = (kernel.buffer(first.operand(number)) for number in first.smem_operands)
     partners = (mma for buffer in buffers for mma in groups.sharing_a_swizzle(kernel, buffer)[1])
-    mmas = list(dict.fromkeys([first, *partners]))
+    # The steps of an unrolled loop are alike, and one of them speaks for all.
+    alike: dict[object, Mma] = {}
+    for mma in (first, *partners):
+        operands = (kernel.buffer(mma.operand(number)) for number in mma.smem_operands)
+        alike.setdefault((mma.product, *operands), mma)
+    mmas = list(alike.values())
     return [mmas], Ties(kernel, mmas)
 
 

@@ -8,6 +8,7 @@ elements instead, and JAX compiles it without complaint.
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import tma
+from mosaic_passes.analysis.integers import Facts, facts_of
 from mosaic_passes.analysis.sampling import samples, values_taken
 from mosaic_passes.hardware import swizzles
 from mosaic_passes.hardware.memory_limits import MMA_RULES
@@ -32,6 +33,8 @@ def _likely_transforms(buffer: Buffer) -> Transforms | None:
 
 def _may_be_outside(index: ir.Value, size: int, kernel: Kernel) -> bool:
     """Cheap beside following the loops and conditions around a copy."""
+    if facts_of(index, kernel) == Facts.of_constant(0):
+        return False
     while (op := producer(index)) and op.name == "arith.index_cast":
         index = outside_warp_map(op.operands[0])
     if op is None:
