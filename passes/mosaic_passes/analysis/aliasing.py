@@ -5,7 +5,6 @@ and no data passes. The members of a `RefUnion` are live together, and a kernel 
 and read another. Moving or re-tiling a buffer is sound only in the absence of that.
 """
 
-import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from mosaic_passes.ir.buffers import Access, Buffer, root_of
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import TCGEN05_MMA
-from mosaic_passes.ir.ops import ancestors, precedes, runs_with, walk
+from mosaic_passes.ir.ops import ancestors, in_order, precedes, runs_with, walk
 
 # Pallas counts scoped buffers from 1, and gives the members of a union a 64-bit hash.
 MAX_SCOPED_ALIAS_ID = 2**31
@@ -154,10 +153,7 @@ def _allocation(buffer: Buffer) -> list[object]:
 
 @derived
 def _in_order(buffer: Buffer) -> list[Access]:
-    def compare(a: Access, b: Access) -> int:
-        return precedes(b.op, a.op) - precedes(a.op, b.op)
-
-    return sorted(buffer.accesses, key=functools.cmp_to_key(compare))
+    return sorted(buffer.accesses, key=lambda access: in_order(access.op))
 
 
 def _independent(kernel: Kernel, one: Buffer, other: Buffer) -> bool:

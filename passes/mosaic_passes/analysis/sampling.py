@@ -18,6 +18,7 @@ from mosaic_passes.ir.kernel import Kernel, axis_of
 from mosaic_passes.ir.ops import (
     ancestors,
     constant_value,
+    in_order,
     integer_attribute,
     integers_attribute,
     owner,
@@ -223,7 +224,8 @@ class _Run:
 
     def _steps_of(self, block: ir.Block) -> list[_Step]:
         if block not in self._steps:
-            ops = (op.operation for op in block if op.operation in self._needed)
+            # A walk through the block for each op would take quadratic time.
+            ops = sorted((op for op in self._needed if op.block == block), key=in_order)
             self._steps[block] = [
                 _Step(
                     op, op.name, [*op.operands], [*op.results], bool(op.regions), op == self._target

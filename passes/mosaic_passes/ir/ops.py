@@ -1,5 +1,6 @@
 """Small questions about ops, values and types."""
 
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import cast
@@ -53,6 +54,14 @@ def precedes(first: ir.Operation, second: ir.Operation) -> bool:
 def runs_with(op: ir.Operation, other: ir.Operation) -> bool:
     """Whether `op` is in a block around `other`, and so runs whenever that does."""
     return any(outer.parent is not None and outer.block == op.block for outer in ancestors(other))
+
+
+def _compare(first: ir.Operation, second: ir.Operation) -> int:
+    return precedes(second, first) - precedes(first, second)
+
+
+# A key that sorts ops as they stand in the program's text.
+in_order = functools.cmp_to_key(_compare)
 
 
 def producer(value: ir.Value) -> ir.Operation | None:

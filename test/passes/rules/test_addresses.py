@@ -113,11 +113,11 @@ def test_a_lane_kernel_is_held_to_the_same_rules(stride, is_misaligned):
     assert_agrees_with_the_simulator(case, is_misaligned)
 
 
-def test_sampling_indices_is_little_work_in_a_production_kernel(monkeypatch):
-    """Its batch has one element, so the start of each copy has to be looked at."""
+def test_a_production_kernel_needs_no_sampling_of_indices(monkeypatch):
+    """Its batch has one element, and so has its grid along that axis."""
     spent = sampling._Spent()
     monkeypatch.setattr(sampling, "_spent_on", lambda kernel: spent)
     case = shipped.CASES["attention_causal"]
     [text] = mosaic_opt.capture(case.fn, *case.args, arch=case.arch)
     assert run_pipeline(load(text, "attention.mlir"), "mosaic-verify") == []
-    assert 0 < spent.ops < 100
+    assert spent.ops == 0
