@@ -225,12 +225,12 @@ class _Run:
     def _steps_of(self, block: ir.Block) -> list[_Step]:
         if block not in self._steps:
             # A walk through the block for each op would take quadratic time.
-            ops = sorted((op for op in self._needed if op.block == block), key=in_order)
+            ops = (op for op in self._needed if op.parent is not None and op.block == block)
             self._steps[block] = [
                 _Step(
                     op, op.name, [*op.operands], [*op.results], bool(op.regions), op == self._target
                 )
-                for op in ops
+                for op in sorted(ops, key=in_order)
             ]
         return self._steps[block]
 
