@@ -17,6 +17,8 @@ GUARDS = (
     "end inside a byte",
     # If the rule and the planner ever disagreed on a swizzle, the pass would not end.
     "no change of transforms",
+    # It only ends an attempt to spare a legal MMA, and the first attempt's reason is reported.
+    "a part of ... would need padding",
 )
 
 

@@ -77,18 +77,6 @@ def short_k(wrong):
     return _sparse(prepare, smem(TILE, "uint2"), _metadata(), k=k)
 
 
-@declines("a part of ... would need padding")
-def accumulator_in_some_rows(wrong):
-    def body(a, b, meta, out, a_smem, b_smem, acc, *refs):
-        acc, metadata = acc.at[:64] if wrong else acc, _copied(meta, *refs)
-        tcgen05(acc, fetch(a, a_smem), fetch(b, b_smem).T, a_sparse_metadata=metadata)
-        store(out, plgpu.async_load_tmem(acc))
-
-    tiles, acc = ((64, 64), (256, 128)), tmem((128 if wrong else 64, 256))
-    buffers = *map(smem, tiles), acc, smem(TILE, "uint2"), _metadata()
-    return launch(body, [*tiles, array(TILE, "uint2")], (64, 256), *buffers)
-
-
 def _two(prepare, heights=(64, 64)):
     """`prepare` takes the array, two tiles in SMEM, and two in TMEM."""
     return _sparse(prepare, *[smem(TILE, "uint2")] * 2, *[_metadata()] * 2, heights=heights)
