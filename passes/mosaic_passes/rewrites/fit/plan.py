@@ -147,10 +147,8 @@ def _plan_tmem(
     is_kept = shape == buffer.type.shape == [a.size for a in axes] and shape[0] <= TMEM_LANES
     if is_kept or not any(axis in choice.paddings for axis in axes):
         return
-    if owner(buffer.roots[0]).name == buffers.TMEM_ALLOC and shape == [
-        TMEM_LANES,
-        buffer.type.shape[1],
-    ]:
+    has_own_allocation = owner(buffer.roots[0]).name == buffers.TMEM_ALLOC
+    if has_own_allocation and shape == [TMEM_LANES, buffer.type.shape[1]]:
         # An allocation of its own already spans all lanes, and a column for each of N.
         tmem.require_paddable(ties.kernel, buffer)
         plan.heightened[buffer] = layouts.row_per_lane_layout(tmem.packing_of(buffer))
@@ -184,9 +182,10 @@ def _plan_side_operands(plan: Plan, kernel: Kernel, mmas: list[Mma], allocator: 
             if scales.type.shape[0] < TMEM_LANES and (buffer := kernel.buffer(scales)) not in short:
                 _require_one_tile(kernel, buffer)
                 short[buffer] = None
-        is_padded = mma.metadata is not None and mma.product.m < TMEM_LANES
-        if mma.metadata is not None and is_padded and kernel.buffer(mma.metadata) not in short:
-            family = metadata.family_of(kernel, kernel.buffer(mma.metadata))
+        if mma.metadata is None or mma.product.m >= TMEM_LANES:
+            continue
+        if (in_tmem := kernel.buffer(mma.metadata)) not in short:
+            family = metadata.family_of(kernel, in_tmem)
             plan.metadata_copies += metadata.plan_repeats(kernel, family, mmas)
             short |= dict.fromkeys(buffer for buffer in family if is_tmem(buffer.type))
     for buffer in short:
@@ -209,13 +208,13 @@ def _register_layouts(plan: Plan, ties: Ties) -> RegisterLayouts:
     def shape_of(value: Vector) -> list[int]:
         return [padding.padded for padding in plan.paddings.get(value, ())] or value.type.shape
 
-    from_tmem, has_new_height = {}, set()
+    from_tmem, has_new_height, collective = {}, set(), _is_collective(ties)
     for op in ties.ops:
         is_tied = op.name in (*LOADS, *STORES) and op not in ties.boundary
         if is_tied and is_tmem(transferred(op)[1].type):
             value, memref = transferred(op)
             buffer, shape = ties.kernel.buffer(memref), shape_of(value)
-            from_tmem[value] = tmem.register_layout(buffer, shape, _is_collective(ties))
+            from_tmem[value] = tmem.register_layout(buffer, shape, collective)
             is_as_before = buffer.type.shape[0] == TMEM_LANES == min(shape[0], TMEM_LANES)
             if (buffer in plan.storages or buffer in plan.heightened) and not is_as_before:
                 has_new_height.add(value)

@@ -46,7 +46,7 @@ _MAX_ROWS_IN_EVERY_WARP = 16
 
 
 def admits(op: ir.Operation) -> bool:
-    """Whether `op` can stand at the boundary. The memory of MMAs grows, so theirs cannot."""
+    """Whether an obstacle can go to the boundary. One on TMEM cannot, since its buffer grows."""
     return not (
         Mma.of(op)
         or op.name in (buffers.LOAD_TMEM, buffers.STORE_TMEM, *vectors.TERMINATORS)

@@ -110,7 +110,8 @@ class Trip:
         ready, strips = list(map(Side.prepared, self.sources.values(), values)), []
         for number in range(self.strips):
             for (place, side), value in zip(self.sources.items(), ready, strict=True):
-                *rows, width = *value.type.shape[:-1], value.type.shape[-1] // self.strips
+                *rows, columns = value.type.shape
+                width = columns // self.strips
                 strip = emit.vector_part(value, (0, number * width), [*rows, width])
                 side.store(strip, self.staging, place)
             tile = self.staging.view(shape=self.target.shape if reshaped else ())
