@@ -91,7 +91,7 @@ def _rewrite(
     fault = violation.rule.diagnose(finding, where)
     for rewrite in rewrites:
         if (rewrite, kernel.root) in account.spent:
-            reasons = reasons or [Declined("only JAX's own op can make this access")]
+            reasons = reasons or [Declined(str(rewrite.outlived_because))]
             continue
         try:
             with op.location:
@@ -99,7 +99,7 @@ def _rewrite(
         except Declined as reason:
             reasons.append(reason)
             continue
-        if rewrite.runs_once:
+        if rewrite.outlived_because:
             account.spent.append((rewrite, kernel.root))
         if not rewrite.is_in_place:
             kernel.refresh()

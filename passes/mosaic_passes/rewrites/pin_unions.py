@@ -52,8 +52,7 @@ def _can_be_inferred(kernel: Kernel, choice: _Choice) -> bool:
     pins = _pin(_unpinned(choice))
     can_be_inferred = inferred.can_be_inferred(Kernel(kernel.root))
     for pin in pins:
-        pin.result.replace_all_uses_with(pin.operands[0])
-        pin.erase()
+        emit.replace(pin, pin.operands[0])
     return can_be_inferred
 
 

@@ -71,8 +71,8 @@ class Rewrite:
     is_in_place: bool = False
     # It erases other faulty ops too, along with the one that it is given.
     erases_others: bool = False
-    # It remakes the whole kernel, so a fault that outlives it would do so again.
-    runs_once: bool = False
+    # For one that remakes the whole kernel, and so runs once: why a fault may outlive it.
+    outlived_because: str | None = None
 
 
 def require_sole_owner(kernel: Kernel, buffer: Buffer) -> None:

@@ -60,7 +60,7 @@ def _copies_booleans(copy: ir.Operation) -> bool:
 
 
 REWRITE = Rewrite("mosaic-pin-layouts", layout_inference.RULE, _choose_layouts, erases_others=True)
-_ONCE = dataclasses.replace(REWRITE, runs_once=True)
+_ONCE = dataclasses.replace(REWRITE, outlived_because="only JAX's own op can make this access")
 FOR_BOOLEANS = dataclasses.replace(_ONCE, rule=bool_array.RULE, apply=_move_as_bytes)
 # Only an access in a tiled layout can be made element by element.
 FOR_ALIGNMENT = dataclasses.replace(_ONCE, rule=vector_alignment.RULE)
