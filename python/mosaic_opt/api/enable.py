@@ -108,7 +108,7 @@ def enable(
 
     A fault raises `KernelError`. Remarks and warnings go to `on_diagnostic`. `arch` is for
     lowering ahead of time; by default JAX asks the GPU. `rules` and `time_limit` are as in
-    `check`.
+    `check`, but each kernel has the time to itself.
     """
     target, settings = target_named(arch) if arch else None, RuleSettings.of(rules)
     session = Session(Mode.ENABLE, target, legalize, settings, time_limit, report=on_diagnostic)

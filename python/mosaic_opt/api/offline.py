@@ -45,7 +45,7 @@ def check(
     """Reports whether the kernels in `fn(*args)` compile. Never raises for a fault in one.
 
     `rules` sets rules to "off" or "error" by name. `time_limit` is the seconds that layout
-    inference may take for one kernel, or None for no limit.
+    inference may take for all of them together, or None for no limit.
     """
     target, settings = target_named(arch), RuleSettings.of(rules)
     session = Session(Mode.COMPILE, target, legalize, settings, time_limit)

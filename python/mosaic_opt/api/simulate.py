@@ -33,7 +33,7 @@ def simulate(
     cluster that takes more than `step_limit` steps counts as endless. Without `lockstep`, the
     warps of a warpgroup run one at a time. `checks` looks for races, stray accesses and uses of
     uninitialized memory. With `exact_mma`, MMAs round as the target's tensor cores do, which is
-    slower. The other settings are as in `enable`.
+    slower. `time_limit` is as in `check`, and the other settings are as in `enable`.
     """
     target, settings = target_named(arch), RuleSettings.of(rules)
     simulation = Simulation(

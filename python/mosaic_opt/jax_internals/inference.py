@@ -34,42 +34,49 @@ _SHARE_FOR_STALLING = 2 / 3
 # With rewrites at hand, such a search gets only these seconds, unless it is known to have an end.
 _SECONDS_FOR_DOUBTFUL = 5.0
 # What follows is worth so long, even under a shorter limit.
-_LEAST_SECONDS = 4.0
+LEAST_SECONDS = 4.0
 
 
 class TimeLimitExceeded(Exception):
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, spent_on_others: float = 0) -> None:
         super().__init__(f"layout inference did not end within {seconds:g} s")
-        self.seconds = seconds
+        self.seconds, self.spent_on_others = seconds, spent_on_others
 
 
 @dataclasses.dataclass
 class _Budget:
-    seconds: float
+    limit: float
     spent: float = 0
-    # Another search of the same kernel that stalls would end in the same way.
+    # The fields from here on are about the kernel at hand.
+    spent_on_others: float = 0
+    is_in_aftermath: bool = False
+    # Another search that stalls would end in the same way.
     has_run_out: bool = False
+
+    @property
+    def left(self) -> float:
+        return max(self.limit, LEAST_SECONDS * self.is_in_aftermath) - self.spent
 
 
 @dataclasses.dataclass(frozen=True)
 class _Run:
     start: float
     search: dead_ends.Search
-    # The kernel's comes first.
+    # The user's comes first.
     budgets: tuple[_Budget, ...]
     may_rewrite: bool
 
     def check(self) -> None:
         elapsed, search = time.monotonic() - self.start, self.search
         for budget in self.budgets:
-            left = budget.seconds - budget.spent
+            left = budget.left
             if search.is_stalling:
                 left *= _SHARE_FOR_STALLING
                 if self.may_rewrite and not search.has_solution:
                     left = 0 if budget.has_run_out else min(left, _SECONDS_FOR_DOUBTFUL)
             if elapsed >= left:
                 budget.has_run_out = True
-                raise TimeLimitExceeded(self.budgets[0].seconds)
+                raise TimeLimitExceeded(self.budgets[0].limit, self.budgets[0].spent_on_others)
 
 
 _budgets: contextvars.ContextVar[tuple[_Budget, ...]] = contextvars.ContextVar("time", default=())
@@ -81,12 +88,21 @@ def limited_to(seconds: float | None) -> contextlib.AbstractContextManager[None]
     return bound(_budgets, (*_budgets.get(), *([] if seconds is None else [_Budget(seconds)])))
 
 
+def for_kernel(seconds: float | None) -> contextlib.AbstractContextManager[None]:
+    """The kernel gets what is left of the limit of a whole call, or else `seconds` of its own."""
+    if not (budgets := _budgets.get()):
+        return limited_to(seconds)
+    call = budgets[0]
+    call.spent_on_others, call.is_in_aftermath, call.has_run_out = call.spent, False, False
+    return contextlib.nullcontext()
+
+
 def allow_for_aftermath() -> float | None:
-    """Once JAX has failed, extends a short limit of the kernel. Returns the seconds left."""
+    """Once JAX has failed, extends a short limit. Returns the seconds left."""
     if not (budgets := _budgets.get()):
         return None
-    budgets[0].seconds = max(budgets[0].seconds, _LEAST_SECONDS)
-    return budgets[0].seconds - budgets[0].spent
+    budgets[0].is_in_aftermath = True
+    return budgets[0].left
 
 
 @PATCHES.wrap(_INFER)

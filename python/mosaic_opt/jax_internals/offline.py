@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from mosaic_opt.jax_internals import devices, failures
+from mosaic_opt.jax_internals import devices, failures, inference
 from mosaic_opt.jax_internals.hook import caches, hooks
 from mosaic_opt.jax_internals.hook.findings import Findings, collecting
 from mosaic_opt.jax_internals.releases.patching import bound
@@ -27,7 +27,13 @@ def lower_kernels(fn: Callable[..., Any], args: Sequence[Any], session: Session)
         traced = jax.jit(lambda *args: fn(*args)).trace(*shapes)
         return traced.lower(lowering_platforms=("cpu" if current_simulation() else "cuda",))
 
-    with bound(collecting, found), hooks.installed(), thread_session(session), keeping_frames():
+    with (
+        bound(collecting, found),
+        hooks.installed(),
+        thread_session(session),
+        keeping_frames(),
+        inference.limited_to(session.time_limit),
+    ):
         try:
             found.lowered = lower()
         except KernelError as error:

@@ -41,7 +41,7 @@ class Session:
     target: Target | None = None
     legalize: bool = False
     rules: RuleSettings = dataclasses.field(default_factory=RuleSettings)
-    # Seconds that layout inference may take for one kernel; None for no limit.
+    # Seconds that layout inference may take in one `call`, or else for each kernel; None for any.
     time_limit: float | None = DEFAULT_TIME_LIMIT
     # In the two modes that simulate.
     simulation: Simulation | None = None

@@ -1,6 +1,10 @@
 """Failures of layout inference and of register transfers are traced to their op."""
 
+import contextlib
 import dataclasses
+import functools
+import itertools
+import types
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +12,11 @@ import pytest
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
+import mosaic_opt
+from mosaic_opt import modules
+from mosaic_opt.jax_internals import dead_ends, inference
 from mosaic_tools import opt
+from mosaic_tools.opt import processing
 from support.case import HOPPER, Case, array, compiler_params, line_of
 
 WGMMA = plgpu.Layout.WGMMA
@@ -217,6 +225,70 @@ def test_a_valid_kernel_that_runs_out_of_time_has_no_op_at_fault():
     assert error.rule == "time-limit"
     assert "stuck" not in error.message
     assert case(body, (128,)).check(time_limit=None).ok
+
+
+@pytest.fixture
+def slow_searches(monkeypatch):
+    """Each search of layout inference takes 10 s, by a clock that stands still otherwise."""
+    watching = dead_ends.watching
+
+    @contextlib.contextmanager
+    def ticking():
+        with watching() as search:
+            monotonic = functools.partial(next, iter([0]), 10)
+            monkeypatch.setattr(inference, "time", types.SimpleNamespace(monotonic=monotonic))
+            yield search
+
+    monkeypatch.setattr(dead_ends, "watching", ticking)
+
+
+def in_a_row(count):
+    def adding(number):
+        def body(x_ref, o_ref):
+            o_ref[...] = x_ref[...] + number
+
+        return case(body, (128,)).fn
+
+    def fn(x):
+        return functools.reduce(lambda x, number: adding(number)(x), range(count), x)
+
+    return Case(fn, (array((128,), "float32"),), HOPPER)
+
+
+@pytest.mark.usefixtures("slow_searches")
+def test_the_kernels_of_one_call_share_the_time_limit():
+    assert in_a_row(2).check(time_limit=25).ok
+    [error] = in_a_row(3).check(time_limit=25).diagnostics
+    assert "limit of 25 s, of which the function's earlier kernels took 20.0 s" in error.message
+    with pytest.raises(mosaic_opt.KernelError, match="time-limit"):
+        in_a_row(3).simulate(jnp.zeros(128), time_limit=25)
+
+
+@pytest.mark.usefixtures("slow_searches")
+def test_under_enable_each_kernel_has_the_time_limit_to_itself():
+    row = in_a_row(3)
+    with mosaic_opt.enable(arch=HOPPER, time_limit=15):
+        lowered = jax.jit(row.fn).trace(*row.args).lower(lowering_platforms=("cuda",))
+    assert lowered.as_text().count("custom_call @mosaic_gpu") == 3
+
+
+@pytest.mark.parametrize(("limit", "left"), [(30, 20), (12, 4), (0, None)])
+def test_the_second_try_of_the_command_gets_the_time_that_is_left(
+    limit, left, tmp_path, monkeypatch
+):
+    path, limits, lower = tmp_path / "kernel.mlir", [], modules.lower
+    path.write_text(case(keepdims, (64, 32), (64, 1)).capture())
+
+    def recording(*args, **settings):
+        limits.append(settings["time_limit"])
+        lower(*args, **settings)
+
+    clock = types.SimpleNamespace(monotonic=itertools.count(0, 10).__next__)
+    monkeypatch.setattr(processing, "time", clock)
+    monkeypatch.setattr(modules, "lower", recording)
+    flags = ["--mosaic-legalize", "--emit=lowered", f"--time-limit={limit}"]
+    assert opt.main([str(path), *flags, "-o", str(tmp_path / "out.mlir")]) == 0
+    assert limits == [limit or None, left]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import re
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -90,7 +91,7 @@ def _process(
         if options.mlir_timing:
             manager.enable_timing()
 
-    passes, diagnostics = list(options.passes), []
+    passes, diagnostics, start = list(options.passes), [], time.monotonic()
     if options.emit != "mlir" and not (passes and passes[-1] in _VERIFYING_PASSES):
         passes.append("mosaic-verify")
     try:
@@ -114,6 +115,7 @@ def _process(
     except DiagnosticError as error:
         if _layouts_may_mend(error.diagnostics, passes):
             again = vars(options) | {"passes": [*passes, _PIN_LAYOUTS, _LEGALIZE]}
+            again["settings"] = _with_time_left(options.settings, time.monotonic() - start)
             output, found = _process(source, name, argparse.Namespace(**again))
             if not has_errors(found):
                 return output, found
@@ -130,6 +132,15 @@ def _layouts_may_mend(errors: Sequence[Diagnostic], passes: list[str]) -> bool:
     """Only JAX's lowering can tell `mosaic-legalize` that a kernel has no layouts."""
     fixes = {rule.fix for error in errors if (rule := CATALOG.get(error.rule))}
     return _LEGALIZE in passes and _PIN_LAYOUTS not in passes and layout_inference.FIX in fixes
+
+
+def _with_time_left(settings: dict[str, Any], spent: float) -> dict[str, Any]:
+    """Both tries share the limit, but the second is always worth a few seconds."""
+    from mosaic_opt.jax_internals.inference import LEAST_SECONDS
+    from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT
+
+    limit = settings.get("time_limit", DEFAULT_TIME_LIMIT)
+    return settings | {"time_limit": limit and max(limit - spent, LEAST_SECONDS)}
 
 
 def _emit(module: ir.Module, options: argparse.Namespace, diagnostics: list[Diagnostic]) -> bytes:

@@ -44,7 +44,7 @@ def lower(module: ir.Module, session: Session, auto_barriers: bool | None) -> No
             *(backports.PATCHES, *devices.PATCHES, signedness.MENDS),
             *(inference.PATCHES, dead_ends.PATCHES),
         ),
-        inference.limited_to(session.time_limit),
+        inference.for_kernel(session.time_limit),
         inference.lent_to_passes(),
         support.naming_what_is_missing(),
         thread_session(session),

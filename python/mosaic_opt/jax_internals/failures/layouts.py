@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator
 
 from jax.experimental.mosaic.gpu import layouts
@@ -82,7 +83,7 @@ def explain(failure: Failure) -> list[Diagnostic]:
         return transfers.explain(failure, op) or _unusable_layout(failure)
 
     if isinstance(failure.error, TimeLimitExceeded):
-        return [_timed_out(failure, failure.error.seconds)]
+        return [_timed_out(failure, failure.error)]
     op = _op(failure, GATHERS_CONSTRAINTS)
     if op is not None and op.name == LAYOUT_CAST and failure.says(_MISFIT_CAST):
         return _misfit_cast(op, failure)
@@ -218,12 +219,13 @@ def _one_per_call(faults: list[_Fault], failure: Failure) -> list[Diagnostic]:
     return diagnostics
 
 
-def _timed_out(failure: Failure, seconds: float) -> Diagnostic:
+def _timed_out(failure: Failure, error: TimeLimitExceeded) -> Diagnostic:
+    explain = functools.partial(time_limit.explain, error.seconds, error.spent_on_others)
     if not (faults := _faults(failure)):
-        return time_limit.RULE.diagnose(time_limit.explain(seconds, None, None), failure.where)
+        return time_limit.RULE.diagnose(explain(None, None), failure.where)
     op = faults[0].op
     remedy = faults[0].remedy or layout_inference.explain(op, faults[0].layout).help
-    return time_limit.RULE.diagnose(time_limit.explain(seconds, op, remedy), _where(op, failure))
+    return time_limit.RULE.diagnose(explain(op, remedy), _where(op, failure))
 
 
 def _misfit_cast(op: ir.Operation, failure: Failure) -> list[Diagnostic]:

@@ -178,7 +178,7 @@ def _lower_pallas_kernel(original: Callable[..., Any], ctx: Any, *args: Any, **p
         with ir.InsertionPoint(aside.body):
             lower_somehow()
 
-    with inference.limited_to(session.time_limit):
+    with inference.for_kernel(session.time_limit):
         try:
             return lower_somehow()
         except _Captured:
@@ -200,7 +200,7 @@ def _lower_plain_kernel(original: Callable[..., Any], *args: Any, **kwargs: Any)
     forks.spare_lost_threads(ir.Context.current)
     try:
         with (
-            inference.limited_to(session.time_limit),
+            inference.for_kernel(session.time_limit),
             _explaining(session, fallback=caller_position()),
             _expecting_hook(),
             locating_ops(),
