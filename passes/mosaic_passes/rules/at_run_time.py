@@ -133,10 +133,14 @@ WGMMA_REGISTERS = Rule(
     "wgmma-registers",
     severity="warning",
     help="call plgpu.wgmma_wait(0) before the accumulator is read",
-    doc="""An accumulator is read before its `wgmma` has been waited for.
+    doc="""An accumulator is used before its `wgmma` has been waited for.
 
     The PTX ISA leaves that undefined, and also a first `wgmma` with no `wgmma.fence` before it.
     Two `wgmma`s of different shapes on the same registers need a fence or a wait between them.
+
+    A use is a store, a branch or another `wgmma` that depends on the value. Arithmetic alone is not
+    reported, since LLVM may move it above a wait that the kernel has. ptxas then adds a wait where
+    it needs one, and says so in an advisory.
     """,
 )
 EARLY_EXIT = Rule(

@@ -1,10 +1,16 @@
-"""Whether a warpgroup keeps to the rules for the registers of `wgmma`."""
+"""Whether a warpgroup keeps to the rules for the registers of `wgmma`.
+
+LLVM takes arithmetic on an accumulator to be pure, and may move it above the wait. ptxas then waits
+before it, or folds it away. So an early read counts only if its value takes effect before the wait.
+"""
 
 import functools
+import itertools
 import re
 from collections import defaultdict, deque
+from collections.abc import Callable
 
-from mosaic_sim.checks.dataflow import Dataflow
+from mosaic_sim.checks.dataflow import Dataflow, sources_and_targets
 from mosaic_sim.checks.findings import Checks, Finding
 from mosaic_sim.engine.execution import Executed, Executing, Reached
 from mosaic_sim.machine.state import Device, Threads
@@ -27,6 +33,9 @@ class _InFlight:
         # The last group has not been committed.
         self.groups: deque[list[int]] = deque([[]])
 
+    def commits_since(self, result: int) -> int:
+        return next(n for n, group in enumerate(reversed(self.groups)) if result in group)
+
 
 def listen(checks: Checks, flow: Dataflow, device: Device) -> None:
     def follow(reached: Reached) -> None:
@@ -41,7 +50,8 @@ def listen(checks: Checks, flow: Dataflow, device: Device) -> None:
         elif not opcode.startswith(("mov", "selp")) and (
             slots := [slot for slot in register_slots(operands[1:]) if slot in flow.accumulators]
         ):
-            events.listen(Executing, functools.partial(_check_reads, checks, slots))
+            is_early = functools.cache(functools.partial(_acts_before_wait, flow, instruction))
+            events.listen(Executing, functools.partial(_check_reads, checks, slots, is_early))
 
     if flow.accumulators:
         device.events.listen(Reached, follow)
@@ -83,13 +93,35 @@ def _check_shapes(checks: Checks, shape: str, accumulator: list[int], wgmma: Exe
             _report(checks, t, message, because, note)
 
 
-def _check_reads(checks: Checks, slots: list[int], reader: Executing) -> None:
-    t, results = reader.t, reader.t.warpgroup.unit(_InFlight).results
-    for slot in slots if results else ():
-        if result := results.get(id(t.registers[slot].base)):
+def _check_reads(
+    checks: Checks, slots: list[int], is_early: Callable[[int], bool], reader: Executing
+) -> None:
+    t, state = reader.t, reader.t.warpgroup.unit(_InFlight)
+    for slot in slots if state.results else ():
+        result = state.results.get(key := id(t.registers[slot].base))
+        if result and is_early(state.commits_since(key)):
             message = "this reads an accumulator whose wgmma has not been waited for"
             because = "the registers of a wgmma must not be accessed until wgmma.wait_group returns"
             _report(checks, t, message, because, ("the wgmma is here", result[1]))
+
+
+def _acts_before_wait(flow: Dataflow, read: Instruction, commits: int) -> bool:
+    """In the order of the text. `commits` have come between the wgmma and `read`."""
+    following = itertools.dropwhile(lambda each: each is not read, flow.module.instructions)
+    derived: set[int] = set()
+    for each in following:
+        commits += each.opcode.startswith("wgmma.commit_group")
+        if each.opcode.startswith("wgmma.wait_group") and constant(each.operands[0]) < commits:
+            break
+        sources, targets = sources_and_targets(each)
+        sources += register_slots([each.guard] if each.guard else [])
+        if each is read or not derived.isdisjoint(sources):
+            if not targets or each.opcode.startswith("atom"):
+                return True
+            derived.update(targets)
+        elif not each.guard:
+            derived.difference_update(targets)
+    return False
 
 
 def _report(
