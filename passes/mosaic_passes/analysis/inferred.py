@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterator
 
 from jaxlib.mlir import ir
 
+from mosaic_passes.analysis import tma
 from mosaic_passes.analysis.aliasing import union_members
 from mosaic_passes.analysis.registers import register_group
-from mosaic_passes.ir.buffers import VECTOR_LOAD, VECTOR_STORE, Buffer
+from mosaic_passes.ir.buffers import TMA_COPIES, VECTOR_LOAD, VECTOR_STORE, Buffer
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel, kernels_of
 from mosaic_passes.ir.layouts import TiledLayout, Transforms
@@ -31,6 +32,8 @@ class Inference:
     ptx_isa: Callable[[], int]
     # The kernel was written for Lane semantics, where a buffer has just the transforms it states.
     written_for_lane: bool = False
+    # The IR only stands in for a kernel under Lane semantics, for which nothing will be inferred.
+    is_stand_in: bool = False
 
 
 _inference: contextvars.ContextVar[Inference | None] = contextvars.ContextVar(
@@ -50,6 +53,11 @@ def lending(inference: Inference) -> Iterator[None]:
 def is_written_for_lane() -> bool:
     inference = _inference.get()
     return bool(inference and inference.written_for_lane)
+
+
+def is_stand_in() -> bool:
+    inference = _inference.get()
+    return bool(inference and inference.is_stand_in)
 
 
 def jax_can_transfer(
@@ -74,6 +82,12 @@ def stated_transforms(member: Buffer) -> Transforms:
 def final_transforms(kernel: Kernel, member: Buffer) -> Transforms | None:
     """Those that it states, or else those of inference; None if they cannot be known."""
     return member.transforms or _inferred(kernel).get(_key(member))
+
+
+def transforms_at(kernel: Kernel, copy: ir.Operation) -> Transforms | None:
+    """Those of the buffer that a TMA copy fills or empties; None if they cannot be known."""
+    found = _inferred_at_copies(kernel).get(_copy_key(copy), set())
+    return next(iter(found)) if len(found) == 1 else None
 
 
 def can_be_inferred(kernel: Kernel) -> bool:
@@ -113,6 +127,22 @@ def _inferred_layouts(kernel: Kernel) -> dict[object, set[ir.Attribute]]:
 
 def _transfer_key(op: ir.Operation) -> object:
     return op.name, position(op), transferred(op)[0].type
+
+
+@derived
+def _inferred_at_copies(kernel: Kernel) -> dict[object, set[Transforms]]:
+    found: dict[object, set[Transforms]] = collections.defaultdict(set)
+    for clone in _inferred_kernels(kernel):
+        for op in filter(tma.uses_tma, clone.ops(*TMA_COPIES)):
+            buffer = tma.smem_buffer(op, clone)
+            if buffer.slices and (attribute := array_attribute(buffer.slices[0], "out_transforms")):
+                found[_copy_key(op)].add(Transforms.from_attribute(attribute[0], buffer.type))
+    return found
+
+
+def _copy_key(op: ir.Operation) -> object:
+    array, view = tma.gmem_array(op).type, tma.smem_view(op).type
+    return op.name, position(op), array, tuple(view.shape)
 
 
 @derived

@@ -1,13 +1,14 @@
 """Values that indices do take at an op, found by running the integer code that leads to it.
 
 `integers` reasons about all of them, and this finds actual ones. It runs the first blocks and the
-first steps of each loop. A condition that depends on the kernel's data may go either way.
+first steps of each loop. A condition that depends on the kernel's data may go either way, except
+for `sure_samples`.
 """
 
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from jaxlib.mlir import ir
 
@@ -38,11 +39,14 @@ from mosaic_passes.ir.vectors import FOR_BOUNDS
 
 # None stands for a value that depends on the kernel's data.
 Sample = tuple[int | None, ...]
+_Option = TypeVar("_Option")
 
 _PLACES_PER_AXIS, _STEPS_PER_LOOP, _STEPS_OF_UNKNOWN_LOOP = 32, 256, 4
 # A long loop must not hide the next block, nor a kernel of many copies take minutes.
 _OPS_PER_PLACE, _OPS_PER_RUN, _OPS_PER_KERNEL = 5_000, 50_000, 200_000
 _PLACES = (THREAD_ID, *BLOCK_IDS)
+_BLOCK_X = False, 0
+_BRANCHES = ("scf.if", "scf.index_switch")
 
 
 class _OutOfBudget(Exception):
@@ -73,9 +77,30 @@ class _Step(NamedTuple):
 def samples(kernel: Kernel, op: ir.Operation, values: Sequence[ir.Value]) -> Iterator[Sample]:
     """What `values` are each time that `op` runs. If it skips some times, the last is all None."""
     run = _Run(kernel, op, values)
-    yield from run.on(range(0, (kernel.block or (WARPGROUP_THREADS,))[0], WARP_THREADS))
+    yield from run.on(_each_warp(kernel))
     if not run.is_whole:
         yield (None,) * len(values)
+
+
+def sure_samples(kernel: Kernel, op: ir.Operation, values: Sequence[ir.Value]) -> Iterator[Sample]:
+    """At times that `op` runs whatever the data. The last block and step are among them."""
+    return _Run(kernel, op, values, only_sure=True).on(_each_warp(kernel))
+
+
+def samples_in_block(
+    kernel: Kernel, op: ir.Operation, values: Sequence[ir.Value], block: int
+) -> list[Sample]:
+    """In the blocks of this index along x."""
+    return list(_Run(kernel, op, values).on(_each_warp(kernel), range(block, block + 1)))
+
+
+def depend_on_block(kernel: Kernel, values: Sequence[ir.Value]) -> bool:
+    """Whether its index along x has a part in them."""
+    return _BLOCK_X in _ops_needed(kernel, kernel.root, values)[1]
+
+
+def _each_warp(kernel: Kernel) -> range:
+    return range(0, (kernel.block or (WARPGROUP_THREADS,))[0], WARP_THREADS)
 
 
 @derived
@@ -132,8 +157,10 @@ def _terminators(region: ir.Region) -> list[ir.Operation]:
 
 
 class _Run:
-    def __init__(self, kernel: Kernel, op: ir.Operation, values: Sequence[ir.Value]) -> None:
-        self._kernel, self._target, self._wanted = kernel, op, values
+    def __init__(
+        self, kernel: Kernel, op: ir.Operation, values: Sequence[ir.Value], only_sure: bool = False
+    ) -> None:
+        self._kernel, self._target, self._wanted, self._only_sure = kernel, op, values, only_sure
         self._needed, self._places = _ops_needed(kernel, op, values)
         self._launch, self._spent = (kernel.grid, kernel.block, kernel.cluster), _spent_on(kernel)
         self._last_op = 0
@@ -143,18 +170,19 @@ class _Run:
         self._place: dict[tuple[bool, int], int] = {}
         self._steps: dict[ir.Block, list[_Step]] = {}
 
-    def on(self, threads: range) -> Iterator[Sample]:
-        """In these threads along x, of each block."""
+    def on(self, threads: range, blocks: range | None = None) -> Iterator[Sample]:
+        """In these threads and blocks along x; by default in each block."""
         grid, block = (sizes or (1, 1, 1) for sizes in (self._kernel.grid, self._kernel.block))
+        along_x = blocks or range(grid[0]), threads
         options = [
-            (range(block[axis]) if axis else threads) if is_thread else range(grid[axis])
+            range((block if is_thread else grid)[axis]) if axis else along_x[is_thread]
             for is_thread, axis in self._places
         ]
         self.is_whole &= all(len(each) <= _PLACES_PER_AXIS for each in options)
         spent = self._spent
         end = spent.ops + (_OPS_PER_RUN if spent.ops < _OPS_PER_KERNEL else _OPS_PER_PLACE)
         # The thread varies fastest, so that a large grid hides no warp.
-        for chosen in itertools.product(*(each[:_PLACES_PER_AXIS] for each in options)):
+        for chosen in itertools.product(*(self._some(each, _PLACES_PER_AXIS) for each in options)):
             self._place, self._values = dict(zip(self._places, chosen, strict=True)), {}
             self._last_op = min(end, spent.ops + _OPS_PER_PLACE)
             try:
@@ -163,6 +191,16 @@ class _Run:
                 self.is_whole = False
                 if spent.ops > end:
                     return
+
+    def _some(self, options: Sequence[_Option], most: int) -> Sequence[_Option]:
+        """The last comes first, lest the budget end before it."""
+        if self._only_sure:
+            return [*options[-1:], *options[:-1][: most - 1]]
+        return options[:most]
+
+    def _guessed(self, run: Iterator[Sample], is_guess: bool) -> Iterator[Sample]:
+        """`is_guess` says that the data decides whether `run` happens."""
+        return (sample for sample in run if not (is_guess and self._only_sure))
 
     def _get(self, value: ir.Value) -> int | None:
         """The canonicalizer hoists constants out of the kernel."""
@@ -207,7 +245,7 @@ class _Run:
             yield from self._for(op, operands)
         elif op.name == "scf.while":
             yield from self._while(op, operands)
-        elif op.name in ("scf.if", "scf.index_switch") and operands[0] is not None:
+        elif op.name in _BRANCHES and operands[0] is not None:
             cases = integers_attribute(op, "cases")
             # A switch has its default first.
             taken = (
@@ -220,17 +258,18 @@ class _Run:
             self._set(list(op.results), self._ended_with(region))
         else:
             for region in op.regions:
-                yield from self._region(region, *operands)
+                yield from self._guessed(self._region(region, *operands), op.name in _BRANCHES)
 
     def _for(self, op: ir.Operation, operands: list[int | None]) -> Iterator[Sample]:
         (start, end, step), carried = operands[:FOR_BOUNDS], operands[FOR_BOUNDS:]
         steps: Sequence[int | None] = [None] * _STEPS_OF_UNKNOWN_LOOP
         if start is not None and step:
             steps = range(start, start + len(steps) * step if end is None else end, step)
-        for index in steps[:_STEPS_PER_LOOP]:
-            yield from self._region(op.regions[0], index, *carried)
+        is_guess, keeps_order = None in (start, end, step), any(map(is_integer, op.results))
+        for index in steps[:_STEPS_PER_LOOP] if keeps_order else self._some(steps, _STEPS_PER_LOOP):
+            yield from self._guessed(self._region(op.regions[0], index, *carried), is_guess)
             carried = self._ended_with(op.regions[0])
-        if None not in (start, end, step) and len(steps) <= _STEPS_PER_LOOP:
+        if not is_guess and len(steps) <= _STEPS_PER_LOOP:
             self._set(list(op.results), carried)
         else:
             self.is_whole = False
@@ -238,12 +277,12 @@ class _Run:
     def _while(self, op: ir.Operation, carried: list[int | None]) -> Iterator[Sample]:
         (before, after), guesses = op.regions, 0
         for _ in range(_STEPS_PER_LOOP):
-            yield from self._region(before, *carried)
+            yield from self._guessed(self._region(before, *carried), guesses > 0)
             goes_on, *passed = self._ended_with(before)
             guesses += goes_on is None
             if goes_on == 0 or guesses > _STEPS_OF_UNKNOWN_LOOP:
                 break
-            yield from self._region(after, *passed)
+            yield from self._guessed(self._region(after, *passed), guesses > 0)
             carried = self._ended_with(after)
         if goes_on == 0 and not guesses:
             self._set(list(op.results), passed)

@@ -2,15 +2,16 @@
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.analysis import tma
+from mosaic_passes.analysis import inferred, tma
 from mosaic_passes.analysis.registers import register_group
+from mosaic_passes.hardware import swizzles
 from mosaic_passes.hardware.targets import SWIZZLE_ROWS, SWIZZLES
 from mosaic_passes.ir.buffers import LOAD_TMEM, TMA_COPIES, VECTOR_LOAD, VECTOR_STORE, Buffer
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.divisibility import is_multiple
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import TiledLayout, Transforms
-from mosaic_passes.ir.mma import MMAS
+from mosaic_passes.ir.mma import MMAS, Mma
 from mosaic_passes.ir.ops import integers_attribute, operand_group, owner, uses
 from mosaic_passes.ir.vectors import LOADS, STORES, is_vector, transferred
 
@@ -64,6 +65,35 @@ def sure_transforms(buffer: Buffer, kernel: Kernel) -> Transforms | None:
     if any(map(_is_tiled, _transfers_of(buffer))):
         return widest
     return Transforms() if _meets_no_layout(buffer, kernel) else None
+
+
+@derived
+def foreseen_transforms(buffer: Buffer, kernel: Kernel) -> Transforms | None:
+    """For a buffer that states none that fit. Layout inference always tiles an MMA's operand."""
+    for access in buffer.accesses if buffer.is_traced else ():
+        mma = Mma.of(access.op)
+        if mma and (swizzle := swizzles.likely_swizzle(mma.product, access.operand)):
+            return Transforms.for_mma(swizzle, buffer.bits)
+    return sure_transforms(buffer, kernel) if _is_free(buffer) else None
+
+
+def as_lowered(op: ir.Operation, kernel: Kernel) -> tma.TmaCopy | None:
+    """`tma_copy`, with the transforms that its buffer will get. That may take layout inference."""
+    if not (copy := tma.tma_copy(op, kernel)) or copy.transforms is not None:
+        return copy
+    buffer = tma.smem_buffer(op, kernel)
+    if inferred.is_stand_in():
+        return copy if buffer.pins else tma.transformed(kernel, copy, Transforms())
+    transforms = foreseen_transforms(buffer, kernel)
+    if transforms is None and _is_free(buffer):
+        chosen = inferred.transforms_at(kernel, op)
+        # A reshaped view has other tiles than its buffer.
+        transforms = chosen if buffer.is_traced or chosen == Transforms() else None
+    return tma.transformed(kernel, copy, transforms)
+
+
+def _is_free(buffer: Buffer) -> bool:
+    return not buffer.pins and buffer.accessed_by.isdisjoint(MMAS)
 
 
 def _transfers_of(buffer: Buffer) -> list[ir.Operation]:

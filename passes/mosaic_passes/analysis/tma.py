@@ -21,6 +21,8 @@ SQUEEZED = -1
 BY_THREADS = "mosaic_opt.by_threads"
 # On a copy that JAX has refused in an earlier try.
 REFUSED = "mosaic_opt.refused"
+# On a copy that a rewrite may have deprived of its tensor map, until its edges are seen to.
+MUST_CLIP = "mosaic_opt.must_clip"
 BARRIER_GROUP = 2
 INDEX_GROUPS = {ASYNC_LOAD: 3, ASYNC_STORE: 2}
 
@@ -134,10 +136,13 @@ def uses_tma(op: ir.Operation) -> bool:
     return is_array and ops.is_smem(smem_view(op).type)
 
 
+def gmem_starts(op: ir.Operation) -> list[ir.Value]:
+    return [op.operands[number] for number in ops.operand_group(op, INDEX_GROUPS[op.name])]
+
+
 def gmem_offset(op: ir.Operation) -> Offset:
     """From the start of the array. The rows of a gather do not count."""
-    array, operands = gmem_array(op).type, op.operands
-    indices = (operands[number] for number in ops.operand_group(op, INDEX_GROUPS[op.name]))
+    array, indices = gmem_array(op).type, gmem_starts(op)
     bits = ops.element_bits(array)
     terms = zip(indices, (stride * bits for stride in ops.strides_of(array)), strict=False)
     return Offset(0, tuple(term for term in terms if not is_vector(term[0])))

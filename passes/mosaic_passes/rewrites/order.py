@@ -11,6 +11,7 @@ from mosaic_passes.rewrites import (
     stated,
     swap,
 )
+from mosaic_passes.rewrites.copies import edges
 from mosaic_passes.rewrites.copies import rewrite as mend_copies
 from mosaic_passes.rewrites.fit import planner
 from mosaic_passes.rewrites.layouts import rewrite as layouts
@@ -19,8 +20,8 @@ from mosaic_passes.rewrites.tmem_parts import refit
 
 # An op goes to the first rewrite that takes it. Signs come before all, so that the pieces of a
 # split op inherit the mend. MMAs come before transfers, since an exact transfer fixes its
-# destination's swizzle for good. Unions come last, since only a kernel with no other fault has
-# inferred transforms.
+# destination's swizzle for good. Unions and the edges of copies come last, since only a kernel with
+# no other fault has inferred transforms.
 IN_ORDER = (
     mend_copies.FINISH_FITTING,
     *keep_signs.REWRITES,
@@ -41,6 +42,7 @@ IN_ORDER = (
     layouts.FOR_ALIGNMENT,
     own_scratch.REWRITE,
     pin_unions.REWRITE,
+    edges.REWRITE,
 )
 # Those that run alone. `mosaic-pad-m` would add nothing to the others.
 ALL = (*IN_ORDER, planner.PAD_M)

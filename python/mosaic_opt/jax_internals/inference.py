@@ -134,10 +134,12 @@ def is_available() -> bool:
         return False
 
 
-def lent_to_passes(written_for_lane: bool = False) -> contextlib.AbstractContextManager[None]:
+def lent_to_passes(
+    written_for_lane: bool = False, is_stand_in: bool = False
+) -> contextlib.AbstractContextManager[None]:
     """Lets them see what it will choose."""
     return inferred.lending(
-        inferred.Inference(_infer_on_copy, _can_transfer, _ptx_isa, written_for_lane)
+        inferred.Inference(_infer_on_copy, _can_transfer, _ptx_isa, written_for_lane, is_stand_in)
     )
 
 

@@ -2,7 +2,8 @@
 
 Any other start lies outside the array, where TMA reads zeros and writes nothing. But JAX leaves
 such a dimension out of the tensor map, and its start with it. So the copy moves the array's own
-elements instead, and JAX compiles it without complaint.
+elements instead, and JAX compiles it without complaint. Where the buffer states no transforms, its
+tiles are those that layout inference gives it.
 """
 
 from jaxlib.mlir import ir
@@ -10,25 +11,12 @@ from jaxlib.mlir import ir
 from mosaic_passes.analysis import tma
 from mosaic_passes.analysis.integers import Facts, facts_of
 from mosaic_passes.analysis.sampling import samples, values_taken
-from mosaic_passes.hardware import swizzles
+from mosaic_passes.analysis.tiling import as_lowered
 from mosaic_passes.hardware.memory_limits import MMA_RULES
-from mosaic_passes.ir.buffers import TMA_COPIES, Buffer
-from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.buffers import TMA_COPIES
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.layouts import Transforms
-from mosaic_passes.ir.mma import Mma
-from mosaic_passes.ir.ops import operand_group, outside_warp_map, producer
+from mosaic_passes.ir.ops import outside_warp_map, producer
 from mosaic_passes.rules.rule import JAX, Finding, Rule
-
-
-@derived
-def _likely_transforms(buffer: Buffer) -> Transforms | None:
-    """Layout inference always tiles an MMA's operand."""
-    for access in buffer.accesses:
-        mma = Mma.of(access.op)
-        if mma and (swizzle := swizzles.likely_swizzle(mma.product, access.operand)):
-            return Transforms.for_mma(swizzle, buffer.bits)
-    return None
 
 
 def _may_be_outside(index: ir.Value, size: int, kernel: Kernel) -> bool:
@@ -43,23 +31,20 @@ def _may_be_outside(index: ir.Value, size: int, kernel: Kernel) -> bool:
 
 
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
-    if not (copy := tma.tma_copy(op, kernel)):
+    copy, indices = tma.tma_copy(op, kernel), tma.gmem_starts(op)
+    if not copy or len(indices) != len(copy.lengths):
         return None
-    buffer = tma.smem_buffer(op, kernel)
-    if copy.transforms is None and buffer.is_traced:
-        copy = tma.transformed(kernel, copy, _likely_transforms(buffer))
-    indices = operand_group(op, tma.INDEX_GROUPS[op.name])
-    for axis in copy.ignored_axes if len(indices) == len(copy.lengths) else ():
-        index = outside_warp_map(op.operands[indices[axis]])
-        size = copy.gmem_shape[axis]
-        if not _may_be_outside(index, size, kernel):
+    for axis, (size, length) in enumerate(zip(copy.gmem_shape, copy.lengths, strict=True)):
+        index = outside_warp_map(indices[axis])
+        if abs(length) < size or not _may_be_outside(index, size, kernel):
             continue
         outside = (at for [at] in samples(kernel, op, [index]) if at and abs(at) >= size)
-        if start := next(outside, None):
+        # Only now, since it may take layout inference.
+        if (start := next(outside, None)) and axis in (as_lowered(op, kernel) or copy).ignored_axes:
             return Finding(
                 f"a TMA copy starts at {start} along dimension {axis} of {copy.array}, outside it, "
                 "and JAX starts it at 0 instead",
-                buffers=(buffer,),
+                buffers=(tma.smem_buffer(op, kernel),),
             )
     return None
 
