@@ -29,6 +29,12 @@ def widest_tiles(buffer: Buffer) -> Transforms | None:
     return None
 
 
+@derived
+def allows_tile(buffer: Buffer, tile: tuple[int, ...]) -> bool:
+    """Whether all its views and the starts of its copies do."""
+    return all(_divides(buffer, dim, size) for dim, size in enumerate(tile, -len(tile)))
+
+
 def _divides(buffer: Buffer, dim: int, tile: int) -> bool:
     dim += buffer.type.rank
     accesses = [access for access in buffer.accesses if not tma.is_for_threads(access.op)]

@@ -7,11 +7,13 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.integers import Facts, facts_of
 from mosaic_passes.analysis.tma import multicast_blocks
-from mosaic_passes.hardware.targets import SWIZZLE_ROWS
-from mosaic_passes.ir.buffers import Access, Buffer
+from mosaic_passes.hardware.memory_limits import TMEM_COPY_ROW_BYTES
+from mosaic_passes.hardware.targets import SWIZZLE_ROWS, SWIZZLES
+from mosaic_passes.ir.buffers import COPY_DATA, SMEM_COPY, TMA_COPIES, Access, Buffer
+from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.divisibility import is_multiple
 from mosaic_passes.ir.layouts import Transforms
-from mosaic_passes.ir.ops import format_shape
+from mosaic_passes.ir.ops import format_shape, is_smem
 from mosaic_passes.ir.views import Extent, View
 from mosaic_passes.rewrites.common import copies
 
@@ -87,6 +89,32 @@ def obstacle(buffer: Buffer, swizzle: int) -> str | None:
         if not moves_whole_tiles(buffer, copy, swizzle):
             return f"a copy of {buffer} is not known to move whole {tiles} of GMEM"
     return misplacement(buffer, swizzle)
+
+
+@derived
+def for_copy_to_tmem(buffer: Buffer) -> Transforms | None:
+    """The widest tiles for the source of such a copy; None if it is none, or if no tiles fit.
+
+    They suit its other copies too, if any tiles do. Otherwise threads have to make those.
+    """
+    if COPY_DATA not in buffer.accessed_by or not buffer.is_traced or not is_smem(buffer.type):
+        return None
+    views = [a.view for a in buffer.accesses if a.op.name not in (*TMA_COPIES, SMEM_COPY)]
+    usable = [
+        row_bytes
+        for row_bytes in sorted((*SWIZZLES, TMEM_COPY_ROW_BYTES), reverse=True)
+        if all(is_whole_tiles(buffer, v, row_bytes) for v in (*views, View.whole(buffer.roots[0])))
+        and not misplacement(buffer, row_bytes)
+    ]
+    chosen = min(usable, key=lambda row_bytes: bool(obstacle(buffer, row_bytes)), default=None)
+    if chosen == TMEM_COPY_ROW_BYTES:
+        return unswizzled(buffer)
+    return Transforms.for_mma(chosen, buffer.bits) if chosen else None
+
+
+def unswizzled(buffer: Buffer) -> Transforms:
+    """The smallest tiles from which a copy to TMEM reads."""
+    return Transforms((SWIZZLE_ROWS, 8 * TMEM_COPY_ROW_BYTES // buffer.bits))
 
 
 def misplacement(buffer: Buffer, swizzle: int) -> str | None:

@@ -7,7 +7,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import tma
 from mosaic_passes.analysis.aliasing import entangled_with
-from mosaic_passes.analysis.tiling import sure_transforms, widest_tiles
+from mosaic_passes.analysis.tiling import sure_transforms
 from mosaic_passes.core.capture_record import SWIZZLE
 from mosaic_passes.ir.buffers import COPY_DATA, SMEM_COPY, TMA_COPIES, Access, Buffer
 from mosaic_passes.ir.kernel import Kernel
@@ -24,10 +24,10 @@ from mosaic_passes.rewrites.common.rewrite import (
     require_unentangled,
     slow_in_loop,
 )
-from mosaic_passes.rewrites.copies import any_row, boxes
+from mosaic_passes.rewrites.copies import any_row, boxes, tmem_sources
 from mosaic_passes.rewrites.copies.by_threads import ThreadCopy
 from mosaic_passes.rewrites.fit import foresight
-from mosaic_passes.rewrites.fit.planner import transforms_for
+from mosaic_passes.rewrites.fit.planner import fit, transforms_for
 from mosaic_passes.rules.copies import (
     tma_address,
     tma_alignment,
@@ -57,10 +57,10 @@ _RULES = tuple(
 def _left_to_threads(op: ir.Operation, kernel: Kernel) -> Finding | None:
     """What `mosaic-fit-mma` has left for this rewrite."""
     if op.name == SMEM_COPY and all(is_smem(value.type) for value in op.operands):
-        return Finding("JAX has no copy within SMEM")
-    return (
-        Finding(string_attribute(op, tma.BY_THREADS)) if tma.BY_THREADS in op.attributes else None
-    )
+        return Finding("JAX has no copy within SMEM", is_refused=True)
+    if tma.BY_THREADS in op.attributes:
+        return Finding(string_attribute(op, tma.BY_THREADS), is_refused=True)
+    return None
 
 
 def _once_inferred(rule: Rule, op: ir.Operation, kernel: Kernel) -> Finding | None:
@@ -99,14 +99,27 @@ _FORESEEN = tuple(
 
 
 def _refused(op: ir.Operation, kernel: Kernel) -> Finding | None:
-    is_refused = tma.REFUSED in op.attributes and tma.uses_tma(op)
-    return Finding("JAX refuses it in the transforms that it chooses") if is_refused else None
+    if tma.REFUSED in op.attributes and tma.uses_tma(op):
+        return Finding("JAX refuses it in the transforms that it chooses", is_refused=True)
+    return None
 
 
 _REFUSED = dataclasses.replace(_FORESEEN[0], check=_refused, follows=())
+_PARTICULAR = any_row.FORESEEN, tmem_sources.FORESEEN, _REFUSED
 
 
 def _mend(rule: Rule, op: ir.Operation, kernel: Kernel) -> Outcome:
+    alike = [
+        each
+        for each in rule.candidates(kernel)
+        if position(each) == position(op) and rule.check(each, kernel)
+    ]
+    for end in _ends_of(alike, kernel):
+        if tiles := tmem_sources.tiles_to_give(end):
+            require_unentangled(kernel, end)
+            tmem_sources.leave_odd_copies_to_threads(end, tiles)
+            _pin(end, tiles)
+            return Outcome(f"gave {end} {tiles}, for its copy to TMEM")
     buffer = tma.smem_buffer(op, kernel)
     if rule not in _LEFT_OVER and _is_better_untiled(op, buffer, kernel):
         keep_clipping(buffer, kernel)
@@ -114,11 +127,6 @@ def _mend(rule: Rule, op: ir.Operation, kernel: Kernel) -> Outcome:
         for access in (each for each in buffer.accesses if tma.REFUSED in each.op.attributes):
             del access.op.attributes[tma.REFUSED]
         return Outcome(f"kept {buffer} untiled, so that TMA can copy any part of its array")
-    alike = [
-        each
-        for each in rule.candidates(kernel)
-        if position(each) == position(op) and rule.check(each, kernel)
-    ]
     if rule.name == tma_box.RULE.name:
         accesses = [_access_of(each, tma.smem_buffer(each, kernel)) for each in alike]
         pieces = [boxes.piece_of(access, kernel) for access in accesses]
@@ -127,7 +135,30 @@ def _mend(rule: Rule, op: ir.Operation, kernel: Kernel) -> Outcome:
                 _pin(each, Transforms())
             counts = list(map(boxes.split, accesses, pieces))
             return Outcome(f"split the copy into {counts[0]}")
+    if mma := _unsettled_mma(alike, kernel):
+        return fit(mma.op, kernel)
     return _by_threads(alike, rule, kernel)
+
+
+def _unsettled_mma(ops: list[ir.Operation], kernel: Kernel) -> Mma | None:
+    """One that takes an end of these copies, and whose operands can keep no swizzle as they are.
+
+    JAX might have found one. But threads must know it, so the operands have to be laid out anew.
+    """
+    for buffer in filter(_mmas_of, _ends_of(ops, kernel)):
+        if _has_unfitted_mma(buffer, kernel):
+            return None
+        try:
+            transforms_for(kernel, buffer)
+        except Declined:
+            return _mmas_of(buffer)[0]
+    return None
+
+
+def _ends_of(ops: list[ir.Operation], kernel: Kernel) -> list[Buffer]:
+    """Those in SMEM."""
+    ends = (end for op in ops for end in list(op.operands)[:2] if is_smem(end.type))
+    return list(dict.fromkeys(map(kernel.buffer, ends)))
 
 
 def _by_threads(ops: list[ir.Operation], rule: Rule, kernel: Kernel) -> Outcome:
@@ -168,12 +199,10 @@ def _advice(rule: Rule, finding: Finding) -> str:
 
 def _lasting_transforms(buffer: Buffer, kernel: Kernel) -> Transforms:
     """The copy's code holds the buffer to them, so its MMAs have to be fitted first."""
-    if any(foresight.has_stated_fault(mma.op, kernel) for mma in _mmas_of(buffer)):
+    if _has_unfitted_mma(buffer, kernel):
         raise Declined(f"an MMA that cannot be fitted uses {buffer}")
     if _mmas_of(buffer):
         return transforms_for(kernel, buffer)
-    if not buffer.pins and COPY_DATA in buffer.accessed_by:
-        return widest_tiles(buffer) or Transforms()
     is_settled = buffer.pins or sure_transforms(buffer, kernel) == Transforms()
     twins = () if is_settled else entangled_with(kernel, buffer)
     if any(set(twin.pinned) - {Transforms()} for twin in twins):
@@ -181,9 +210,15 @@ def _lasting_transforms(buffer: Buffer, kernel: Kernel) -> Transforms:
     return buffer.transforms or Transforms()
 
 
+def _has_unfitted_mma(buffer: Buffer, kernel: Kernel) -> bool:
+    return any(foresight.has_stated_fault(mma.op, kernel) for mma in _mmas_of(buffer))
+
+
 def _is_better_untiled(op: ir.Operation, buffer: Buffer, kernel: Kernel) -> bool:
     """Whether tiles that nothing needs are all that stands in TMA's way."""
-    is_needed = _mmas_of(buffer) or any(access.is_opaque for access in buffer.accesses)
+    is_needed = _mmas_of(buffer) or any(
+        access.is_opaque or access.op.name == COPY_DATA for access in buffer.accesses
+    )
     transforms = buffer.transforms or sure_transforms(buffer, kernel)
     is_tiled = transforms.tiling if transforms else tma.REFUSED in op.attributes
     if is_needed or not is_tiled or not buffer.slices or any(entangled_with(kernel, buffer)):
@@ -224,5 +259,5 @@ def _rewrite(name: str, rule: Rule) -> Rewrite:
 FINISH_FITTING = _rewrite("mosaic-fit-mma", _IN_FITTED)
 REWRITES = (
     _rewrite("mosaic-fit-mma", _IN_UNFITTED),
-    *(_rewrite(_NAME, rule) for rule in (*_RULES, *_FORESEEN, any_row.FORESEEN, _REFUSED)),
+    *(_rewrite(_NAME, rule) for rule in (*_RULES, *_FORESEEN, *_PARTICULAR)),
 )

@@ -56,6 +56,8 @@ def _transforms_for(kernel: Kernel, buffer: Buffer) -> Transforms:
     is_free = buffer.accessed_by <= _TAKE_TILES and not any(entangled_with(kernel, buffer))
     if buffer.type.rank < 2 or not (operands or (is_free and buffer.is_traced)):
         return Transforms()
+    if not operands and (for_tmem := tiles.for_copy_to_tmem(buffer)):
+        return for_tmem
     usable = (
         swizzle
         for swizzle in sorted(SWIZZLES, reverse=True)

@@ -10,12 +10,12 @@ from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.mma import TCGEN05_MMA, WGMMA
-from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common import emit, tiles
 from mosaic_passes.rewrites.common.addressing import Addressing, starts_in_phase
 from mosaic_passes.rewrites.common.allocator import Allocator
 from mosaic_passes.rewrites.common.emit import i32
 from mosaic_passes.rewrites.common.remote_stores import Transfer
-from mosaic_passes.rewrites.common.rewrite import Declined
+from mosaic_passes.rewrites.common.rewrite import Declined, require_unentangled
 from mosaic_passes.rewrites.common.staging import Staging
 from mosaic_passes.rewrites.fit.planner import swizzle_for
 
@@ -69,6 +69,8 @@ def _destination_transforms(transfer: Transfer) -> Transforms:
     transforms = buffer.transforms
     if transforms is None and buffer.accessed_by & {TCGEN05_MMA, WGMMA}:
         transforms = Transforms.for_mma(swizzle_for(transfer.kernel, buffer), buffer.bits)
+    if transforms is None and (transforms := tiles.for_copy_to_tmem(buffer)):
+        require_unentangled(transfer.kernel, buffer)
     if transforms is None:
         return Transforms()
     if transforms.tiling and not buffer.is_traced:

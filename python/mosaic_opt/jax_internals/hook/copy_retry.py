@@ -11,17 +11,20 @@ from typing import TypeVar
 
 from jaxlib.mlir import ir
 
+from mosaic_opt.jax_internals.hook.layout_retry import keep_reasons
 from mosaic_opt.jax_internals.releases.patching import bound
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_opt.jax_internals.user_lines import GATHERS_CONSTRAINTS, LOWERS_OP
 from mosaic_opt.results.errors import KernelError
 from mosaic_passes.analysis import tma
-from mosaic_passes.core.diagnostics import Diagnostic, Position
+from mosaic_passes.core.diagnostics import Diagnostic, Note, Position
 from mosaic_passes.ir.buffers import TMA_COPIES
 from mosaic_passes.ir.kernel import kernels_of
 from mosaic_passes.ir.ops import position
+from mosaic_passes.rules.copies import tma_alignment
 
 _Built = TypeVar("_Built")
+_FIX = tma_alignment.RULE.fix
 # Each try builds the module anew, so a copy is known by its kind, its line and its array.
 _Copy = tuple[str, Position, str]
 
@@ -48,12 +51,20 @@ def build_with_retry(build: Callable[[], _Built]) -> _Built:
                 return build()
             except Exception as error:
                 copy, first = _copy_in(error), first or error
+                if isinstance(error, KernelError) and error is not first:
+                    keep_reasons(first, _FIX, _reasons_in(error))
                 if isinstance(error, KernelError) or copy in tries.refused:
                     break
                 if copy is None:
                     raise  # JAX has got past the copies, and another retry may mend this.
                 tries.refused.add(copy)
     raise first
+
+
+def _reasons_in(error: KernelError) -> list[Note]:
+    errors = (d for d in error.diagnostics if d.severity == "error")
+    declines = (d.message.partition("; cannot ")[2] for d in errors)
+    return [Note(f"cannot {decline}") for decline in dict.fromkeys(declines) if decline]
 
 
 def mark_refused(module: ir.Operation) -> None:

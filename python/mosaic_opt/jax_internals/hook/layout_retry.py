@@ -61,8 +61,13 @@ def build_with_retry(build: Callable[[], _Built]) -> _Built:
         else:
             tries.on_success()
             return built
-    setattr(first, _REASONS, tuple(reasons))
+    keep_reasons(first, FIX, reasons)
     raise first
+
+
+def keep_reasons(error: Exception, fix: str | None, reasons: list[Note]) -> None:
+    """They say why a later try could not `fix` what the error is about."""
+    vars(error).setdefault(_REASONS, {})[fix] = reasons
 
 
 def _as_notes(diagnostic: Diagnostic) -> list[Note]:
@@ -110,9 +115,9 @@ def report(diagnostics: list[Diagnostic], tell: Callable[[list[Diagnostic]], Non
 
 def with_reasons(explained: list[Diagnostic], error: Exception) -> list[Diagnostic]:
     """Adds why the second try has failed, to the errors that it was to mend."""
-    reasons = getattr(error, _REASONS, ())
-    mendable = (d for d in explained if (rule := CATALOG.get(d.rule)) and rule.fix == FIX)
-    first = next(mendable, None)
+    by_fix = dict(getattr(error, _REASONS, {}))
+    reasons = (by_fix.pop(CATALOG[d.rule].fix, ()) if d.rule in CATALOG else () for d in explained)
     return [
-        dataclasses.replace(d, notes=(*d.notes, *reasons)) if d is first else d for d in explained
+        dataclasses.replace(d, notes=(*d.notes, *own))
+        for d, own in zip(explained, reasons, strict=True)
     ]
