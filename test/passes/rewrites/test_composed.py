@@ -238,10 +238,37 @@ def test_the_command_prints_a_lost_worker_with_its_seed_and_fails(monkeypatch, c
 _OFF_TILE = Product(Operand(k=Axis(start=2, dynamic=True), k_major=False, tiles=Tiles(128)))
 _GRAM_IN_REGISTERS = Product(Operand(k=Axis(gap=7), leaves_smem=True))
 
+_ONE_TILE_WIDE = Product(Operand(k=Axis(hinted=True), pitched=False), Operand(k_major=False))
+_ONE_TILE_HIGH = Product(Operand(leaves_smem=True), Operand(outer=Axis(start=-8, slack=-8)))
+
 
 @pytest.mark.parametrize(
     ("changes", "outcome", "reason"),
     [
+        # A relay needs a swizzle, which the other operand's copy leaves in doubt.
+        (
+            {"n": 32, "k": 32, "dtype": "float8_e4m3fn", "feed": Feed("pipeline")}
+            | {"products": (_ONE_TILE_WIDE,), "spread": Spread("loop", 2, "n")},
+            LEGALIZED,
+            "",
+        ),
+        # So does a copy that JAX refuses, of an operand whose array is one tile.
+        (
+            {"k": 64, "products": (_ONE_TILE_HIGH,), "feed": Feed(stages=2, staging="columns")},
+            LEGALIZED,
+            "",
+        ),
+        # The stated layout has no such number of columns.
+        *(
+            (
+                _LEGAL_KINDS["paired"]
+                | {"m": 64, "n": 56, "lane": lane, "states_layouts": True}
+                | {"products": (Product(Operand(leaves_smem=True)),), "feed": Feed()},
+                LEGALIZED,
+                "",
+            )
+            for lane in (False, True)
+        ),
         # JAX would round the start down to a tile.
         (
             {"op": "mma", "n": 32, "lane": True, "states_layouts": True, "products": (_OFF_TILE,)},

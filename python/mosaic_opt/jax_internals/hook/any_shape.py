@@ -1,4 +1,4 @@
-"""Lets TMEM buffers of any shape, and scratch buffers in any order, through to the passes.
+"""Lets TMEM buffers and layouts of any shape, and scratch in any order, through to the passes.
 
 Every wrapper is inert in a thread that neither legalizes, captures nor dumps.
 """
@@ -24,6 +24,7 @@ from mosaic_passes.rules.memory import scratch_alignment, tmem_budget
 PATCHES = PatchSet("a TMEM buffer whose shape Pallas refuses cannot be captured or legalized")
 
 _UNION_COLUMNS = 4
+_M64_COLUMNS = 16
 # Set while a kernel is built whose barriers the passes will see, wherever they lie.
 _may_misplace = contextvars.ContextVar("may_misplace", default=False)
 
@@ -45,6 +46,16 @@ def _layout(original: Callable[..., Any], shape: Sequence[int], *args: Any, **kw
         if not is_lenient() or len(shape) != 2:
             raise
     return original((TMEM_LANES, TMEM_LANES), *args, **kwargs)
+
+
+@PATCHES.wrap(f"{PALLAS}.core:ParameterizedLayout.to_mgpu")
+def _stated_layout(original: Callable[..., Any], layout: Any, *args: Any, **kwargs: Any) -> Any:
+    """Those of a collective MMA of 64 rows take its columns. The next legal number stands in."""
+    if is_lenient() and "M64_COLLECTIVE" in layout.layout_cls.name:
+        given = dict(zip(("columns", "packing"), layout.args, strict=False), **layout.kwargs)
+        if isinstance(columns := given.get("columns"), int) and columns % _M64_COLUMNS:
+            layout = layout.layout_cls(**given | {"columns": round_up(columns, _M64_COLUMNS)})
+    return original(layout, *args, **kwargs)
 
 
 @PATCHES.wrap(f"{MOSAIC}.tcgen05:TMEMLayout.cols_in_shape")
