@@ -21,6 +21,7 @@ from mosaic_passes.ir.ops import constant_value, outside_warp_map, owner
 from mosaic_passes.ir.views import Extent
 
 _MAX_DEPTH = 10
+_LINEAR = "arith.addi", "arith.muli", "arith.index_cast", "mosaic_gpu.assume_multiple"
 _BOUNDS: dict[str, Callable[..., float]] = {
     "arith.addi": operator.add,
     "arith.muli": operator.mul,
@@ -38,9 +39,44 @@ class Stages(NamedTuple):
 
     def offsets(self, buffer: Buffer, extent: Extent) -> range:
         """Where `extent` may start, counted from the start of its stage."""
-        start = start_facts(buffer, extent)
-        step = math.gcd(start.modulus, self.pitch)
-        return range((start.remainder - self.origin) % step, self.pitch, step)
+        return _offsets(buffer, extent, self.origin, self.pitch)
+
+
+@derived
+def _offsets(buffer: Buffer, extent: Extent, origin: int, pitch: int) -> range:
+    terms = (_remainders(value, buffer, pitch) for value in extent.dynamic)
+    found = _sums([{extent.start - origin}, *terms], pitch)
+    first = min(found)
+    return range(first, max(found) + 1, math.gcd(pitch, *(each - first for each in found)))
+
+
+def _sums(terms: Iterable[set[int]], pitch: int) -> set[int]:
+    sums = {0}
+    for term in terms:
+        sums = {(one + other) % pitch for one in sums for other in term}
+    return sums
+
+
+def _remainders(value: ir.Value, buffer: Buffer, pitch: int, depth: int = _MAX_DEPTH) -> set[int]:
+    """Those that `value % pitch` may have. A short loop over chunks reaches only a few."""
+    modulus, remainder, _ = facts_of(value, buffer)
+    step = math.gcd(modulus, pitch)
+    possible = set(range(remainder % step, pitch, step))
+    op = owner(value := outside_warp_map(value))
+    if len(possible) == 1 or depth == 0:
+        return possible
+    constants = list(map(constant_value, op.operands))
+    if op.name == "scf.for" and value == op.regions[0].blocks[0].arguments[0]:
+        start, stop, stride = constants[:3]
+        if start is not None and stop is not None and stride:
+            return {each % pitch for each in range(start, stop, stride)[:pitch]} or possible
+    factors = [each for each in constants if each is not None]
+    if op.name not in _LINEAR or (op.name == "arith.muli" and not factors):
+        return possible
+    terms = [_remainders(each, buffer, pitch, depth - 1) for each in op.operands]
+    if op.name == "arith.muli":
+        return {one * other % pitch for one in terms[0] for other in terms[1]}
+    return _sums(terms, pitch) & possible or possible
 
 
 def start_facts(buffer: Buffer, extent: Extent) -> Facts:

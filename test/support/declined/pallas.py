@@ -4,18 +4,15 @@ import dataclasses
 import functools
 
 import jax.numpy as jnp
-from jax import lax
+from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from support.case import HOPPER, array
 from support.declined.base import declines
-from support.kernels import side_operands, starts
+from support.kernels import side_operands, slow_ways, starts
 from support.kernels.blocks import (
-    BOTH,
-    PAIR,
     fetch,
     launch,
-    meet,
     put,
     smem,
     tcgen05,
@@ -73,75 +70,22 @@ def nibbles_in_no_whole_words(wrong):
     return launch(body, [(7, 32), (5, 32)], array((7, 6 if wrong else 8), "int4"), arch=HOPPER)
 
 
-def _lhs_in_tmem(fill, k, *scratch):
-    def body(a, b, out, a_tmem, b_smem, acc, *others):
-        fill(a, a_tmem, *others)
-        plgpu.commit_tmem()
-        store(out, plgpu.async_load_tmem(tcgen05(acc, a_tmem, put(b_smem, load(b)).T)))
-
-    buffers = tmem((128, k), "float16", packed=True), smem((64, k)), tmem((128, 64))
-    return launch(body, [(128, k), (64, k)], (128, 64), *buffers, *scratch)
-
-
 @declines("so its padding would not be zero")
 def lhs_written_by_an_mma(wrong):
-    def fill(a, a_tmem, a_smem, other):
-        put(a_smem, load(a))
-        first = tcgen05(a_tmem if wrong else other, a_smem, a_smem.at[:24].T)
-        if not wrong:
-            plgpu.async_store_tmem(a_tmem, plgpu.async_load_tmem(first))
-
-    return _lhs_in_tmem(fill, 24, smem((128, 24)), tmem((128, 24), "float16", packed=False))
+    return slow_ways.accumulator_is_the_next_lhs(128, 20, steps=1, in_a_warp=wrong)
 
 
-def _collective(finish, n, out, *scratch, k=64):
-    """`finish` takes the accumulator of a pair's MMA, the pair's barrier, and `scratch`."""
+@declines("with no room beside it")
+def window_in_any_stage(wrong):
+    def body(a, b, first, out, a_smem, b_smem, acc):
+        for start in (0, 44):
+            tcgen05(acc.at[:, start : start + 44], fetch(a, a_smem), fetch(b, b_smem).T)
+        start = first[0] if wrong else first[0] % 2 * 44
+        store(out, plgpu.async_load_tmem(acc.at[:, pl.ds(start, 8)]))
 
-    def body(a, b, out, a_smem, b_smem, acc, both, *others):
-        me = lax.axis_index("pair")
-        fetch(a, a_smem), fetch(b.at[me], b_smem)
-        meet(both)
-        tcgen05(acc, a_smem, b_smem.T, collective_axis="pair")
-        store(out.at[me], finish(acc, both, *others))
-
-    buffers = smem((128, k)), smem((n // 2, k)), tmem((128, n), collective=True)
-    return launch(body, [(128, k), (2, n // 2, k)], (2, *out), *buffers, BOTH, *scratch, **PAIR)
-
-
-def _multiplied_again(wrong, transposed):
-    """The way out is an N that needs no padding. K is then odd in its place."""
-    n = 40 if wrong else 64
-
-    def finish(acc, both, tile, other, second):
-        put(tile, plgpu.async_load_tmem(acc).astype(jnp.float16))
-        put(other, jnp.ones(other.shape, jnp.float16))
-        meet(both)
-        tcgen05(second, tile.T if transposed else tile, other.T, collective_axis="pair")
-        return plgpu.async_load_tmem(second)
-
-    m, k = (n, 128) if transposed else (128, n)
-    scratch = smem((128, n)), smem((64, k)), tmem((m, 128), collective=True)
-    return _collective(finish, n, (m, 128), *scratch, k=64 if wrong else 40)
-
-
-@declines("N cannot be padded")
-def collective_n_is_the_next_k(wrong):
-    return _multiplied_again(wrong, transposed=False)
-
-
-@declines("N cannot be padded")
-def collective_n_is_the_next_m(wrong):
-    return _multiplied_again(wrong, transposed=True)
-
-
-@declines("the stages of ... would need padding")
-def stages_as_many_as_rows(wrong):
-    def body(a, b, c, out, a_smem, b_smem):
-        sums = wgmma(fetch(a, a_smem).at[0], fetch(b, b_smem).T).sum(axis=1)
-        store(out, sums + (load(a_smem).sum(axis=(1, 2)) if wrong else load(c)))
-
-    tiles = (8, 8, 64), (64, 64)
-    return launch(body, [*tiles, (8,)], (8,), *map(smem, tiles), arch=HOPPER)
+    tiles = (128, 16), (44, 16)
+    inputs = [*tiles, array((1,), "int32")]
+    return launch(body, inputs, (128, 8), *map(smem, tiles), tmem((128, 88)))
 
 
 def _sparse(fill, k=128, columns=64):
@@ -173,7 +117,7 @@ def too_little_metadata(wrong):
 
 
 @declines("is an operand of async_store_tmem, which cannot be padded")
-def metadata_stored_from_registers(wrong):
+def metadata_loaded_in_two_bits(wrong):
     def stored(meta, _, metadata):
         plgpu.async_store_tmem(metadata, load(meta.at[0, 0]))
 

@@ -18,7 +18,7 @@ from support.kernels.padded_values import load, store
 TWO_WARPGROUPS = {"num_threads": 2, "thread_name": "wg"}
 
 
-def _with_reference(case, reference, tolerance=0):
+def with_reference(case, reference, tolerance=0):
     def example(rng):
         inputs = examples.like(rng, *case.args)
         return inputs, reference(*map(examples.wide, inputs))
@@ -85,7 +85,7 @@ def persistent(m, n, k=32, chunk=None, unrolled=True, stacked=False, tiles=3):
     acc, loaded = tmem((2, m, n) if stacked else (m, 2 * n)), plgpu.Barrier(num_arrivals=2)
     scratch = *map(smem, inputs), acc, loaded, _signal(2), _signal(2)
     case = launch(body, inputs, (tiles, m, n), *scratch, **TWO_WARPGROUPS)
-    return _with_reference(case, lambda a, b: a @ b.swapaxes(1, 2))
+    return with_reference(case, lambda a, b: a @ b.swapaxes(1, 2))
 
 
 def paired(m, n, chunk, unrolled=True, k=32):
@@ -108,7 +108,7 @@ def paired(m, n, chunk, unrolled=True, k=32):
 
     scratch = smem((m, k)), smem((2, n // 2, k)), tmem((m, 2 * n), collective=True), BOTH
     case = launch(body, [(2, m, k), (2, 2, n // 2, k)], (2, 2, m, n), *scratch, **PAIR)
-    return _with_reference(case, lambda a, b: np.einsum("pmk,ink->ipmn", a, b.reshape(2, n, k)))
+    return with_reference(case, lambda a, b: np.einsum("pmk,ink->ipmn", a, b.reshape(2, n, k)))
 
 
 def rows_for_each_warpgroup(m, n, together=False, k=32):
@@ -136,7 +136,7 @@ def rows_for_each_warpgroup(m, n, together=False, k=32):
     inputs, loaded = [(2 * m, k), (n, k)], plgpu.Barrier(num_arrivals=2)
     scratch = *map(smem, inputs), tmem((2 * m, n)), loaded, _signal(2 - together)
     case = launch(body, inputs, (2 * m, n), *scratch, **TWO_WARPGROUPS)
-    return _with_reference(case, lambda a, b: a @ b.T)
+    return with_reference(case, lambda a, b: a @ b.T)
 
 
 def lhs_in_parts(m, k, chunk, unrolled=True, dtype="float16", n=16):
@@ -158,7 +158,7 @@ def lhs_in_parts(m, k, chunk, unrolled=True, dtype="float16", n=16):
 
     inputs = [jnp.zeros(shape, dtype) for shape in ((2, m, k), (n, k))]
     scratch = smem((n, k), dtype), tmem((m, 2 * k), dtype, packed=True), tmem((m, n))
-    return _with_reference(launch(body, inputs, (2, m, n), *scratch), lambda a, b: a @ b.T)
+    return with_reference(launch(body, inputs, (2, m, n), *scratch), lambda a, b: a @ b.T)
 
 
 def lhs_read_in_parts(m, k, n=16):
@@ -173,7 +173,7 @@ def lhs_read_in_parts(m, k, n=16):
 
     scratch = smem((n, k)), tmem((m, 2 * k), "float16", packed=True), tmem((m, n))
     case = launch(body, [(m, 2 * k), (n, k)], (2, m, n), *scratch)
-    return _with_reference(case, lambda a, b: np.stack(np.hsplit(a, 2)) @ b.T)
+    return with_reference(case, lambda a, b: np.stack(np.hsplit(a, 2)) @ b.T)
 
 
 def lhs_from_smem(m, k, n=16):
@@ -191,7 +191,7 @@ def lhs_from_smem(m, k, n=16):
 
     inputs = (m, k), (n, k)
     scratch = *map(smem, inputs), tmem((m, k), "float16", packed=True), tmem((m, n)), _signal()
-    return _with_reference(launch(body, inputs, (m, n), *scratch), lambda a, b: a @ b.T)
+    return with_reference(launch(body, inputs, (m, n), *scratch), lambda a, b: a @ b.T)
 
 
 def kept_in_tmem(m, n):
@@ -202,7 +202,7 @@ def kept_in_tmem(m, n):
         plgpu.commit_tmem()
         store(out, read(kept.at[:, n:]))
 
-    return _with_reference(launch(body, [(m, n)], (m, n), tmem((m, 2 * n))), lambda a: a)
+    return with_reference(launch(body, [(m, n)], (m, n), tmem((m, 2 * n))), lambda a: a)
 
 
 def side_by_side(m, widths, read_at_once=False, cleared=False, k=32):
@@ -224,7 +224,7 @@ def side_by_side(m, widths, read_at_once=False, cleared=False, k=32):
 
     n = starts[-1]
     scratch = smem((m, k)), tmem((m, n)), _signal(), *(smem((width, k)) for width in widths)
-    return _with_reference(launch(body, [(m, k), (n, k)], (m, n), *scratch), lambda a, b: a @ b.T)
+    return with_reference(launch(body, [(m, k), (n, k)], (m, n), *scratch), lambda a, b: a @ b.T)
 
 
 def rescaled(m, n, chunk, k=32):
@@ -244,7 +244,7 @@ def rescaled(m, n, chunk, k=32):
 
     inputs = (m, k), (n, k)
     case = launch(body, inputs, (m, n), *map(smem, inputs), tmem((m, n)), _signal())
-    return _with_reference(case, lambda a, b: 3 * a @ b.T)
+    return with_reference(case, lambda a, b: 3 * a @ b.T)
 
 
 def row_maxima(m, n, k=32):
@@ -257,7 +257,7 @@ def row_maxima(m, n, k=32):
 
     inputs = (m, k), (n, k)
     case = launch(body, inputs, (m, n), *map(smem, inputs), tmem((m, n)), arch="sm_103a")
-    return _with_reference(case, lambda a, b: a @ b.T - (a @ b.T).max(axis=1, keepdims=True))
+    return with_reference(case, lambda a, b: a @ b.T - (a @ b.T).max(axis=1, keepdims=True))
 
 
 def attention(m, keys, head, chunk=None, unrolled=True, steps=2):
@@ -306,7 +306,7 @@ def attention(m, keys, head, chunk=None, unrolled=True, steps=2):
     scratch = *map(smem, inputs), functools.partial(union), tmem((m, head))
     barriers = plgpu.Barrier(num_arrivals=3), _signal(), _signal(), _signal()
     case = launch(body, inputs, (m, head), *scratch, *barriers, **TWO_WARPGROUPS)
-    return _with_reference(case, lambda q, k, v: (np.maximum(q @ k.swapaxes(1, 2), 0) @ v).sum(0))
+    return with_reference(case, lambda q, k, v: (np.maximum(q @ k.swapaxes(1, 2), 0) @ v).sum(0))
 
 
 def epilogue_over_operands(m, n, k, tiles=2):
@@ -345,7 +345,7 @@ def epilogue_over_operands(m, n, k, tiles=2):
     barriers = plgpu.Barrier(num_arrivals=2, num_barriers=2), _signal(), _signal()
     inputs, out = [(2, m, k), (tiles, 2, n, k)], array((tiles, m, n), "float16")
     case = launch(body, inputs, out, union, tmem((m, n)), *barriers, **TWO_WARPGROUPS)
-    return _with_reference(case, lambda a, b: np.einsum("smk,isnk->imn", a, b))
+    return with_reference(case, lambda a, b: np.einsum("smk,isnk->imn", a, b))
 
 
 def handed_over(shape, cleared=None, m=24, n=16, k=32):
@@ -384,4 +384,4 @@ def handed_over(shape, cleared=None, m=24, n=16, k=32):
     union = plgpu.RefUnion(smem(shape, swizzle=64), smem((m, k), swizzle=64))
     scratch = union, smem((n, k)), tmem((m, n)), plgpu.Barrier(), plgpu.Barrier(), _signal()
     case = launch(body, [shape, (n, k)], (m, n), *scratch, **TWO_WARPGROUPS)
-    return _with_reference(case, lambda a, b: a.reshape(m, k) @ b.T)
+    return with_reference(case, lambda a, b: a.reshape(m, k) @ b.T)

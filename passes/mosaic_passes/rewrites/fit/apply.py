@@ -9,7 +9,6 @@ from mosaic_passes.hardware.product import ACCUMULATOR, LHS, RHS, Product
 from mosaic_passes.ir import dialect
 from mosaic_passes.ir.buffers import VECTOR_LOAD
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.mma import Mma
 from mosaic_passes.ir.ops import ancestors, owner, uses
 from mosaic_passes.ir.vectors import is_vector
 from mosaic_passes.rewrites.common import emit
@@ -18,7 +17,7 @@ from mosaic_passes.rewrites.fit import spanning
 from mosaic_passes.rewrites.fit.buffers import tmem, zeros
 from mosaic_passes.rewrites.fit.buffers.smem import PaddedSmem
 from mosaic_passes.rewrites.fit.buffers.storage import Storage
-from mosaic_passes.rewrites.fit.choose.choice import Fit, starts_of
+from mosaic_passes.rewrites.fit.choose.choice import starts_of
 from mosaic_passes.rewrites.fit.plan import Plan
 from mosaic_passes.rewrites.fit.values.steps import Stage
 
@@ -38,8 +37,8 @@ def apply(plan: Plan, kernel: Kernel) -> Cost:
     for relay in list(plan.relays.values()):
         relay.apply()
     storages = {view: storage for buffer, storage in plan.storages.items() for view in buffer.views}
-    for mma, product, fit in plan.mmas:
-        _split(mma, product, fit, plan, storages)
+    for place in range(len(plan.mmas)):
+        _split(place, plan, storages)
     for storage in plan.storages.values():
         for op in storage.transfers:
             emit.drop_optimized(op)
@@ -82,10 +81,9 @@ def _take_steps(plan: Plan, stage: Stage) -> None:
                 step.apply()
 
 
-def _split(
-    mma: Mma, product: Product, fit: Fit, plan: Plan, storages: dict[ir.Value, Storage]
-) -> None:
-    """Replaces an MMA by legal ones, one for each piece of the padded `product`."""
+def _split(place: int, plan: Plan, storages: dict[ir.Value, Storage]) -> None:
+    """Replaces one of the plan's MMAs by legal ones, one for each piece of its padded product."""
+    mma, product, fit = plan.mmas[place]
     op, blocks, density = mma.op, 1 + product.collective, 1 + product.sparse
 
     @functools.cache
@@ -109,7 +107,7 @@ def _split(
                 ACCUMULATOR: accumulator,
                 LHS: part(LHS, m, (k[0] // density, k[1] // density)),
                 RHS: part(RHS, k, (n[0] // blocks, n[1] // blocks)),
-                **plan.sides.of_piece(mma, m, n, k),
+                **plan.sides.of_piece(place, m, n, k),
             }
             if product.is_tcgen05 and k[0]:
                 operands[_ACCUMULATE_OPERAND] = dialect.constant(emit.integer(1), 1)

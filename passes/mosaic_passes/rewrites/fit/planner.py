@@ -33,8 +33,7 @@ from mosaic_passes.rewrites.fit.choose.options import Options, SwizzlesOnly
 from mosaic_passes.rewrites.fit.parts.simplify import simplify_operands
 from mosaic_passes.rewrites.fit.plan import Plan, plan_padding, plan_swizzles
 from mosaic_passes.rewrites.fit.ties import Ties
-from mosaic_passes.rewrites.fit.values import boundary, unit_dims
-from mosaic_passes.rules.layout.wording import pallas_name
+from mosaic_passes.rewrites.fit.values import boundary, detaching, unit_dims
 from mosaic_passes.rules.mma import operand_order, operand_swizzle, sparse_m
 
 _MAX_PLANS = 48
@@ -62,17 +61,17 @@ def fit(op: ir.Operation, kernel: Kernel) -> Outcome:
         return Outcome("made vectors of the values that have one row or one column")
     try:
         plan, description = _plan(first, mmas, kernel)
-        if plan.changes_nothing:
-            raise Declined("no shape or swizzle mends it")
     except DoesNotFit:
         raise
     except Declined:
         [group] = groups.sharing_data([first], mmas, patterns.find_ties(kernel, mmas, ()))
         if outcome := simplify_operands(group, kernel):
             return outcome
-        if not (found := relay.troublesome(group, kernel)):
+        if found := relay.troublesome(group, kernel):
+            return relay.relay(*found, kernel, "give the operand a whole buffer, or a stage of one")
+        if not (planned := _plan_detached(op, group, kernel)):
             raise
-        return relay.relay(*found, kernel, "give the operand a whole buffer, or a stage of one")
+        plan, description = planned
     slow = plan.sides.slow or tmem_plan.slow_way(plan.storages.values())
     slow = slow or boundary.slow_way(plan.steps)
     cost = dataclasses.replace(apply(plan, kernel), padding_share=_padding_share(plan))
@@ -90,6 +89,21 @@ def _plan(first: Mma, mmas: list[Mma], kernel: Kernel) -> tuple[Plan, str]:
             return _plan_with_boundary(first, mmas, kernel, spared)
         except Declined:
             raise reason from None
+
+
+def _plan_detached(op: ir.Operation, group: list[Mma], kernel: Kernel) -> tuple[Plan, str] | None:
+    too_large = None
+    for transfers in detaching.candidates(group, kernel):
+        try:
+            with detaching.detached(transfers, kernel) as added:
+                return _plan_with_boundary(Mma(op), groups.sound_mmas(kernel), kernel, added)
+        except DoesNotFit as reason:
+            too_large = too_large or reason
+        except Declined:
+            continue
+    if too_large:
+        raise too_large
+    return None
 
 
 def _padding_share(plan: Plan) -> float:
@@ -112,7 +126,10 @@ def _plan_with_boundary(
     while True:
         ties = patterns.find_ties(kernel, mmas, at_boundary)
         try:
-            return _plan_with_repeats(first, mmas, ties)
+            plan, description = _plan_with_repeats(first, mmas, ties)
+            if plan.changes_nothing:
+                raise Declined("no shape or swizzle mends it")
+            return plan, description
         except Declined as reason:
             places = {(each.name, position(each)) for each in reason.obstacles - at_boundary}
             alike = (each for each in ties.ops if (each.name, position(each)) in places)
@@ -190,8 +207,8 @@ def _described(first: Mma, choice: Choice, plan: Plan, kernel: Kernel, others: s
         parts = [_arranged(buffer, choice.arrangements[buffer]) for buffer in changed]
     grown = {_growth(*each[1:]): None for each in plan.mmas}.keys() - {"", _growth(product, fit)}
     others += "".join(f", one from {growth}" for growth in sorted(grown))
-    slow = dict.fromkeys(pallas_name(s.op) for s in plan.steps if isinstance(s, boundary.Crossing))
-    trips = f"; the values of the {' and the '.join(slow)} pass through SMEM" if slow else ""
+    slow = [step.op for step in plan.steps if isinstance(step, boundary.Crossing)]
+    trips = f"; {boundary.described(slow)}" if slow else ""
     return " and ".join(parts) + others + trips
 
 

@@ -23,7 +23,7 @@ from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.allocator import Allocator
 from mosaic_passes.rewrites.common.rewrite import Declined, Slow, require_sole_owner, slow_in_loop
 from mosaic_passes.rewrites.fit.axes import Axis, Padding
-from mosaic_passes.rewrites.fit.buffers import side_tiles, tmem
+from mosaic_passes.rewrites.fit.buffers import side_stores, side_tiles, tmem
 from mosaic_passes.rewrites.fit.buffers.sides import Reading, RebuiltSide
 from mosaic_passes.rewrites.fit.choose import side_limits
 from mosaic_passes.rewrites.fit.choose.choice import Choice, Fit
@@ -50,7 +50,8 @@ class _Side(NamedTuple):
 
 @dataclasses.dataclass
 class SidePlan:
-    sides: dict[Mma, list[_Side]] = dataclasses.field(default_factory=dict)
+    # By the MMA's place in the plan. An op's hash changes with its operands.
+    sides: dict[int, list[_Side]] = dataclasses.field(default_factory=dict)
     # They come to span all lanes of TMEM, and keep their layout.
     heightened: list[Buffer] = dataclasses.field(default_factory=list)
     metadata_copies: list[metadata.RepeatedCopy] = dataclasses.field(default_factory=list)
@@ -72,10 +73,10 @@ class SidePlan:
         for storage in self.rebuilt.values():
             storage.replace_copies()
 
-    def of_piece(self, mma: Mma, *corner: tuple[int, int]) -> dict[int, ir.Value]:
+    def of_piece(self, place: int, *corner: tuple[int, int]) -> dict[int, ir.Value]:
         """By number, the operands that change for the piece with this start and size in M, N, K."""
         operands = {}
-        for number, value, buffer, reading, along, depth in self.sides.get(mma, ()):
+        for number, value, buffer, reading, along, depth in self.sides.get(place, ()):
             start, size = (each // depth for each in corner[_K])
             if storage := self.rebuilt.get(buffer):
                 operands[number] = storage.piece(value, reading, corner[along], (start, size))
@@ -101,8 +102,8 @@ def plan(mmas: list[Mma], choice: Choice, ties: Ties, allocator: Allocator) -> S
     planned = SidePlan()
     readers: dict[Buffer, list[_Side]] = collections.defaultdict(list)
     unfit: set[Buffer] = set()
-    for mma, fit in zip(mmas, choice.fits, strict=True):
-        planned.sides[mma] = sides = list(_sides_of(mma, fit, choice, ties))
+    for place, (mma, fit) in enumerate(zip(mmas, choice.fits, strict=True)):
+        planned.sides[place] = sides = list(_sides_of(mma, fit, choice, ties))
         for side in sides:
             readers[side.buffer].append(side)
             if not _suits(side, mma.product, fit):
@@ -112,7 +113,9 @@ def plan(mmas: list[Mma], choice: Choice, ties: Ties, allocator: Allocator) -> S
     for buffer, sides in readers.items():
         if buffer in planned.heightened:
             continue
-        if buffer not in unfit and _heighten(planned, sides, mmas, unfit, allocator):
+        if not (buffer in unfit or side_stores.needs_rebuilding(buffer)) and _heighten(
+            planned, sides, mmas, unfit, allocator
+        ):
             continue
         if len(sides) < sum(access.op.name == TCGEN05_MMA for access in buffer.accesses):
             raise Declined(f"{buffer} would grow, and an MMA that cannot be fitted uses it too")

@@ -10,7 +10,7 @@ from mosaic_passes.rewrites.common.rewrite import Declined, Outcome, Rewrite
 from mosaic_passes.rewrites.fit import patterns, planner
 from mosaic_passes.rewrites.fit.apply import apply
 from mosaic_passes.rewrites.fit.axes import Padding
-from mosaic_passes.rewrites.fit.buffers import tmem
+from mosaic_passes.rewrites.fit.buffers import side_stores, tmem
 from mosaic_passes.rewrites.fit.choose.choice import Choice
 from mosaic_passes.rewrites.fit.parts.simplify import simplify
 from mosaic_passes.rewrites.fit.plan import plan_padding
@@ -19,7 +19,7 @@ from mosaic_passes.rules.copies import tmem_copy
 from mosaic_passes.rules.memory import tmem_shape, tmem_slice
 from mosaic_passes.rules.mma import scales
 
-RULES = (scales.RULE, tmem_slice.RULE, tmem_shape.RULE, tmem_copy.RULE)
+RULES = (scales.RULE, tmem_slice.RULE, tmem_shape.RULE, tmem_copy.RULE, side_stores.STORED_METADATA)
 
 
 def _refit(op: ir.Operation, kernel: Kernel) -> Outcome:

@@ -36,6 +36,8 @@ class Format(NamedTuple):
     row_offset: Callable[[Index], Index]
     unit_offsets: tuple[int, ...]
     filler: int
+    # In TMEM: the row and the column of a lane's element of this number.
+    element_at: Callable[[Index, int], tuple[Index, Index]]
 
     @property
     def unit(self) -> int:
@@ -56,6 +58,7 @@ SCALES = Format(
     row_offset=lambda row: row % 32 * 16 + row // 32 * 4,
     unit_offsets=(0, 1, 2, 3),
     filler=0,
+    element_at=lambda lane, n: (lane % 32 + n // 4 * 32, Index(emit.i32(n % 4))),
 )
 # The filler picks the first two of every four elements. Zero would be illegal.
 METADATA = Format(
@@ -67,11 +70,16 @@ METADATA = Format(
     row_offset=lambda row: row * 16,
     unit_offsets=tuple(range(0, 16, 2)),
     filler=0x4444,
+    element_at=lambda lane, n: (lane, Index(emit.i32(n))),
 )
 # For 16-bit operands, rows i and i + 8 share their cells.
 MIXED_METADATA = METADATA._replace(
     row_offset=lambda row: (row // 16 * 16 + row % 8) * 16 + row // 8 % 2 * 2,
     unit_offsets=tuple(unit % 2 * 128 + unit // 2 * 4 for unit in range(8)),
+    element_at=lambda lane, n: (
+        lane // 16 * 16 + lane % 8 + n // 8 % 2 * 8,
+        lane // 8 % 2 * 8 + (n // 16 * 16 + n % 8),
+    ),
 )
 
 

@@ -31,7 +31,7 @@ from mosaic_passes.rewrites.common.rewrite import (
     require_sole_owner,
 )
 from mosaic_passes.rewrites.fit.axes import Padding
-from mosaic_passes.rewrites.fit.buffers import side_tiles, tmem
+from mosaic_passes.rewrites.fit.buffers import side_stores, side_tiles, tmem
 from mosaic_passes.rewrites.fit.buffers.side_tiles import TILE_CELLS, Format, Tile
 from mosaic_passes.rewrites.fit.buffers.storage import (
     Storage,
@@ -98,7 +98,7 @@ class _Fill(NamedTuple):
     # Of the piece, in its stage.
     column: int
     tiles: tuple[Tile, ...]
-    # None if the tiles are those of the source.
+    # None if the tiles are those of the source, or come from registers.
     relay: Relay | None
 
 
@@ -128,7 +128,11 @@ class RebuiltSide(Storage):
     @property
     def gathering(self) -> list[ir.Operation]:
         """The copies that take the slow way."""
-        return [copy.op for copy, fills in self._fills.items() if any(f.relay for f in fills)]
+        return [
+            copy.op
+            for copy, fills in self._fills.items()
+            if side_stores.is_staged(copy.op) or any(fill.relay for fill in fills)
+        ]
 
     def _stages(self, values: list[ir.Value], dim: int) -> Stages:
         extents = [self.buffer.views[value].extents[dim] for value in values]
@@ -141,7 +145,8 @@ class RebuiltSide(Storage):
 
     def _plan(self, copy: Access, region: _Region) -> Iterator[_Fill]:
         format_, source = region.reading.format, copy.op.operands[0]
-        _require_tiles(copy, format_)
+        if not (is_staged := side_stores.is_staged(copy.op)):
+            _require_tiles(copy, format_)
         spans = zip(copy.view.extents, region.stages, strict=True)
         for corner in itertools.product(*itertools.starmap(self._filled, spans)):
             column = 0
@@ -150,7 +155,7 @@ class RebuiltSide(Storage):
                 # JAX copies from a slice of the source only if that has all its columns.
                 is_whole = len({tile.left for tile in tiles}) == source.type.shape[1]
                 is_direct = is_whole and all(tile.is_in(source, format_) for tile in tiles)
-                relay = None if is_direct else self._relay(copy.op, format_, tiles)
+                relay = None if is_direct or is_staged else self._relay(copy.op, format_, tiles)
                 yield _Fill(region, corner, column, tiles, relay)
                 column += len(tiles) * TILE_CELLS
 
@@ -222,6 +227,14 @@ class RebuiltSide(Storage):
             shape = down * TMEM_LANES, across * format_.columns
             emit.clone(copy.op, {0: tiles, 1: self._at(copy.view.value, column, shape)})
 
+        if side_stores.is_staged(copy.op):
+            whole, sizes = (
+                self.part(copy.view.value, (), ()),
+                (TMEM_LANES, len(fill.tiles) * TILE_CELLS),
+            )
+            cells = emit.subview(whole, (0, tmem.as_start(start)), sizes)
+            side_stores.store(source, format_, fill.tiles, cells)
+            return
         if not fill.relay:
             first, (_, across, *tile) = fill.tiles[0], source.type.shape
             corner = (first.top + first.position) // TMEM_LANES, 0, 0, 0

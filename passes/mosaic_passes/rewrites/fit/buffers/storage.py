@@ -10,6 +10,7 @@ from jaxlib.mlir.dialects import arith
 from mosaic_passes.ir import dialect
 from mosaic_passes.ir.buffers import WARP_MAP, Access, Buffer, root_of
 from mosaic_passes.ir.dialect import constant
+from mosaic_passes.ir.mma import MMAS
 from mosaic_passes.ir.ops import ancestors, enclosing, owner, producer, uses
 from mosaic_passes.ir.vectors import LOADS, STORES, transferred
 from mosaic_passes.ir.views import Extent, View
@@ -98,6 +99,7 @@ def _old_users(value: ir.Value, buffer: Buffer) -> Iterator[ir.Operation]:
             yield from _old_users(op.results[0], buffer)
             yield op
         elif producer(value) is not None:
+            assert op.name not in MMAS, "an MMA still uses the old buffer"
             yield op
 
 

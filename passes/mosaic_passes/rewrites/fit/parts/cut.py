@@ -152,7 +152,7 @@ def _dispatch(
 
 
 def _remade(access: Access, box: _Box, cells: list[list[range]]) -> list[ir.Value]:
-    op, whole = access.op, _whole(access.view.value)
+    op, whole = access.op, outermost(access.view.value)
 
     def view(*cell: range) -> ir.Value:
         return emit.subview(whole, [span.start for span in cell], list(map(len, cell)))
@@ -178,7 +178,7 @@ def _remade(access: Access, box: _Box, cells: list[list[range]]) -> list[ir.Valu
     return []
 
 
-def _whole(view: ir.Value) -> ir.Value:
+def outermost(view: ir.Value) -> ir.Value:
     """All of its buffer, as far out as is in reach."""
     whole = view
     while (op := producer(view)) is not None and op.name in (SUBVIEW, TMEM_LAYOUT_CAST):

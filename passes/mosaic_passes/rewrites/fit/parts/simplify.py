@@ -1,6 +1,6 @@
 """Takes one step toward buffers in TMEM that consist of stages, and share their data with none."""
 
-from collections.abc import Iterable
+import itertools
 
 from jaxlib.mlir import ir
 
@@ -10,13 +10,19 @@ from mosaic_passes.ir.mma import Mma
 from mosaic_passes.ir.ops import is_tmem
 from mosaic_passes.rewrites.common.allocator import DoesNotFit
 from mosaic_passes.rewrites.common.rewrite import Declined, Outcome
-from mosaic_passes.rewrites.fit.parts import cut, merge, reductions, separate
+from mosaic_passes.rewrites.fit.buffers import side_stores
+from mosaic_passes.rewrites.fit.parts import by_way_of_smem, cut, merge, reductions, separate
 
 
-def simplify_operands(mmas: Iterable[Mma], kernel: Kernel) -> Outcome | None:
+def simplify_operands(mmas: list[Mma], kernel: Kernel) -> Outcome | None:
     values = (mma.operand(number) for mma in mmas for number in range(3))
     memrefs = (value for value in values if isinstance(value.type, ir.MemRefType))
-    outcomes = (simplify(buffer, kernel) for buffer in dict.fromkeys(map(kernel.buffer, memrefs)))
+    sides = (value for mma in mmas for value in list(mma.op.operands)[3:] if is_tmem(value.type))
+    outcomes = itertools.chain(
+        (simplify(buffer, kernel) for buffer in dict.fromkeys(map(kernel.buffer, memrefs))),
+        (side_stores.stage(buffer, kernel) for buffer in dict.fromkeys(map(kernel.buffer, sides))),
+        (by_way_of_smem.lhs_that_an_mma_wrote(mma, kernel) for mma in mmas),
+    )
     return next(filter(None, outcomes), None)
 
 
@@ -36,4 +42,4 @@ def simplify(buffer: Buffer, kernel: Kernel) -> Outcome | None:
     except DoesNotFit:
         raise
     except Declined:
-        return None
+        return by_way_of_smem.whole_stages(buffer, kernel)

@@ -28,6 +28,7 @@ from mosaic_passes.ir.ops import (
     integer_attribute,
     integers_attribute,
     owner,
+    string_attribute,
     uses,
 )
 from mosaic_passes.ir.vectors import Vector, is_vector, transferred
@@ -41,6 +42,8 @@ from mosaic_passes.rewrites.fit.values.transfers import Masking, any_layout
 from mosaic_passes.rewrites.fit.values.trips import Side, Trip
 from mosaic_passes.rules.layout.wording import pallas_name
 
+# On an op that a rewrite has added: what the author would call it.
+STANDS_FOR = "mosaic_opt.stands_for"
 # The elements in all threads together. JAX unrolls the code for each, and compiles more slowly.
 _MAX_HELD = 1024 * WARPGROUP_THREADS
 _BROADCASTS = vectors.BROADCAST, vectors.BROADCAST_IN_DIM
@@ -120,12 +123,19 @@ class Fence(Step):
         fence_store(self.op, self.kernel)
 
 
+def described(ops: Iterable[ir.Operation]) -> str:
+    names = (
+        string_attribute(op, STANDS_FOR) if STANDS_FOR in op.attributes else pallas_name(op)
+        for op in ops
+    )
+    return f"the values of the {' and the '.join(dict.fromkeys(names))} pass through SMEM"
+
+
 def slow_way(steps: Iterable[Step]) -> Slow | None:
     ops = [step.op for step in steps if isinstance(step, Crossing) and enclosing(step.op, *LOOPS)]
-    names = " and the ".join(dict.fromkeys(map(pallas_name, ops)))
     return slow_in_loop(
         ops,
-        f"the values of the {names} pass through SMEM",
+        described(ops),
         "move that op out of the loop, or give the MMA a shape that needs no padding",
     )
 
