@@ -70,7 +70,7 @@ def stage(buffer: Buffer, kernel: Kernel) -> Outcome | None:
     for store, value, staging in zip(stores, values, stagings, strict=True):
         with ir.InsertionPoint(store), store.location:
             staging.write(value, tile := staging.view())
-            marks = {_STAGED: ir.UnitAttr.get()}
+            marks: dict[str, ir.Attribute] = {_STAGED: ir.UnitAttr.get()}
             ir.Operation.create(name, operands=[tile, store.operands[1]], attributes=marks)
         stored = store.operands[0]
         store.erase()
