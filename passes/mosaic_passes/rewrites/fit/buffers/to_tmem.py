@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith
 
-from mosaic_passes.hardware.memory_limits import TMEM_CELL_BITS
+from mosaic_passes.hardware.memory_limits import TMEM_CELL_BITS, TMEM_COPY_ROW_BYTES
 from mosaic_passes.hardware.swizzles import likely_swizzle
 from mosaic_passes.hardware.targets import SWIZZLES, TMEM_LANES
 from mosaic_passes.ir.buffers import Access, Buffer, root_of
@@ -14,7 +14,7 @@ from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.mma import Mma
 from mosaic_passes.ir.ops import element_bits, is_transposed
-from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common import emit, tiles
 from mosaic_passes.rewrites.common.rewrite import Declined
 from mosaic_passes.rewrites.fit.buffers.tmem_relays import Relays, filling
 
@@ -39,14 +39,19 @@ class CopyToTmem:
             return
         row_bits, padded_bits = (each[1] * self._bits for each in (source.type.shape, shape))
         swizzle = max((s for s in SWIZZLES if padded_bits % (8 * s) == 0), default=None)
+        is_tileable = padded_bits % (8 * TMEM_COPY_ROW_BYTES) == 0
         is_as_stated = source.type.shape == copy.view.value.type.shape
-        if not (swizzle and is_as_stated) or row_bits % 8 or is_transposed(source.type):
+        if not (is_tileable and is_as_stated) or row_bits % 8 or is_transposed(source.type):
             buffer = kernel.buffer(self._destination)
             raise Declined(f"the source of a copy into {buffer} cannot be padded with it")
         self._stated = _transforms_of(kernel.buffer(source))
         tile = self._stated.tiling[-1:]
         self._unit = math.gcd(TMEM_CELL_BITS, row_bits, *(width * self._bits for width in tile))
-        transforms = Transforms.for_mma(swizzle, self._bits)
+        transforms = (
+            Transforms.for_mma(swizzle, self._bits)
+            if swizzle
+            else tiles.unswizzled(kernel.buffer(source))
+        )
         self.relay = relays.reserve(copy.op, shape, transforms, tuple(source.type.shape))
 
     def apply(self, part: Callable[[ir.Value, Sequence[int], Sequence[int]], ir.Value]) -> None:

@@ -184,6 +184,8 @@ def _transforms_for(op: ir.Operation, buffer: Buffer, padded: PaddedValues) -> T
         if any(set(twin.pinned) - {Transforms()} or twin in padded.ties.operands for twin in twins):
             require_unentangled(padded.ties.kernel, buffer, op)
         return Transforms()
+    if for_tmem := tiles.for_copy_to_tmem(buffer):
+        return for_tmem
     may_tile = (
         buffer.is_traced
         and buffer.slices
