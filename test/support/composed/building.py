@@ -30,12 +30,8 @@ def case_of(kernel):
 
 def earned_warnings(kernel):
     """The simulator's warnings that are true of the kernel as JAX itself lowers it."""
-    earned = {
-        "load-outside-array": any(source.has_window_outside() for source in sources_of(kernel)),
-        # LLVM moves the negation of an accumulator up, past JAX's wait for the wgmma.
-        "wgmma-registers": kernel.op == "wgmma" and any(step.negates for step in kernel.steps),
-    }
-    return {rule for rule, is_earned in earned.items() if is_earned}
+    is_outside = any(source.has_window_outside() for source in sources_of(kernel))
+    return {"load-outside-array"} if is_outside else set()
 
 
 def _sink(kernel):

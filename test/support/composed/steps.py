@@ -54,8 +54,6 @@ class Site:
 class Step:
     """A step that reads the same in both worlds defines only `compute`."""
 
-    negates = False
-
     def result(self, value):
         return value
 
@@ -111,10 +109,6 @@ class Scalar(Step):
     op: str
     constant: int
 
-    @property
-    def negates(self):
-        return (self.op, self.constant) == ("mul", -1)
-
     def compute(self, xp, x, site):
         return combine(xp, self.op, x, x.dtype.type(self.constant))
 
@@ -122,10 +116,6 @@ class Scalar(Step):
 @record
 class Unary(Step):
     op: str
-
-    @property
-    def negates(self):
-        return self.op == "negative"
 
     def compute(self, xp, x, site):
         return getattr(xp, self.op)(x)
@@ -321,10 +311,6 @@ class Grouped(Step):
     count: int
     centers: bool = False
 
-    @property
-    def negates(self):
-        return not self.centers
-
     def compute(self, xp, x, site):
         axis = self.axis % x.ndim
         sizes = self.count, x.shape[axis] // self.count
@@ -367,10 +353,6 @@ class Loop(Step):
 
     count: int
     body: tuple
-
-    @property
-    def negates(self):
-        return any(step.negates for step in self.body)
 
     def arrays(self, kernel, value, rng):
         return arrays_of(self.body, kernel, value, rng)
