@@ -1,7 +1,7 @@
 """Which buffers each statement of a kernel names, for the simulator to hold its accesses to."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from jaxlib.mlir import ir
@@ -12,6 +12,7 @@ from mosaic_passes.ir.buffers import SCRATCH, SLICE_SMEM, SLICE_TMEM, Access, Bu
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import LHS, RHS, TCGEN05_MMA, WGMMA
 from mosaic_passes.ir.ops import INLINE_PTX, uses, walk
+from mosaic_passes.ir.vectors import TERMINATORS, is_vector
 
 _FACTORS = {LHS: "A", RHS: "B"}
 _LOADS = (buffers.VECTOR_LOAD, "memref.load")
@@ -27,6 +28,8 @@ class Footprint(NamedTuple):
     name: str
     # "A" or "B", if the statement is an MMA that names it as that operand.
     factor: str | None = None
+    # Only a load that LLVM has merged into the statement may reach it.
+    is_borrowed: bool = False
 
 
 Footprints = dict[Position, list[Footprint]]
@@ -53,12 +56,13 @@ def statement_buffers(kernel: Kernel) -> StatementBuffers:
     allocates_once = len(kernel.ops(buffers.TMEM_ALLOC)) == 1
     tmem = _footprints(kernel, SLICE_TMEM, unknown) if allocates_once else {}
     smem, futile_loads = _footprints(kernel, SLICE_SMEM, unknown), _futile_loads(kernel)
+    _lend_to_users(kernel, smem)
     return StatementBuffers(smem, tmem, _barriers(kernel), [] if unknown else futile_loads)
 
 
 def _footprints(kernel: Kernel, slice_name: str, unknown: set[Position]) -> Footprints:
-    # LLVM may give a load the position of the arithmetic that uses it. Staging memory is reached
-    # from such positions, so it is open to every statement, and restricts none.
+    # Staging memory is reached from the position of any op that a rewrite has replaced, so it is
+    # open to every statement, and restricts none.
     staging = [b for b in kernel.buffers(slice_name) if SCRATCH in b.slices[0].attributes]
     # A barrier is not read or written, and an access that lands on one is a stray.
     named = (
@@ -69,6 +73,27 @@ def _footprints(kernel: Kernel, slice_name: str, unknown: set[Position]) -> Foot
     )
     shared = list(dict.fromkeys(map(_footprint, staging)))
     return {where: own + shared for where, own in _by_statement(named, unknown).items()}
+
+
+def _lend_to_users(kernel: Kernel, smem: Footprints) -> None:
+    """LLVM may give a load the position of an op that takes its value, as it merges the two."""
+    for buffer in kernel.buffers(SLICE_SMEM):
+        own = _footprint(buffer)
+        loaded = [value for access in buffer.accesses for value in access.op.results]
+        for where in smem.keys() & map(_position, _takers_of(loaded)):
+            smem[where] += [own._replace(is_borrowed=True)] * (own not in smem[where])
+
+
+def _takers_of(values: Iterable[ir.Value]) -> Iterator[ir.Operation]:
+    """The ops that take these vectors, or any that derives from them."""
+    seen = set(pending := list(filter(is_vector, values)))
+    while pending:
+        for op, _ in uses(pending.pop()):
+            yield op
+            maker = op.block.owner.operation if op.name in TERMINATORS else op
+            inner = (v for region in maker.regions for block in region for v in block.arguments)
+            pending += (derived := set(filter(is_vector, (*maker.results, *inner))) - seen)
+            seen |= derived
 
 
 def _barriers(kernel: Kernel) -> Footprints:

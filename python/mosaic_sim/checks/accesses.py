@@ -62,8 +62,10 @@ class SharedAccesses:
         self._races.access(place, rows, size // cell, bounds, is_write, is_silent)
         if is_atomic(block.device.instruction.opcode):
             self._handovers.access(block.shared, self._flags, access)
-        start = block.dynamic_start
-        self._buffers.check(low - start, high - start, lambda: rows * size - start, _BYTE[is_write])
+        start, is_load = block.dynamic_start, not (is_write or block.device.factor)
+        self._buffers.check(
+            low - start, high - start, lambda: rows * size - start, _BYTE[is_write], is_load
+        )
 
     def _place_for(self, size: int, low: int, high: int) -> tuple[Place, int]:
         """The shadow that has all of an access, and the bytes of its cells."""

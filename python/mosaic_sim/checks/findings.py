@@ -23,6 +23,8 @@ class Region(NamedTuple):
     name: str
     # "A" or "B", if the statement is an MMA that names it as that operand.
     factor: str | None = None
+    # Only a load that LLVM has merged into the statement may reach it.
+    is_borrowed: bool = False
 
 
 SourcePosition = tuple[str | None, int | None, int | None]

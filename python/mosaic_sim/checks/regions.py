@@ -21,9 +21,16 @@ class Buffers(NamedTuple):
             (f"{position - r.start} of {r.name}" for r in holders), f"{position} of {memory}"
         )
 
-    def check(self, low: int, high: int, positions: Callable[[], Array], access: str) -> None:
+    def check(
+        self,
+        low: int,
+        high: int,
+        positions: Callable[[], Array],
+        access: str,
+        is_load: bool = False,
+    ) -> None:
         """`access` describes it, with braces for a position."""
-        if not (allowed := self._named()):
+        if not (allowed := [r for r in self._named() if is_load or not r.is_borrowed]):
             return
         for region in allowed:
             if region.start <= low and high <= region.end:
@@ -33,7 +40,7 @@ class Buffers(NamedTuple):
             strays = strays[(strays < region.start) | (strays >= region.end)]
         if len(strays):
             stray = int(strays[0])
-            own = min(allowed, key=lambda region: max(region.start - stray, stray - region.end))
+            own = min(allowed, key=lambda r: (r.is_borrowed, max(r.start - stray, stray - r.end)))
             extent = f"from {own.start} to {own.end - 1}"
             message = f"{access.format(stray)} is outside {own.name}, which is {extent}"
             finding = Finding("outside-buffer", message)
