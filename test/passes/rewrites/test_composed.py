@@ -102,6 +102,20 @@ def test_an_operand_of_a_collective_mma_is_relayed_in_both_blocks(m, n):
     assert "into a buffer of its own" in verdict.details
 
 
+def test_a_misaligned_access_may_be_replaced_as_the_layouts_are_chosen():
+    output = Output("bfloat16", "staged", columns=Axis(gap=4), stages=2)
+    kernel = dataclasses.replace(
+        Kernel("sm_90a", "add", 11, 32, 228, output, "float32", states_layouts=True),
+        products=(Product(Operand(k=Axis(slack=8))),),
+        feed=Feed(staging="separate"),
+        spread=Spread("cluster", 2),
+        steps=(Exchange("int32"),),
+    )
+    verdict = judge_kernel(kernel, 30)
+    assert verdict.outcome == LEGALIZED, verdict.details
+    assert "[vector-alignment]" in verdict.details
+
+
 def test_a_result_from_tmem_passes_through_a_union_to_another_shape():
     output = Output("float32", "staged", union="reshaped")
     verdict = judge_kernel(dataclasses.replace(LEGAL, **_TCGEN05 | {"n": 64}, output=output), 30)

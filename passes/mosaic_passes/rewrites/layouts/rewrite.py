@@ -20,7 +20,7 @@ from mosaic_passes.rules.memory import vector_alignment
 from mosaic_passes.rules.values import bool_array
 
 
-def _choose_layouts(launch: ir.Operation, kernel: Kernel) -> Outcome:
+def _choose_layouts(_: ir.Operation, kernel: Kernel) -> Outcome:
     """Each step keeps the kernel's meaning, so a later one may still decline."""
     reductions.split_by_axis(kernel)
     erase_unused(kernel)
@@ -33,8 +33,8 @@ def _choose_layouts(launch: ir.Operation, kernel: Kernel) -> Outcome:
         Cost(padded.cost.smem_bytes + allocator.commit().smem_bytes),
     )
     pinning.apply()
-    if layout_inference.REFUSED in launch.attributes:
-        del launch.attributes[layout_inference.REFUSED]
+    if layout_inference.REFUSED in kernel.root.attributes:
+        del kernel.root.attributes[layout_inference.REFUSED]
     description = "chose the register layouts of the kernel's values"
     if padded.grown:
         description += f", and padded their dimensions from {' and from '.join(padded.grown)}"
