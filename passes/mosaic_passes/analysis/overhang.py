@@ -41,7 +41,6 @@ def contiguous_copy(op: ir.Operation, kernel: Kernel) -> tma.TmaCopy | None:
 
 
 def promises_bounds(op: ir.Operation) -> bool:
-    """`emit_pipeline` makes that promise itself, wherever its blocks divide the array."""
     return attribute_value(op, "oob_fill_mode") == mosaic_gpu.OOBFillMode.kPromiseInBounds
 
 

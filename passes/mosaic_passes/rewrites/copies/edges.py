@@ -4,7 +4,7 @@
     else:                            threads make it, and leave out what is outside
 
 As written, a copy gets this only where it surely overhangs. One that a rewrite has changed may have
-lost a tensor map that clipped it, so it gets this unless it surely does not.
+lost a tensor map that clipped it, so it gets this unless it surely does not, or promises that.
 """
 
 import dataclasses
@@ -45,7 +45,8 @@ def mark_changed_copies(module: ir.Operation, original: ir.Operation) -> bool:
     marked = False
     written = functools.cache(lambda: {form for _, _, form in _contiguous_copies(original)})
     for op, kernel, form in _contiguous_copies(module):
-        if _GUARDED in op.attributes or tma.MUST_CLIP in op.attributes or form in written():
+        is_seen_to = _GUARDED in op.attributes or tma.MUST_CLIP in op.attributes
+        if is_seen_to or overhang.promises_bounds(op) or form in written():
             continue
         if overhang.unproven_bounds(op, form.copy, kernel) and _lowered(op, kernel).is_bulk:
             op.attributes[tma.MUST_CLIP], marked = ir.UnitAttr.get(), True

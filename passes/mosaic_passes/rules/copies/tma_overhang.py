@@ -4,8 +4,7 @@ JAX makes such a copy without a tensor map, as one run of bytes. A store that pa
 row or of a matrix then goes on into the next, and one that starts before the array writes nothing.
 
 A load is such a run only if its `oob_mode` is not `ZEROS`. With `UNDEFINED`, one that starts before
-the array loads nothing. With `PROMISE_IN_BOUNDS`, it reads whatever lies around the array, and
-`emit_pipeline` chooses that mode itself wherever its blocks divide the array.
+the array loads nothing. With `PROMISE_IN_BOUNDS`, it reads whatever lies around the array.
 
 A copy is reported only if it overhangs whatever the kernel's data.
 """
