@@ -12,6 +12,7 @@ from mosaic_passes.driver.state import Declines, PassState
 from mosaic_passes.driver.verify import diagnose, verify
 from mosaic_passes.ir.ops import position
 from mosaic_passes.rewrites.common.rewrite import Declined, Rewrite
+from mosaic_passes.rewrites.copies import edges
 from mosaic_passes.rewrites.order import ALL, IN_ORDER
 from mosaic_passes.rules import Violation, find_violations
 from mosaic_passes.rules.rule import Finding
@@ -55,7 +56,7 @@ def _verified(module: ir.Operation, state: PassState, declines: Declines) -> lis
 def _rewrite_until_done(
     module: ir.Operation, state: PassState, rewrites: Sequence[Rewrite]
 ) -> Account:
-    rewrites = [rewrite for rewrite in rewrites if rewrite.rule.name not in state.rules.off]
+    rewrites = [r for r in (*rewrites, edges.AFTER_OTHERS) if r.rule.name not in state.rules.off]
     rules = list(dict.fromkeys(rewrite.rule for rewrite in rewrites))
     account = Account()
     while True:
@@ -75,6 +76,8 @@ def _rewrite_until_done(
             changed |= used is not None
             if used and used.erases_others:
                 outdated.add(violation.kernel)
+        if not changed and account.mended and account.original:
+            changed = edges.mark_changed_copies(module, account.original)
         if not changed:
             return account
 

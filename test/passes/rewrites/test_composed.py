@@ -137,7 +137,7 @@ def test_a_store_still_stops_at_the_edges_once_its_buffer_is_untiled(edges, is_b
     kernel = Kernel("sm_90a", "add", 12, 8, 8, output, spread=Spread("unrolled", 3))
     verdict = judge_kernel(kernel)
     assert verdict.outcome == LEGALIZED
-    assert ("would not stop at the array's edges" in verdict.details) == is_by_threads
+    assert ("wherever it overhangs its array" in verdict.details) == is_by_threads
 
 
 def test_a_strided_load_that_starts_off_its_alignment_gets_a_tiled_layout():

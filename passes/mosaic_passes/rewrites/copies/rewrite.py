@@ -16,7 +16,6 @@ from mosaic_passes.ir.mma import Mma
 from mosaic_passes.ir.ops import is_smem, position, string_attribute
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.allocator import Allocator
-from mosaic_passes.rewrites.common.clipping import keep_clipping
 from mosaic_passes.rewrites.common.rewrite import (
     Declined,
     Outcome,
@@ -122,7 +121,6 @@ def _mend(rule: Rule, op: ir.Operation, kernel: Kernel) -> Outcome:
             return Outcome(f"gave {end} {tiles}, for its copy to TMEM")
     buffer = tma.smem_buffer(op, kernel)
     if rule not in _LEFT_OVER and _is_better_untiled(op, buffer, kernel):
-        keep_clipping(buffer, kernel)
         _pin(buffer, Transforms())
         for access in (each for each in buffer.accesses if tma.REFUSED in each.op.attributes):
             del access.op.attributes[tma.REFUSED]

@@ -24,7 +24,6 @@ from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.mma import Mma
 from mosaic_passes.ir.ops import position
 from mosaic_passes.rewrites.common import emit, tiles
-from mosaic_passes.rewrites.common.clipping import keep_clipping
 from mosaic_passes.rewrites.common.rewrite import Declined, Outcome, Rewrite
 from mosaic_passes.rewrites.fit.groups import sharing_a_swizzle
 from mosaic_passes.rules.layout.wording import pallas_name
@@ -52,9 +51,6 @@ def _replace(rule: Rule, op: ir.Operation, kernel: Kernel) -> Outcome:
         (position(buffer.slices[0]), Outcome(_described(buffer, transforms)))
         for buffer, transforms in chosen.items()
     )
-    for buffer, transforms in chosen.items():
-        if not (transforms and transforms.swizzle):
-            keep_clipping(buffer, kernel)
     for buffer, transforms in chosen.items():
         _restate(buffer, transforms)
     (_, first), *others = remarks
