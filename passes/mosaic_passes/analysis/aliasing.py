@@ -219,6 +219,8 @@ def _starts_afresh(buffer: Buffer, accesses: list[Access]) -> bool:
         overwrites = ops.constant_value(op.operands[_ACCUMULATE_OPERAND]) == 0
     elif op.name == buffers.ASYNC_LOAD:
         overwrites = not ops.operand_group(op, _LOAD_PREDICATE_GROUP)
+    elif op.name == buffers.CUSTOM_PRIMITIVE:
+        overwrites = buffers.OVERWRITES in op.attributes
     else:
         overwrites = not first.is_opaque and "atomic_type" not in op.attributes
     return (

@@ -36,6 +36,8 @@ TMA_COPIES = ASYNC_LOAD, ASYNC_STORE
 SMEM_COPY = "memref.copy"
 # On a `custom_primitive` of a rewrite, which applies a swizzle by the address, as TMA does.
 BY_ADDRESS = "mosaic_opt.by_address"
+# On a `custom_primitive` of a rewrite, which writes every element of its memref and reads none.
+OVERWRITES = "mosaic_opt.overwrites"
 # On a slice of staging memory: the bytes that each warpgroup has there.
 SCRATCH = "mosaic_opt.scratch"
 
