@@ -1,5 +1,7 @@
 """The layouts that the hardware, or an `inline_mgpu`, sets for an op's values."""
 
+import itertools
+
 from jaxlib.mlir import ir
 
 from mosaic_passes.hardware.targets import ASYNC_STORE_REGISTER_BITS, TMEM_LANES
@@ -31,8 +33,9 @@ def of_operands(
     if op.name == buffers.ASYNC_STORE_SMEM:
         return {0: _of_remote_store(op.operands[0].type, present)}
     if op.name in _GATHERS:
-        wide, narrow = layouts.GATHER_LAYOUTS
-        return {n: wide if wide.tiles_shape(op.operands[n].type.shape) else narrow for n in numbers}
+        # The widest that fits. With none, threads are to make the copy, and take any layout.
+        options = itertools.product(numbers, reversed(layouts.GATHER_LAYOUTS))
+        return {n: each for n, each in options if each.tiles_shape(op.operands[n].type.shape)}
     return {}
 
 
