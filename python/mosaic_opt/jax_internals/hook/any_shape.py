@@ -17,6 +17,7 @@ from jax.experimental.mosaic.gpu import core
 from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
 from mosaic_opt.jax_internals.releases.patching import PatchSet, bound
 from mosaic_opt.jax_internals.session import Mode, current_session
+from mosaic_passes.core import releases
 from mosaic_passes.hardware.targets import TMEM_LANES
 from mosaic_passes.ir.ops import round_up
 from mosaic_passes.rules.memory import scratch_alignment, tmem_budget
@@ -27,6 +28,7 @@ _UNION_COLUMNS = 4
 _M64_COLUMNS = 16
 # Set while a kernel is built whose barriers the passes will see, wherever they lie.
 _may_misplace = contextvars.ContextVar("may_misplace", default=False)
+_column_step = contextvars.ContextVar("column_step", default=1)
 
 
 def is_lenient() -> bool:
@@ -62,13 +64,23 @@ def _stated_layout(original: Callable[..., Any], layout: Any, *args: Any, **kwar
 def _columns(original: Callable[..., int], layout: Any, shape: Sequence[int], bitwidth: int) -> int:
     """As many as `Buffer.footprint` counts, rounded up as a union expects."""
     try:
-        return original(layout, shape, bitwidth)
+        return round_up(original(layout, shape, bitwidth), _column_step.get())
     except ValueError:
         if not is_lenient() or len(shape) != 2:
             raise
     original(layout, layout.base_tile_shape, bitwidth)  # Raises if the type is at fault.
     cells = math.prod(shape) * layout.replication_factor // layout.vector_length
     return round_up(max(cells, 1), TMEM_LANES * _UNION_COLUMNS) // TMEM_LANES
+
+
+if releases.NUMBERS < (0, 12, 2):
+
+    @PATCHES.wrap(f"{PALLAS}.core:flatten_ref_union")
+    def _members(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """JAX rounds up the columns of a union's last member, and then asserts that it has not."""
+        session = current_session()
+        with bound(_column_step, _UNION_COLUMNS if session and session.legalize else 1):
+            return original(*args, **kwargs)
 
 
 @PATCHES.wrap(f"{MOSAIC}.core:TMEM.__post_init__")
