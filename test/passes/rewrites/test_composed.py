@@ -18,7 +18,14 @@ from support.composed.judging import judge, judge_kernel, verdict_on_error
 from support.composed.memory_steps import Chain, Exchange, StoredMask
 from support.composed.shrinking import shrink
 from support.composed.spec import Axis, Feed, Kernel, Operand, Output, Product, Spread, Tiles
-from support.composed.steps import Clip, Grouped, InBytes, Print, Reshape, Unused
+from support.composed.steps import (
+    Clip,
+    Grouped,
+    InBytes,
+    Print,
+    Reshape,
+    Unused,
+)
 from support.composed.verdicts import AS_WRITTEN, FAILED, LEGALIZED, REFUSED, Verdict, summary
 
 pytestmark = pytest.mark.slow
@@ -254,6 +261,7 @@ _GRAM_IN_REGISTERS = Product(Operand(k=Axis(gap=7), leaves_smem=True))
 
 _ONE_TILE_WIDE = Product(Operand(k=Axis(hinted=True), pitched=False), Operand(k_major=False))
 _ONE_TILE_HIGH = Product(Operand(leaves_smem=True), Operand(outer=Axis(start=-8, slack=-8)))
+_RESIDENT_RHS = Product(b=Operand(k_major=False, resident=True))
 
 
 @pytest.mark.parametrize(
@@ -283,6 +291,21 @@ _ONE_TILE_HIGH = Product(Operand(leaves_smem=True), Operand(outer=Axis(start=-8,
             )
             for lane in (False, True)
         ),
+        # The swap chooses layouts while a scatter of one row still awaits its threads.
+        (
+            _TCGEN05
+            | {"m": 1, "n": 128, "k": 8, "products": (_RESIDENT_RHS,)}
+            | {"output": Output("float32", "staged", scattered=True)},
+            LEGALIZED,
+            "",
+        ),
+        # JAX would ignore the start in an array of one inferred tile, and read NaN.
+        (
+            {"op": "mma", "m": 24, "n": 32, "k": 8, "dtype": "float32"}
+            | {"products": (Product(b=Operand(k=Axis(start=-8))),)},
+            LEGALIZED,
+            "",
+        ),
         # JAX would round the start down to a tile.
         (
             {"op": "mma", "n": 32, "lane": True, "states_layouts": True, "products": (_OFF_TILE,)},
@@ -293,8 +316,8 @@ _ONE_TILE_HIGH = Product(Operand(leaves_smem=True), Operand(outer=Axis(start=-8,
         (
             {"arch": "sm_100a", "op": "tcgen05", "m": 128, "n": 65}
             | {"steps": (Chain(n=32, reuses_tmem=True),)},
-            REFUSED,
-            "tmem-shape",
+            LEGALIZED,
+            "",
         ),
         # One buffer has its padding zeroed, and is loaded as 8-bit floats that are masked.
         (
