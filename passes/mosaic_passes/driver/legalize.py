@@ -22,6 +22,10 @@ def legalize(module: ir.Operation, state: PassState) -> None:
     """The `mosaic-legalize` pass."""
     account = _rewrite_until_done(module, state, IN_ORDER)
     after = _verified(module, state, account.declines)
+    if not has_errors(after):
+        # No rule knows an op that one rewrite has left for another.
+        left = ((v, reason) for v, reason in account.declined if v.finding.is_refused)
+        after += (d for each in left for d in diagnose(*each, state, is_refused=True))
     found = as_written(account, after, state) if has_errors(after) else account.remarks + after
     _conclude(module, account, found, state)
 
