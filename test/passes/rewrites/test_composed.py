@@ -299,10 +299,26 @@ _RESIDENT_RHS = Product(b=Operand(k_major=False, resident=True))
             LEGALIZED,
             "",
         ),
+        # The two sides of one buffer would take different swizzles, and both are too wide for K.
+        (
+            _TCGEN05
+            | {"m": 64, "n": 64, "gram": True}
+            | {"products": (Product(Operand(k_major=False)),)},
+            LEGALIZED,
+            "",
+        ),
         # JAX would ignore the start in an array of one inferred tile, and read NaN.
         (
             {"op": "mma", "m": 24, "n": 32, "k": 8, "dtype": "float32"}
             | {"products": (Product(b=Operand(k=Axis(start=-8))),)},
+            LEGALIZED,
+            "",
+        ),
+        # Inference takes a swizzle that is too wide for K, though the array is narrower than it.
+        (
+            _TCGEN05
+            | {"n": 96}
+            | {"products": (Product(b=Operand(outer=Axis(slack=-80), k_major=False)),)},
             LEGALIZED,
             "",
         ),
@@ -331,3 +347,12 @@ _RESIDENT_RHS = Product(b=Operand(k_major=False, resident=True))
 def test_kernels_that_the_generator_has_found(changes, outcome, reason):
     verdict = judge_kernel(dataclasses.replace(LEGAL, **changes))
     assert (verdict.outcome, verdict.reason) == (outcome, reason), verdict.details
+
+
+def test_a_masked_store_takes_over_a_union_from_the_operands_of_a_lane_kernel():
+    output = Output("float16", "staged", tiles=Tiles(swizzle=128), union="operands")
+    steps = (StoredMask(dtype="bool"),)
+    changes = {"n": 64, "k": 32, "lane": True, "states_layouts": True, "steps": steps}
+    changes |= {"output": output, "feed": Feed(staging="separate")}
+    verdict = judge_kernel(dataclasses.replace(LEGAL, **_TCGEN05 | changes), 30)
+    assert verdict.outcome == LEGALIZED, verdict.details

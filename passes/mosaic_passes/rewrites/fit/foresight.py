@@ -44,11 +44,13 @@ def _inferred_too_wide(op: ir.Operation, kernel: Kernel) -> Finding | None:
 def _is_sure(kernel: Kernel, buffer: Buffer, swizzle: int) -> bool:
     """Whether layout inference has no reason to give `buffer` a narrower swizzle than this."""
     for partner in sharing_a_swizzle(kernel, buffer)[0]:
-        if partner.pins or not partner.is_traced or tiles.obstacle(partner, swizzle):
+        # It looks at the views and at the starts of the copies, and not at their arrays.
+        widest = widest_tiles(partner) or Transforms()
+        if partner.pins or (widest.swizzle or 0) < swizzle or widest.tiling[0] != SWIZZLE_ROWS:
             return False
         for access in partner.accesses:
             mma = Mma.of(access.op)
-            if mma and swizzles.likely_swizzle(mma.product, access.operand) != swizzle:
+            if mma and (swizzles.likely_swizzle(mma.product, access.operand) or 0) < swizzle:
                 return False
     return True
 

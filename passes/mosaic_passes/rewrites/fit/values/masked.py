@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, builtin, llvm, scf
 
-from mosaic_passes.ir.buffers import Buffer
+from mosaic_passes.ir.buffers import OVERWRITES, Buffer
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import TiledLayout, Transforms
-from mosaic_passes.ir.ops import element_bits, is_smem, strides_of
+from mosaic_passes.ir.ops import element_bits, is_smem, owner, strides_of
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.addressing import Addressing, starts_in_phase
 from mosaic_passes.rewrites.common.emit import Index, i32
@@ -47,6 +47,8 @@ class MaskedTransfer:
         self._memref, self._transforms = memref, transforms
         self._paddings, self._layout = paddings, layout
         self._dims = list(range(len(paddings)) if dims is None else dims)
+        sizes = [1 if dim is None else paddings[dim].size for dim in self._dims]
+        self._fills_memref = sizes == memref.type.shape
         # In memory, a boolean has a byte.
         self._is_boolean = element_bits(memref.type) == 1
         self._bits = 8 if self._is_boolean else element_bits(memref.type)
@@ -69,6 +71,7 @@ class MaskedTransfer:
         """For storing a part of the value."""
         rows, *others = self._paddings
         part = copy.copy(self)
+        part._fills_memref = False
         part._paddings = [Padding(min(max(rows.size - first, 0), count), count), *others]
         part._placement, part._first_row = Placement(part._paddings, self._layout), first
         if part._paddings[part._placement.vector_dim].limit % self._run:
@@ -78,6 +81,7 @@ class MaskedTransfer:
     def of_window(self, window: Sequence[range]) -> "MaskedTransfer":
         """For storing only these elements, to a memref of their shape."""
         part = copy.copy(self)
+        part._fills_memref = False
         part._placement = Placement(self._paddings, self._layout, window)
         along = window[part._placement.vector_dim]
         if along.start % self._run or along.stop % self._run:
@@ -110,6 +114,8 @@ class MaskedTransfer:
         operands = [value, self._memref]
         primitive = emit.custom_primitive(operands, self._in_transforms(), [self._layout])
         with primitive as ([whole, view], _):
+            if self._fills_memref and not atomic:
+                owner(view).attributes[OVERWRITES] = ir.UnitAttr.get()
             addressing = self._addressing(view)
             halves = self._nibbles(view, addressing)
             for part, index in self._held(whole, 1 if atomic else self._run, atomic or halves):
