@@ -180,8 +180,10 @@ def _infer_on_copy(module: ir.Operation) -> ir.Module | None:
 def _can_transfer(
     view: ir.MemRefType, transforms: ir.ArrayAttr, layout: ir.Attribute, optimized: bool
 ) -> bool:
-    # JAX refuses with many types, and another release may not be asked in this way at all.
-    with contextlib.suppress(Exception):
+    # JAX tries the transfer in a function that it inserts, and the kernel has no place for that.
+    aside = ir.Module.create()
+    # It refuses with many types, and another release may not be asked in this way at all.
+    with contextlib.suppress(Exception), ir.InsertionPoint(aside.body):
         smem = resolve(
             f"{MOSAIC}.layout_inference:_extract_smem_transforms_from_custom_transform_attrs"
         )

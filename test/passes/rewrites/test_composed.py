@@ -342,6 +342,21 @@ _RESIDENT_RHS = Product(b=Operand(k_major=False, resident=True))
             LEGALIZED,
             "",
         ),
+        # The layout that a reshape gives does not nest with the tiles of a remote store.
+        (
+            {"op": "mma", "m": 128, "n": 24, "feed": Feed(kind="loads")}
+            | {"spread": Spread("cluster", 2), "steps": (Reshape((64, 48)), Exchange("float32"))},
+            LEGALIZED,
+            "",
+        ),
+        # A multicast into columns is not contiguous, with tiles or without.
+        (
+            {"op": "mma", "m": 32, "n": 64, "k": 64, "dtype": "float8_e5m2"}
+            | {"products": (Product(b=Operand(k_major=False)),), "spread": Spread("cluster", 2)}
+            | {"feed": Feed(steps=2, stages=2, staging="columns", multicast=True)},
+            LEGALIZED,
+            "",
+        ),
     ],
 )
 def test_kernels_that_the_generator_has_found(changes, outcome, reason):

@@ -13,7 +13,7 @@ from mosaic_passes.ir.buffers import COPY_DATA, SMEM_COPY, TMA_COPIES, Access, B
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.mma import Mma
-from mosaic_passes.ir.ops import is_smem, position, string_attribute
+from mosaic_passes.ir.ops import is_smem, position, strides_of, string_attribute
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.allocator import Allocator
 from mosaic_passes.rewrites.common.rewrite import (
@@ -36,6 +36,7 @@ from mosaic_passes.rules.copies import (
     tma_ignored_start,
     tma_types,
 )
+from mosaic_passes.rules.descriptions import TmaSmemView
 from mosaic_passes.rules.rule import Finding, Rule
 
 _NAME = "mosaic-mend-copies"
@@ -224,6 +225,12 @@ def _is_better_untiled(op: ir.Operation, buffer: Buffer, kernel: Kernel) -> bool
     copy = tma.tma_copy(op, kernel)
     if copy is None:
         return tma.REFUSED not in op.attributes and not tma_gather.RULE.check(op, kernel)
+    # The rules leave a multicast's view to JAX, which would refuse it a second time.
+    view = tma.smem_view(op).type
+    if tma.REFUSED in op.attributes and tma_contiguity.check_view(
+        TmaSmemView(view.shape, strides_of(view))
+    ):
+        return False
     return not tma_alignment.check_copy(tma.transformed(kernel, copy, Transforms()))
 
 

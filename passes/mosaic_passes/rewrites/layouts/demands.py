@@ -4,6 +4,7 @@ import itertools
 
 from jaxlib.mlir import ir
 
+from mosaic_passes.analysis.inferred import jax_can_transfer
 from mosaic_passes.hardware.targets import ASYNC_STORE_REGISTER_BITS, TMEM_LANES
 from mosaic_passes.ir import buffers, layouts
 from mosaic_passes.ir.kernel import Kernel
@@ -31,7 +32,7 @@ def of_operands(
     if op.name == buffers.STORE_TMEM:
         return {0: _of_tmem(op, kernel, present)}
     if op.name == buffers.ASYNC_STORE_SMEM:
-        return {0: _of_remote_store(op.operands[0].type, present)}
+        return {0: _of_remote_store(op, kernel, present)}
     if op.name in _GATHERS:
         # The widest that fits. With none, threads are to make the copy, and take any layout.
         options = itertools.product(numbers, reversed(layouts.GATHER_LAYOUTS))
@@ -83,11 +84,18 @@ def _of_tmem(op: ir.Operation, kernel: Kernel, wished: TiledLayout | None) -> Ti
     return wished if wished and wished in options else next(iter(options), stored)
 
 
-def _of_remote_store(vector: ir.VectorType, present: TiledLayout | None) -> TiledLayout:
-    bits, shape = element_bits(vector), vector.shape
-    if present and not tiled_layout_fault(present, bits):
-        return present
+def _of_remote_store(op: ir.Operation, kernel: Kernel, present: TiledLayout | None) -> TiledLayout:
+    """JAX can make this store only if the layout's tiles and those of the destination nest."""
+    value, view = transferred(op)
+    bits, shape = element_bits(value.type), value.type.shape
     length = max(min(ASYNC_STORE_REGISTER_BITS) // bits, 1)
     words = best_deal([*shape[:-1], max(shape[-1] // length, 1)], 1, length * bits)
-    layout = words._replace(vector_length=length).spread.layout(shape)
-    return layout or layouts.WGMMA_LAYOUT
+    dealt = words._replace(vector_length=length).spread.layout(shape) or layouts.WGMMA_LAYOUT
+    options = [present] if present and not tiled_layout_fault(present, bits) else []
+    options.append(dealt)
+    if (transforms := kernel.buffer(view).transforms) and transforms.tiling:
+        for layout in (*options, layouts.WGMMA_LAYOUT):
+            is_legal = layout.tiles_shape(shape) and not tiled_layout_fault(layout, bits)
+            if is_legal and jax_can_transfer(view.type, transforms, layout, optimized=False):
+                return layout
+    return options[0]

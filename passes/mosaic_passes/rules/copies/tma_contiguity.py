@@ -10,7 +10,7 @@ from mosaic_passes.rules.descriptions import TmaSmemView
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, Condition, Finding, Rule
 
 
-def _check(view: TmaSmemView) -> Finding | None:
+def check_view(view: TmaSmemView) -> Finding | None:
     shape, strides = view
     dense = 1
     for size, stride in zip(reversed(shape), reversed(strides), strict=True):
@@ -25,7 +25,7 @@ def _check(view: TmaSmemView) -> Finding | None:
 
 RULE = Rule(
     "tma-contiguity",
-    conditions=(Condition(TmaSmemView, _check, ("smem",)),),
+    conditions=(Condition(TmaSmemView, check_view, ("smem",)),),
     help="give the buffer a leading dimension with one entry for each part, and index that",
     note=HARDWARE_LIMIT,
     fix="make the copy another way",
