@@ -52,8 +52,10 @@ def statement_buffers(kernel: Kernel) -> StatementBuffers:
         for op in walk(outer)
         if op.name == "gpu.dynamic_shared_memory"
     }
-    # Only the first allocation is known to start at column 0.
-    allocates_once = len(kernel.ops(buffers.TMEM_ALLOC)) == 1
+    # Only the first allocation is known to start at column 0, and only its first share.
+    allocates_once = (
+        sum(buffers.tmem_copies(op.result) for op in kernel.ops(buffers.TMEM_ALLOC)) == 1
+    )
     tmem = _footprints(kernel, SLICE_TMEM, unknown) if allocates_once else {}
     smem, futile_loads = _footprints(kernel, SLICE_SMEM, unknown), _futile_loads(kernel)
     _lend_to_users(kernel, smem)

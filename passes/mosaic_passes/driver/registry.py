@@ -46,6 +46,7 @@ PASSES = {
     pass_.name: pass_
     for pass_ in (
         Pass("mosaic-verify", "Report every violation, and change nothing", verify, verifies=True),
+        _rewrite("mosaic-retarget", "Replace MMAs that the target lacks by its own"),
         _rewrite("mosaic-keep-signs", "Keep the signs of integers, where JAX would lose them"),
         _rewrite("mosaic-compare-with-zero", "Make a cast to bool a comparison with zero"),
         _rewrite("mosaic-widen-arithmetic", "Compute on arrays of 8 bits or fewer in wider types"),

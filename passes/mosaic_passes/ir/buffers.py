@@ -40,6 +40,8 @@ BY_ADDRESS = "mosaic_opt.by_address"
 OVERWRITES = "mosaic_opt.overwrites"
 # On a slice of staging memory: the bytes that each warpgroup has there.
 SCRATCH = "mosaic_opt.scratch"
+# On a subview of a `tmem_alloc`: the running warpgroup's columns, which hold all its buffers.
+SHARE = "mosaic_opt.share"
 
 # The ops that reach memory only through a memref's type and transforms, with the operand
 # that they write. Any other op may do anything with its operands.
@@ -197,6 +199,17 @@ def tmem_columns(type_: ir.MemRefType, layout: TiledLayout | None) -> int:
     elif ops.element_bits(type_) == 2:  # Sparse metadata is always packed.
         cells //= 16
     return -(-cells // TMEM_LANES)
+
+
+def own_part(allocation: ir.Value) -> ir.Value:
+    """The running warpgroup's share of a `tmem_alloc`, or else all of it."""
+    shares = (op.result for op, _ in ops.uses(allocation) if SHARE in op.attributes)
+    return next(shares, allocation)
+
+
+def tmem_copies(allocation: ir.Value) -> int:
+    """How many warpgroups have a copy of its buffers."""
+    return allocation.type.shape[1] // own_part(allocation).type.shape[1]
 
 
 def root_of(value: ir.Value) -> ir.Value:

@@ -16,13 +16,15 @@ from mosaic_passes.rewrites.copies import rewrite as mend_copies
 from mosaic_passes.rewrites.fit import planner
 from mosaic_passes.rewrites.layouts import rewrite as layouts
 from mosaic_passes.rewrites.pad_transfers import rewrite as pad_transfers
+from mosaic_passes.rewrites.retarget import rewrite as retarget
 from mosaic_passes.rewrites.tmem_parts import refit
 
-# An op goes to the first rewrite that takes it. Signs come before all, so that the pieces of a
-# split op inherit the mend. MMAs come before transfers, since an exact transfer fixes its
-# destination's swizzle for good. Unions and the edges of copies come last, since only a kernel with
-# no other fault has inferred transforms.
+# An op goes to the first rewrite that takes it. The target's own MMAs come before all, and then
+# signs, so that the pieces of a split op inherit the mend. MMAs come before transfers, since an
+# exact transfer fixes its destination's swizzle for good. Unions and the edges of copies come last,
+# since only a kernel with no other fault has inferred transforms.
 IN_ORDER = (
+    retarget.REWRITE,
     mend_copies.FINISH_FITTING,
     *keep_signs.REWRITES,
     compare_with_zero.REWRITE,

@@ -11,10 +11,20 @@ from jaxlib.mlir import ir
 from mosaic_passes.analysis.aliasing import MAX_SCOPED_ALIAS_ID
 from mosaic_passes.analysis.reductions import scratch_bytes
 from mosaic_passes.hardware import targets
-from mosaic_passes.ir.buffers import SCRATCH, SLICE_SMEM, SLICE_TMEM, TMEM_ALLOC, Buffer, root_of
+from mosaic_passes.ir.buffers import (
+    SCRATCH,
+    SLICE_SMEM,
+    SLICE_TMEM,
+    TMEM_ALLOC,
+    Buffer,
+    own_part,
+    root_of,
+    tmem_copies,
+)
 from mosaic_passes.ir.dialect import constant
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import attribute_value, integer_attribute, producer, round_up, uses
+from mosaic_passes.rewrites.common import tmem_shares
 from mosaic_passes.rewrites.common.rewrite import Cost, Declined
 
 # On a slice that reaches past its buffer's end, into bytes that nothing else uses.
@@ -73,8 +83,8 @@ class _Arena:
     def block_of(self, buffer: Buffer) -> Block:
         return next(block for block in self.blocks if buffer.slices[0] in block.ops)
 
-    def append(self, block: Block) -> Block:
-        block.offset = round_up(self.size, self.alignment)
+    def append(self, block: Block, alignment: int | None = None) -> Block:
+        block.offset = round_up(self.size, alignment or self.alignment)
         self.size = block.end
         self.blocks.append(block)
         return block
@@ -186,18 +196,19 @@ class Allocator:
         self._new_scratch.append(scratch)
         return scratch
 
-    def reserve(self, size: int) -> Block:
+    def reserve(self, size: int, alignment: int | None = None) -> Block:
         """SMEM that nothing else uses. Its offset is final once the plan is committed."""
-        return self._smem.append(Block(0, size))
+        return self._smem.append(Block(0, size), alignment)
 
-    def require_fit(self) -> None:
-        """Declines if the plan exceeds the target's memory."""
+    def require_fit(self, new_tmem_columns: int = 0) -> None:
+        """Declines if the plan exceeds the target's memory, with a new allocation of TMEM."""
         target, smem = self._target(), self._smem
         if smem.size > max(target.smem_bytes, smem.initial_size):
             raise DoesNotFit(smem.size, "bytes of SMEM", target.smem_bytes, target.name)
-        if not self._tmem:
+        if not (self._tmem or new_tmem_columns):
             return
         needed = [self._tmem_columns(op) for op in self.kernel.ops(TMEM_ALLOC)]
+        needed += [new_tmem_columns] * bool(new_tmem_columns)
         # Each allocation is a power of two.
         allocated = sum(map(targets.tmem_allocated_columns, needed))
         if allocated > target.tmem_columns:
@@ -210,13 +221,11 @@ class Allocator:
         if (smem_bytes := self._smem.commit()) and number is not None:
             with ir.InsertionPoint(launch):
                 launch.operands[number] = constant(launch.operands[number].type, self._smem.size)
+        columns = 0
         for allocation, arena in self._tmem.items():
-            old = allocation.type
-            shape = (old.shape[0], arena.size)
-            grown = ir.MemRefType.get(shape, old.element_type, memory_space=old.memory_space)
-            for value in self.kernel.buffer(allocation).views:
-                value.set_type(grown)
-        return Cost(smem_bytes, sum(arena.commit() for arena in self._tmem.values()))
+            columns += arena.commit() * tmem_copies(allocation)
+            tmem_shares.resize(self.kernel.buffer(allocation), arena.size)
+        return Cost(smem_bytes, columns)
 
     def _target(self) -> targets.Target:
         kernel = self.kernel
@@ -246,23 +255,24 @@ class Allocator:
         allocation = root_of(buffer.slices[0].operands[0])
         if allocation not in self._tmem:
             op, whole = producer(allocation), self.kernel.buffer(allocation)
+            own = own_part(allocation)
             if not (
                 op
                 and op.name == TMEM_ALLOC
                 and (attribute_value(op, "packing") or 1) == 1
-                and all(view.value.type == allocation.type for view in whole.views.values())
+                and all(view.type == allocation.type or view == own for view in whole.views)
                 and all(access.op.name == SLICE_TMEM for access in whole.accesses)
             ):
                 raise Declined(f"{buffer} is not a slice of a tmem_alloc that only holds slices")
             parts = dict.fromkeys(self.kernel.buffer(a.op.result) for a in whole.accesses)
             blocks = [Block(p.offset, p.footprint, p.slices, _is_idle(p)) for p in parts]
-            size = allocation.type.shape[1]
+            size = own.type.shape[1]
             self._tmem[allocation] = _Arena(blocks, size, TMEM_ALIGNMENT, movable=True)
         return self._tmem[allocation]
 
     def _tmem_columns(self, op: ir.Operation) -> int:
         if op.result in self._tmem:
-            return self._tmem[op.result].size
+            return self._tmem[op.result].size * tmem_copies(op.result)
         return op.result.type.shape[1] // (attribute_value(op, "packing") or 1)
 
 

@@ -37,6 +37,10 @@ def splat(type_: ir.Type, value: float) -> ir.Value:
     return constant(type_, attribute)
 
 
+def broadcast(scalar: ir.Value, shape: Sequence[int]) -> ir.Value:
+    return vector.broadcast(ir.VectorType.get(shape, scalar.type), scalar)
+
+
 def resize_splat(op: ir.Operation) -> None:
     """Makes a constant's attribute follow its new type."""
     element = ir.DenseElementsAttr(op.attributes["value"]).get_splat_value()

@@ -1,4 +1,4 @@
-"""Widens the waits on a barrier to the cluster's scope.
+"""Waits on a barrier, and widens the kernel's own waits to the cluster's scope.
 
 JAX waits at the block's scope. That is enough for bytes that complete a transaction, but does not
 acquire what another block has stored plainly and then released.
@@ -22,14 +22,18 @@ _ASSEMBLY = "llvm.inline_asm"
 _NARROW_WAIT = re.compile(
     r"(mbarrier\.(?:try|test)_wait(?:\.parity)?)(?:\.acquire\.cta)?(?=\.shared)"
 )
-_OPERANDS = "parity.acquire.cluster.shared::cta.b64"
-_WAIT_PTX = f"""{{
+_WAIT_PTX = """{{
 .reg .pred done;
 WAIT:
-mbarrier.try_wait.{_OPERANDS} done, [$0], $1;
+mbarrier.try_wait.parity.acquire.{scope}.shared::cta.b64 done, [$0], $1;
 @!done bra WAIT;
 }}"""
-_TEST_PTX = f"mbarrier.test_wait.{_OPERANDS} $0, [$1], $2;"
+_TEST_PTX = "mbarrier.test_wait.parity.acquire.cluster.shared::cta.b64 $0, [$1], $2;"
+
+
+def wait(barrier: ir.Value, parity: ir.Value, scope: str = "cta") -> None:
+    """`barrier` is a pointer."""
+    emit.ptx(_WAIT_PTX.format(scope=scope), llvm.ptrtoint(emit.integer(32), barrier), parity)
 
 
 def widen_waits(kernel: Kernel, barrier: ir.Value) -> None:
@@ -62,12 +66,12 @@ def _widen(op: ir.Operation) -> None:
             barrier = builtin.unrealized_conversion_cast([smem_pointer()], [barrier])
         if parity.type.width == 1:
             parity = arith.extui(emit.integer(32), parity)
-        operands = [llvm.ptrtoint(emit.integer(32), barrier), parity]
         if op.name == _TEST:
+            operands = [llvm.ptrtoint(emit.integer(32), barrier), parity]
             done = llvm.inline_asm(
                 op.result.type, operands, _TEST_PTX, "=b,r,r", has_side_effects=True
             )
             op.result.replace_all_uses_with(done)
         else:
-            emit.ptx(_WAIT_PTX, *operands)
+            wait(barrier, parity, "cluster")
     op.erase()

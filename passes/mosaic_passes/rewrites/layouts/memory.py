@@ -15,8 +15,15 @@ from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import TiledLayout, Transforms
 from mosaic_passes.ir.mma import Mma
-from mosaic_passes.ir.ops import attribute_value, element_bits, is_smem
-from mosaic_passes.ir.vectors import transferred
+from mosaic_passes.ir.ops import (
+    attribute_value,
+    element_bits,
+    integers_attribute,
+    is_smem,
+    owner,
+    uses,
+)
+from mosaic_passes.ir.vectors import SLICE, transferred
 from mosaic_passes.rewrites.common import atomics, emit, tiles
 from mosaic_passes.rewrites.common.addressing import starts_in_phase
 from mosaic_passes.rewrites.common.staging import fence_store
@@ -34,6 +41,21 @@ _TAKE_TILES = {
     buffers.COPY_DATA,
     buffers.ASYNC_STORE_SMEM,
 }
+
+
+def is_only_stored(op: ir.Operation) -> bool:
+    """Whether it is a slice that the threads which hold its elements can store as they are."""
+    return op.name == SLICE and all(
+        user.name == buffers.VECTOR_STORE
+        and not (atomic_of(user) or attribute_value(user, "multimem") or _is_remote(user))
+        and element_bits(op.result.type) >= 8
+        for user, _ in uses(op.result)
+    )
+
+
+def _is_remote(op: ir.Operation) -> bool:
+    view = transferred(op)[1]
+    return view.type.memory_space is not None and not is_smem(view.type)
 
 
 def pin_transforms(kernel: Kernel) -> None:
@@ -85,8 +107,7 @@ class Transfer:
         """JAX's op is the better one for tiled memory, where it has `stmatrix` and transposes."""
         value, view = transferred(op)
         transforms = kernel.buffer(view).transforms or Transforms()
-        is_remote = view.type.memory_space is not None and not is_smem(view.type)
-        if is_remote or attribute_value(op, "multimem"):
+        if _is_remote(op) or attribute_value(op, "multimem"):
             return cls(op, kernel, layout)
         is_plain = not atomic_of(op) and element_bits(view.type) > 1
         if transforms.tiling and is_plain and starts_in_phase(kernel, view, transforms):
@@ -117,3 +138,16 @@ class Transfer:
             self.op.attributes["optimized"] = ir.BoolAttr.get(self.optimized)
             # The author's code may count on a thread to load the elements that it has stored.
             fence_store(self.op, self.kernel)
+
+
+def store_window(store: ir.Operation, layout: TiledLayout, kernel: Kernel) -> None:
+    """Replaces the store of a slice, whose operand has the layout by now."""
+    part, view = transferred(store)
+    whole, corner = owner(part).operands[0], integers_attribute(owner(part), "offsets")
+    window = [range(at, at + size) for at, size in zip(corner, part.type.shape, strict=True)]
+    transforms = kernel.buffer(view).transforms or Transforms()
+    paddings = [Padding(size, size) for size in whole.type.shape]
+    masked = MaskedTransfer(kernel, view, transforms, paddings, layout).of_window(window)
+    with emit.between_barriers():
+        masked.store(whole, None)
+    store.erase()

@@ -19,7 +19,7 @@ from mosaic_passes.rewrites.layouts.assignment import Assignment, reducible
 from mosaic_passes.rewrites.layouts.crossings import Conversion, Crossings, cast
 from mosaic_passes.rewrites.layouts.demands import Layout
 from mosaic_passes.rewrites.layouts.flow import Flow, erase_unused, uncast
-from mosaic_passes.rewrites.layouts.memory import Transfer
+from mosaic_passes.rewrites.layouts.memory import Transfer, is_only_stored, store_window
 from mosaic_passes.rewrites.layouts.moves import Move, is_move, moves_of
 from mosaic_passes.rewrites.layouts.reductions import REDUCTIONS, Scratch
 from mosaic_passes.rewrites.layouts.renaming import Renaming, keep_lone_register_apart
@@ -46,6 +46,8 @@ class Pinning:
         self._made: dict[ir.Value, Layout] = {}
         self._versions: dict[object, _Version] = {}
         self._replacements: list[tuple[ir.Operation, Callable[[], object]]] = []
+        # The slices that are stored straight from their operands, with the layouts of those.
+        self._windows: dict[ir.Value, TiledLayout] = {}
         self._reductions: list[tuple[ir.Operation, TiledLayout]] = []
         # The ops for whose sake a value passes through SMEM.
         self.slow: list[ir.Operation] = []
@@ -82,6 +84,9 @@ class Pinning:
             self._plan_move(op)
         elif op.name in REDUCTIONS:
             self._plan_reduction(op)
+        elif op.name == buffers.VECTOR_STORE and op.operands[0] in self._windows:
+            store = functools.partial(store_window, op, self._windows[op.operands[0]], self._kernel)
+            self._replacements.append((op, store))
         elif op.name == buffers.VECTOR_STORE:
             layout = self._present(op.operands[0])
             self._require(op, 0, layout)
@@ -107,7 +112,7 @@ class Pinning:
         moves, result = moves_of(op, lambda value: value.type.shape), self._assignment.of(op.result)
         present = list(map(self._present, op.operands))
         pulled = [move.pulled(result) or own for move, own in zip(moves, present, strict=True)]
-        for sources in (present, pulled):
+        for sources in [present] if is_only_stored(op) else [present, pulled]:
             if renaming := Renaming.of(moves, sources, result):
                 is_in_flight = any(
                     self._flow.group(v) in self._in_flight for v in vectors.vectors_of(op)
@@ -116,9 +121,14 @@ class Pinning:
                     self._replacements.append((op, functools.partial(_rename, op, renaming)))
                 break
         else:
-            trip = self._crossings.move(op, moves, sources := present, result)
-            self._replacements.append((op, trip.apply))
-            self.slow.append(op)
+            sources = present
+            if is_only_stored(op):
+                self._windows[op.result] = present[0]
+            else:
+                self._replacements.append(
+                    (op, self._crossings.move(op, moves, sources, result).apply)
+                )
+                self.slow.append(op)
         for number, layout in enumerate(sources):
             self._require(op, number, layout)
 

@@ -45,17 +45,21 @@ def _obscurity(op: ir.Operation) -> tuple[bool, bool]:
     return not multiplies, not position_of(op.location).file
 
 
-def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
+def family_of(op: ir.Operation) -> str | None:
+    """ "wgmma" or "tcgen05", if only targets with that family have the op."""
     match = (_FAMILY_IN_PTX if op.name == INLINE_PTX else _FAMILY_IN_NAME).search(_text(op))
-    if not match or not kernel.target:
+    return _family(match) if match else None
+
+
+def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
+    if not (family := family_of(op)) or not kernel.target:
         return None
-    family, available = _family(match), kernel.target.mma_family
-    if family == available:
+    if family == (available := kernel.target.mma_family):
         return None
     capable = " or ".join(name for name, t in TARGETS.items() if t.mma_family == family)
     return Finding(
         f"the kernel uses {family} instructions, which {kernel.target.name} does not have",
-        help=f"compile for {capable}, or use {available}",
+        hint=f"compile for {capable}, or use {available}",
     )
 
 
@@ -65,6 +69,7 @@ RULE = Rule(
     check=_check,
     help="compile for a target that has the instruction",
     note=HARDWARE_LIMIT,
+    fix="replace them by the target's own",
     once_per_kernel=True,
     doc=__doc__,
 )

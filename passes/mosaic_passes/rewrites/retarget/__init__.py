@@ -1,0 +1,1 @@
+"""The `mosaic-retarget` pass: an MMA that the target lacks becomes one that it has."""

@@ -1,0 +1,1 @@
+"""Replaces `wgmma` by `tcgen05_mma`."""
