@@ -8,7 +8,7 @@ import argparse
 import contextlib
 import dataclasses
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mosaic_opt.results.kernels import Resources
@@ -16,17 +16,18 @@ from mosaic_sim import Program
 from mosaic_sim.engine.counting import InstructionCounts
 from support.kernels import twins
 
-MAX_LOOP_RATIO = 1.1
 # What the longer run executes beyond the shorter one is the main loop alone. A loop of 8 steps
 # would compile to other code.
 _FEWER_STEPS, _STEPS = 16, 32
 _TENSOR_CORE_OPCODES = ("tcgen05.mma", "wgmma.mma_async", "mma.")
+_TMEM_TRANSFERS = ("tcgen05.ld", "tcgen05.st")
 _COLUMNS = (
     "Rewrite",
     "M, N, K",
     "MMAs",
     "Loop instructions per step",
     "Ratio",
+    "TMEM loads and stores per step",
     "SMEM bytes",
     "TMEM columns",
     "Registers",
@@ -39,6 +40,7 @@ _COLUMNS = (
 class Cost:
     mmas: int
     instructions_per_step: float
+    tmem_transfers_per_step: float
     resources: Resources
 
     @property
@@ -55,6 +57,7 @@ class Cost:
 class Comparison:
     rewritten: Cost
     twin: Cost
+    max_loop_ratio: float
 
     @property
     def loop_ratio(self) -> float:
@@ -64,7 +67,8 @@ class Comparison:
     def missed_targets(self) -> list[str]:
         is_met = {
             "MMAs": self.rewritten.mmas == self.twin.mmas,
-            "loop": self.loop_ratio <= MAX_LOOP_RATIO,
+            "loop": self.loop_ratio <= self.max_loop_ratio,
+            "TMEM": self.rewritten.tmem_transfers_per_step <= self.twin.tmem_transfers_per_step,
             "spills": self.rewritten.spill_bytes <= self.twin.spill_bytes,
         }
         return [target for target, met in is_met.items() if not met]
@@ -86,6 +90,10 @@ def _counting() -> Iterator[list[InstructionCounts]]:
         Program.run = run  # type: ignore[method-assign]
 
 
+def _count(counts: Mapping[str, int], opcodes: tuple[str, ...]) -> int:
+    return sum(n for opcode, n in counts.items() if opcode.startswith(opcodes))
+
+
 def _measure(case_with: Callable[[int], Any], legalize: bool) -> Cost:
     with _counting() as runs:
         for steps in (_FEWER_STEPS, _STEPS):
@@ -93,9 +101,11 @@ def _measure(case_with: Callable[[int], Any], legalize: bool) -> Cost:
             remarks = case_with(steps).assert_simulates_right(legalize=legalize, checks=False)
             assert remarks or not legalize, "the kernel needed no rewrite"
     shorter, longer = runs
+    in_loop = longer.issued - shorter.issued
     return Cost(
-        sum(n for opcode, n in longer.executed.items() if opcode.startswith(_TENSOR_CORE_OPCODES)),
+        _count(longer.executed, _TENSOR_CORE_OPCODES),
         (longer.issued.total() - shorter.issued.total()) / (_STEPS - _FEWER_STEPS),
+        _count(in_loop, _TMEM_TRANSFERS) / (_STEPS - _FEWER_STEPS),
         case_with(_STEPS).compile(legalize=legalize).resources,
     )
 
@@ -103,7 +113,8 @@ def _measure(case_with: Callable[[int], Any], legalize: bool) -> Cost:
 def compare(name: str) -> Comparison:
     """Raises unless both sides equal NumPy."""
     pair = twins.ALL[name]
-    return Comparison(_measure(pair.as_written, legalize=True), _measure(pair.twin, legalize=False))
+    costs = _measure(pair.as_written, legalize=True), _measure(pair.twin, legalize=False)
+    return Comparison(*costs, pair.max_loop_ratio)
 
 
 def _print_row(*cells: str) -> None:
@@ -127,6 +138,7 @@ def _report(name: str) -> list[str]:
         f"{ours.mmas} / {theirs.mmas}",
         f"{ours.instructions_per_step:.0f} / {theirs.instructions_per_step:.0f}",
         f"{both.loop_ratio:.2f}",
+        f"{ours.tmem_transfers_per_step:.0f} / {theirs.tmem_transfers_per_step:.0f}",
         *(f"{a} / {b}" for a, b in zip(ours.memory, theirs.memory, strict=True)),
         ", ".join(verdicts) or "met",
     )

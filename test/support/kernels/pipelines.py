@@ -161,7 +161,7 @@ def _over_k(step, m, n, k, steps, swizzles=(None, None), delay_release=0, **opti
     )
 
 
-def tcgen05_from_tmem(m, n, k, steps):
+def tcgen05_from_tmem(m, n, k, steps, delay_release=0):
     """A passes through the registers into TMEM, as attention's probabilities do."""
 
     def body(a, b, out, acc, a_tmem, done):
@@ -171,7 +171,7 @@ def tcgen05_from_tmem(m, n, k, steps):
             plgpu.tcgen05_mma(acc, a_tmem, b_smem.T, done, accumulate=indices[0] > 0)
             plgpu.barrier_wait(done)
 
-        _over_k(step, m, n, k, steps)(a, b)
+        _over_k(step, m, n, k, steps, delay_release=delay_release)(a, b)
         _write_first(out, acc)
         plgpu.wait_load_tmem()
 
@@ -201,6 +201,25 @@ def wgmma(m, n, k, steps, column_parts=1, a_in_registers=False, swizzles=(None, 
         pl.run_scoped(accumulate, *(plgpu.ACC((m, part.size), jnp.float32) for part in parts))
 
     return plgpu.kernel(body, out_type=array((m, n), "float32"))
+
+
+def tcgen05_like_wgmma(m, n, k, steps):
+    """What `wgmma` is by hand: each step leaves its MMA running, and waits for the one before."""
+
+    def body(a, b, out, acc, done):
+        def step(indices, a_smem, b_smem):
+            [i] = indices
+            plgpu.tcgen05_mma(acc, a_smem, b_smem.T, done.at[i & 1], accumulate=i > 0)
+            pl.when(i > 0)(lambda: plgpu.barrier_wait(done.at[(i - 1) & 1]))
+
+        _over_k(step, m, n, k, steps, delay_release=1)(a, b)
+        plgpu.barrier_wait(done.at[(steps - 1) % 2])
+        _write_first(out, acc)
+        plgpu.wait_load_tmem()
+
+    done = plgpu.Barrier(num_barriers=2, orders_tensor_core=True)
+    scratch = [plgpu.TMEM((m, n), jnp.float32), done]
+    return plgpu.kernel(body, out_type=array((m, n), "float32"), scratch_types=scratch)
 
 
 def mma(m, n, k, steps):

@@ -82,6 +82,8 @@ class Twins:
     arch: str = BLACKWELL
     example: Callable = _dense
     tolerance: float = 0
+    # For the instructions of the main loop.
+    max_loop_ratio: float = 1.1
 
     def as_written(self, steps):
         return self._case(lambda *arrays: self.kernel(*self.shape, steps)(*arrays), steps)
@@ -136,6 +138,17 @@ class WidenedTwins(Twins):
             return self.kernel(*self.legal_shape or self.shape, steps)(*padded)[:, :width]
 
         return self._case(widened, steps)
+
+
+@dataclasses.dataclass(frozen=True)
+class PortedTwins(Twins):
+    """The twin is another kernel, written with the target's own MMA."""
+
+    ported: Callable | None = None
+    max_loop_ratio: float = 1.25
+
+    def twin(self, steps):
+        return self._case(self.ported(*self.shape, steps), steps)
 
 
 _OnHopper = partial(Twins, arch=HOPPER)
@@ -197,5 +210,16 @@ ALL = {
     "tcgen05 batch 1, swapped": SwappedTwins(pipelines.tcgen05, (1, 128, 64), (128, 8, 64)),
     "wgmma batch 1, swapped": SwappedTwins(
         pipelines.wgmma, (1, 128, 64), (128, 8, 64), arch=HOPPER
+    ),
+    "wgmma to tcgen05": PortedTwins(
+        pipelines.wgmma, (128, 128, 64), ported=pipelines.tcgen05_like_wgmma
+    ),
+    "wgmma to tcgen05, M=64": PortedTwins(
+        pipelines.wgmma, (64, 256, 64), ported=pipelines.tcgen05_like_wgmma
+    ),
+    "wgmma to tcgen05, A in registers": PortedTwins(
+        partial(pipelines.wgmma, a_in_registers=True),
+        (128, 128, 64),
+        ported=partial(pipelines.tcgen05_from_tmem, delay_release=1),
     ),
 }
