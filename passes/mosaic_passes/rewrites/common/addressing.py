@@ -89,7 +89,10 @@ class Addressing:
 
     def shifted(self, pointer: ir.Value, whole_tiles: Sequence[int]) -> ir.Value:
         """The offset is a constant, which LLVM folds into the access."""
-        return self._moved(pointer, self._unswizzled(list(map(emit.i32, whole_tiles))))
+        forward, back = (
+            self._unswizzled([emit.i32(max(sign * i, 0)) for i in whole_tiles]) for sign in (1, -1)
+        )
+        return self._moved(pointer, arith.subi(forward, back))
 
     def _moved(self, pointer: ir.Value, offset: ir.Value) -> ir.Value:
         return llvm.getelementptr(

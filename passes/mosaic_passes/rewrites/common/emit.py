@@ -153,6 +153,11 @@ def thread_in_warpgroup(threads: int = WARPGROUP_THREADS) -> ir.Value:
     return arith.remui(to_i32(gpu.thread_id(gpu.Dimension.x)), i32(threads))
 
 
+def in_place(number: ir.Value) -> ir.Value:
+    """The same i32. LLVM cannot hoist what is computed from it out of a loop."""
+    return llvm.inline_asm(number.type, [number], "mov.b32 $0, $1;", "=r,r", has_side_effects=True)
+
+
 def in_block(address: ir.Value, rank: ir.Value) -> ir.Value:
     """The same place in the SMEM of another block of the cluster."""
     instruction = "mapa.shared::cluster.u32 $0, $1, $2;"

@@ -1,6 +1,7 @@
 """Loads and stores between a padded value and memory that has only the author's elements."""
 
 import copy
+import operator
 from collections.abc import Iterator, Sequence
 
 from jaxlib.mlir import ir
@@ -17,7 +18,7 @@ from mosaic_passes.rewrites.common.remote_stores import Transfer
 from mosaic_passes.rewrites.fit.axes import Padding
 from mosaic_passes.rewrites.fit.values import nibbles
 from mosaic_passes.rewrites.fit.values.matrix_loads import MATRIX_ROWS, load_matrices
-from mosaic_passes.rewrites.fit.values.placement import Placement, Run, as_elements
+from mosaic_passes.rewrites.fit.values.placement import Held, Placement, Run, as_elements
 
 _WIDEST_ACCESS_BITS = 128
 _WIDEST_REMOTE_BITS = 64
@@ -118,14 +119,22 @@ class MaskedTransfer:
                 owner(view).attributes[OVERWRITES] = ir.UnitAttr.get()
             addressing = self._addressing(view)
             halves = self._nibbles(view, addressing)
-            for part, index in self._held(whole, 1 if atomic else self._run, atomic or halves):
+            for part, held in self._held(whole, 1 if atomic else self._run, atomic or halves):
                 if atomic:
-                    emit.ptx(atomic, addressing.address(index), part)
+                    emit.ptx(atomic, addressing.address(self._in_memref(held.index)), part)
                 elif halves:
-                    halves.store(index, part)
+                    halves.store(self._in_memref(held.index), part)
                 else:
                     part = llvm.bitcast(self._in_memory, part) if self._bits < 8 else part
-                    llvm.store(part, addressing.pointer(index), alignment=self._alignment)
+                    llvm.store(part, self._pointer(held, addressing), alignment=self._alignment)
+
+    def _pointer(self, held: Held, addressing: Addressing) -> ir.Value:
+        """Runs that lie whole tiles apart share a register for their address."""
+        if self._bits < 8 or self._dims != list(range(len(held.own))):
+            return addressing.pointer(self._in_memref(held.index))
+        shift = addressing.whole_tiles(held.constant)
+        near = held._replace(constant=list(map(operator.sub, held.constant, shift)))
+        return addressing.shifted(addressing.pointer(self._in_memref(near.index)), shift)
 
     def send(self, value: ir.Value, transfer: Transfer) -> None:
         """Stores to the same place in another block."""
@@ -136,16 +145,13 @@ class MaskedTransfer:
         with primitive as ([whole, view, *peer], _):
             addressing = self._addressing(view)
             with transfer.sending(length * self._bits, *peer) as send:
-                for part, index in self._held(whole, length, once=True):
-                    send(addressing.address(index), part)
+                for part, held in self._held(whole, length, once=True):
+                    send(addressing.address(self._in_memref(held.index)), part)
         transfer.adapt_waits(length * self._bits)
 
-    def _held(
-        self, whole: ir.Value, length: int, once: object
-    ) -> Iterator[tuple[ir.Value, list[ir.Value]]]:
-        for part, index in self._placement.held(whole, length, bool(once)):
-            stored = arith.extui(emit.integer(8), part) if self._is_boolean else part
-            yield stored, self._in_memref(index)
+    def _held(self, whole: ir.Value, length: int, once: object) -> Iterator[tuple[ir.Value, Held]]:
+        for held in self._placement.held(whole, length, bool(once)):
+            yield arith.extui(emit.integer(8), held.part) if self._is_boolean else held.part, held
 
     def _typed(self, register: ir.Value) -> ir.Value:
         if self._is_boolean:

@@ -4,6 +4,7 @@ import collections
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -28,6 +29,19 @@ class Run(NamedTuple):
     first: int
     # In thread 0.
     position: tuple[int, ...]
+
+
+class Held(NamedTuple):
+    """A run of the author's elements, as an integer or a register of them."""
+
+    part: ir.Value
+    # Its index is the sum of these. The constants are zero where padding is interleaved.
+    own: list[Index]
+    constant: list[int]
+
+    @property
+    def index(self) -> list[Index]:
+        return [own + constant for own, constant in zip(self.own, self.constant, strict=True)]
 
 
 class Placement:
@@ -58,25 +72,30 @@ class Placement:
         for dim, stride, size, _ in self.thread_dims:
             self.reach[dim] = {at + i * stride for at in self.reach[dim] for i in range(size)}
 
-    def held(
-        self, whole: ir.Value, length: int, once: bool
-    ) -> Iterator[tuple[ir.Value, list[Index]]]:
-        """Each run of the author's elements, as an integer or a register of them, with its index.
+    def held(self, whole: ir.Value, length: int, once: bool) -> Iterator[Held]:
+        """What the caller emits for a run is executed by its holders, or `once`, by one of them.
 
-        What the caller emits for a run is executed by the threads that hold it, or `once`, by one.
         `whole` is an argument of a `custom_primitive`.
         """
         element = whole.type.element_type
         types = [ir.VectorType.get([self.vector_length], element)] * self.register_count
         registers = builtin.UnrealizedConversionCastOp(types, [whole]).results
-        offsets = self.offsets(thread := Index(emit.thread_in_warpgroup()))
+        number = emit.thread_in_warpgroup()
+        # The addresses of all of a value's windows would otherwise be live at once.
+        offsets = self.offsets(thread := Index(emit.in_place(number) if self._windows else number))
         with emit.when(self._is_first_holder(thread) if once else None):
             for checks, runs in self.runs(length).items():
                 with emit.when(self.condition(offsets, checks)):
                     for number, first, position in runs:
                         part = as_elements(registers[number], emit.integer(element.width))
                         part = part if length > 1 else llvm.extractelement(part, i32(first))
-                        yield part, self.index(offsets, position)
+                        yield self._held(part, offsets, position)
+
+    def _held(self, part: ir.Value, offsets: list[Index], position: Sequence[int]) -> Held:
+        if any(padding.interleave for padding in self._paddings):
+            return Held(part, self.index(offsets, position), [0] * len(position))
+        starts = (self._windows.get(dim, range(0)).start for dim in range(len(position)))
+        return Held(part, offsets, list(map(operator.sub, position, starts)))
 
     def index(self, offsets: list[Index], position: Sequence[int]) -> list[Index]:
         """Emits the author's index of what thread 0 has at `position`."""

@@ -29,7 +29,8 @@ class MaskedPrint(Step):
             f"[{place}]: %{'f' if is_float else 'llu'}"
         )
         with emit.custom_primitive([value], [], [layout]) as ([whole], _):
-            for part, index in Placement(self.masking.paddings, layout).held(whole, 1, once=True):
+            for held in Placement(self.masking.paddings, layout).held(whole, 1, once=True):
+                part, index = held.part, held.index
                 if is_float:
                     part = arith.bitcast(value.type.element_type, part)
                 elif bits < 64:
