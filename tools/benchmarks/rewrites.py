@@ -5,15 +5,13 @@ on a GPU. Exits with 1 if a row misses a target.
 """
 
 import argparse
-import contextlib
 import dataclasses
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from mosaic_opt.results.kernels import Resources
-from mosaic_sim import Program
-from mosaic_sim.engine.counting import InstructionCounts
+from support.counting import count, counting
 from support.kernels import twins
 
 # What the longer run executes beyond the shorter one is the main loop alone. A loop of 8 steps
@@ -74,28 +72,8 @@ class Comparison:
         return [target for target, met in is_met.items() if not met]
 
 
-@contextlib.contextmanager
-def _counting() -> Iterator[list[InstructionCounts]]:
-    """The counts of each kernel that is simulated meanwhile."""
-    runs, run = [], Program.run
-
-    def counted_run(self: Program, *args: Any, **options: Any) -> int:
-        runs.append(self.count_instructions())
-        return run(self, *args, **options)
-
-    Program.run = counted_run  # type: ignore[method-assign]
-    try:
-        yield runs
-    finally:
-        Program.run = run  # type: ignore[method-assign]
-
-
-def _count(counts: Mapping[str, int], opcodes: tuple[str, ...]) -> int:
-    return sum(n for opcode, n in counts.items() if opcode.startswith(opcodes))
-
-
 def _measure(case_with: Callable[[int], Any], legalize: bool) -> Cost:
-    with _counting() as runs:
+    with counting() as runs:
         for steps in (_FEWER_STEPS, _STEPS):
             # The checks run a kernel that reads unwritten padding again, which would count twice.
             remarks = case_with(steps).assert_simulates_right(legalize=legalize, checks=False)
@@ -103,9 +81,9 @@ def _measure(case_with: Callable[[int], Any], legalize: bool) -> Cost:
     shorter, longer = runs
     in_loop = longer.issued - shorter.issued
     return Cost(
-        _count(longer.executed, _TENSOR_CORE_OPCODES),
+        count(longer.executed, *_TENSOR_CORE_OPCODES),
         (longer.issued.total() - shorter.issued.total()) / (_STEPS - _FEWER_STEPS),
-        _count(in_loop, _TMEM_TRANSFERS) / (_STEPS - _FEWER_STEPS),
+        count(in_loop, *_TMEM_TRANSFERS) / (_STEPS - _FEWER_STEPS),
         case_with(_STEPS).compile(legalize=legalize).resources,
     )
 

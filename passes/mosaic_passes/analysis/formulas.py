@@ -15,6 +15,7 @@ from mosaic_passes.analysis import arithmetic
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel, axis_of
 from mosaic_passes.ir.ops import (
+    BRANCHES,
     ancestors,
     constant_value,
     integer_attribute,
@@ -207,7 +208,7 @@ class Formulas:
                 found.append(Guard(region, Formula(_LESS, (index, end), width=1), True))
             elif outer.name == "scf.while":
                 found.append(Guard(region, Formula(_UNKNOWN), True))
-            elif outer.name in ("scf.if", "scf.index_switch"):
+            elif outer.name in BRANCHES:
                 number = list(outer.regions).index(region)
                 found += (Guard(region, each, False) for each in self._conditions(outer, number))
         return found

@@ -13,7 +13,13 @@ from jaxlib.mlir import ir
 from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import LAUNCH, Kernel, axis_of, grid_around
-from mosaic_passes.ir.ops import constant_value, integer_attribute, outside_warp_map, producer
+from mosaic_passes.ir.ops import (
+    BRANCHES,
+    constant_value,
+    integer_attribute,
+    outside_warp_map,
+    producer,
+)
 from mosaic_passes.ir.vectors import FOR_BOUNDS, yielded
 
 # The ops that give a block's or a thread's place in the launch, or a size of it.
@@ -173,7 +179,7 @@ class _Derivation:
         number = ir.OpResult(value).result_number
         if op.name == "scf.for":
             return self.of(op.regions[0].blocks[0].arguments[1 + number], depth)
-        if op.name in ("scf.if", "scf.index_switch"):
+        if op.name in BRANCHES:
             return _one_of(
                 self.of(yielded(region.blocks[0])[number], depth) for region in op.regions
             )

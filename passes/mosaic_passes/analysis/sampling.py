@@ -28,6 +28,7 @@ from mosaic_passes.hardware.targets import WARP_THREADS, WARPGROUP_THREADS
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel, axis_of
 from mosaic_passes.ir.ops import (
+    BRANCHES,
     ancestors,
     constant_value,
     in_order,
@@ -46,7 +47,6 @@ _PLACES_PER_AXIS, _STEPS_PER_LOOP, _STEPS_OF_UNKNOWN_LOOP = 32, 256, 4
 _OPS_PER_PLACE, _OPS_PER_RUN, _OPS_PER_KERNEL = 5_000, 50_000, 200_000
 _PLACES = (THREAD_ID, *BLOCK_IDS)
 _BLOCK_X = False, 0
-_BRANCHES = ("scf.if", "scf.index_switch")
 
 
 class _OutOfBudget(Exception):
@@ -245,7 +245,7 @@ class _Run:
             yield from self._for(op, operands)
         elif op.name == "scf.while":
             yield from self._while(op, operands)
-        elif op.name in _BRANCHES and operands[0] is not None:
+        elif op.name in BRANCHES and operands[0] is not None:
             cases = integers_attribute(op, "cases")
             # A switch has its default first.
             taken = (
@@ -258,7 +258,7 @@ class _Run:
             self._set(list(op.results), self._ended_with(region))
         else:
             for region in op.regions:
-                yield from self._guessed(self._region(region, *operands), op.name in _BRANCHES)
+                yield from self._guessed(self._region(region, *operands), op.name in BRANCHES)
 
     def _for(self, op: ir.Operation, operands: list[int | None]) -> Iterator[Sample]:
         (start, end, step), carried = operands[:FOR_BOUNDS], operands[FOR_BOUNDS:]

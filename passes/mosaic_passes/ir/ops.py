@@ -11,6 +11,7 @@ from mosaic_passes.core.diagnostics import Diagnostic, Position, from_mlir_error
 
 INLINE_PTX = "llvm.inline_asm"
 LOOPS = ("scf.for", "scf.while")
+BRANCHES = ("scf.if", "scf.index_switch")
 
 
 def walk(root: ir.Operation) -> list[ir.Operation]:

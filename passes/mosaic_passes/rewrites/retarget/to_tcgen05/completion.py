@@ -54,6 +54,8 @@ class Completion:
 
     def commit(self, *memories: Hashable) -> None:
         """Follows an MMA that uses these."""
+        # LLVM would merge the MMAs of two statements that end alike, and lose the line of one.
+        emit.ptx(f"// end of MMA {len(self._steps)}")
         self._steps.append(_Step(owner(i32(0)), starts_using=frozenset(memories)))
 
     def set_up(self) -> None:

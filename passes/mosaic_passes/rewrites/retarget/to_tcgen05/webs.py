@@ -23,6 +23,7 @@ from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import WGMMA_LAYOUT, TiledLayout
 from mosaic_passes.ir.mma import Mma
 from mosaic_passes.ir.ops import (
+    BRANCHES,
     LOOPS,
     ancestors,
     integers_attribute,
@@ -35,7 +36,6 @@ from mosaic_passes.ir.ops import (
 from mosaic_passes.rewrites.fit.axes import Partition
 
 BARRIER = "mosaic_gpu.optimization_barrier"
-_BRANCHES = ("scf.if", "scf.index_switch")
 _ByBlock = dict[ir.Block, set[ir.Operation]]
 
 
@@ -128,7 +128,7 @@ def _links(op: ir.Operation) -> Iterator[Link]:
             yield Link(op, [blocks[0].arguments[1 + number], result], sources)
         elif op.name == "scf.while":
             yield Link(op, [blocks[1].arguments[number], result], [Use(ends[0], 1 + number)])
-        elif op.name in _BRANCHES:
+        elif op.name in BRANCHES:
             yield Link(op, [result], [Use(end, number) for end in ends])
         elif op.name == BARRIER or is_cast_to_wgmma(op):
             yield Link(op, [result], [Use(op, number)])
