@@ -71,6 +71,7 @@ FAULTS = {
     ),
 }
 FIXABLE = ["sparse_lane", "short_metadata", "tcgen05_lane", "wgmma_lane", "narrow", "store_lane"]
+FIXABLE += ["wgmma_on_blackwell"]
 
 
 @pytest.mark.parametrize("name", FIXABLE)

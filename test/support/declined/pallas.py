@@ -43,15 +43,6 @@ def operands_that_the_target_lacks(wrong):
     return dataclasses.replace(starts.chained(56, "int8"), arch="sm_103a" if wrong else "sm_100a")
 
 
-@declines("has another fault")
-def result_goes_to_a_faulty_mma(wrong):
-    def body(a, b, c, out):
-        first = multiply("mma", a, b).astype(jnp.float16)
-        store(out, multiply("wgmma" if wrong else "mma", first, c))
-
-    return launch(body, [(24, 16), (64, 16), (64, 64)], (24, 64))
-
-
 @declines("in a cluster of one block")
 def no_peer(wrong):
     return Swap((30,), layout=REPLICATED, cluster=(1 if wrong else 2,)).case()
