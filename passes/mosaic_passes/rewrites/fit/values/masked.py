@@ -121,9 +121,9 @@ class MaskedTransfer:
             halves = self._nibbles(view, addressing)
             for part, held in self._held(whole, 1 if atomic else self._run, atomic or halves):
                 if atomic:
-                    emit.ptx(atomic, addressing.address(self._in_memref(held.index)), part)
+                    emit.ptx(atomic, addressing.address(self._in_memref(held.place)), part)
                 elif halves:
-                    halves.store(self._in_memref(held.index), part)
+                    halves.store(self._in_memref(held.place), part)
                 else:
                     part = llvm.bitcast(self._in_memory, part) if self._bits < 8 else part
                     llvm.store(part, self._pointer(held, addressing), alignment=self._alignment)
@@ -131,10 +131,10 @@ class MaskedTransfer:
     def _pointer(self, held: Held, addressing: Addressing) -> ir.Value:
         """Runs that lie whole tiles apart share a register for their address."""
         if self._bits < 8 or self._dims != list(range(len(held.own))):
-            return addressing.pointer(self._in_memref(held.index))
+            return addressing.pointer(self._in_memref(held.place))
         shift = addressing.whole_tiles(held.constant)
         near = held._replace(constant=list(map(operator.sub, held.constant, shift)))
-        return addressing.shifted(addressing.pointer(self._in_memref(near.index)), shift)
+        return addressing.shifted(addressing.pointer(self._in_memref(near.place)), shift)
 
     def send(self, value: ir.Value, transfer: Transfer) -> None:
         """Stores to the same place in another block."""
@@ -146,7 +146,7 @@ class MaskedTransfer:
             addressing = self._addressing(view)
             with transfer.sending(length * self._bits, *peer) as send:
                 for part, held in self._held(whole, length, once=True):
-                    send(addressing.address(self._in_memref(held.index)), part)
+                    send(addressing.address(self._in_memref(held.place)), part)
         transfer.adapt_waits(length * self._bits)
 
     def _held(self, whole: ir.Value, length: int, once: object) -> Iterator[tuple[ir.Value, Held]]:

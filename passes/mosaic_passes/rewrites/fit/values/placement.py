@@ -35,12 +35,12 @@ class Held(NamedTuple):
     """A run of the author's elements, as an integer or a register of them."""
 
     part: ir.Value
-    # Its index is the sum of these. The constants are zero where padding is interleaved.
+    # Its place is the sum of these. The constants are zero where padding is interleaved.
     own: list[Index]
     constant: list[int]
 
     @property
-    def index(self) -> list[Index]:
+    def place(self) -> list[Index]:
         return [own + constant for own, constant in zip(self.own, self.constant, strict=True)]
 
 
@@ -80,9 +80,9 @@ class Placement:
         element = whole.type.element_type
         types = [ir.VectorType.get([self.vector_length], element)] * self.register_count
         registers = builtin.UnrealizedConversionCastOp(types, [whole]).results
-        number = emit.thread_in_warpgroup()
+        own = emit.thread_in_warpgroup()
         # The addresses of all of a value's windows would otherwise be live at once.
-        offsets = self.offsets(thread := Index(emit.in_place(number) if self._windows else number))
+        offsets = self.offsets(thread := Index(emit.in_place(own) if self._windows else own))
         with emit.when(self._is_first_holder(thread) if once else None):
             for checks, runs in self.runs(length).items():
                 with emit.when(self.condition(offsets, checks)):
