@@ -8,7 +8,7 @@ from collections.abc import Container
 
 from mosaic_passes.core import releases
 from mosaic_passes.hardware.product import Product
-from mosaic_passes.hardware.targets import SPARSE_MMA_M, Target
+from mosaic_passes.hardware.targets import SPARSE_MMA_M, Feature, Target
 
 FP8 = ("f8E4M3FN", "f8E5M2")
 FP4 = "f4E2M1FN"
@@ -52,7 +52,6 @@ _AS_BYTES = {"i1": "i8", "i2": "i8", "i4": "i8", FP4: FP8[0]}
 # M and K of the smallest `mma`, where that is not 16 rows of 16 bytes. The m8n8k4 of f16
 # does not count: it is meant for Volta, and is four separate products.
 _SMALLEST_MMA = {"f64": (8, 4), "i8": (8, 16), "i4": (8, 32)}
-_WITHOUT_INTEGER_TCGEN05 = ("sm_103a",)
 
 # For each operand type and scale type, how many stored elements may share a scale.
 SCALE_BLOCKS: dict[str, dict[str, tuple[int, ...]]] = {
@@ -67,7 +66,12 @@ def accumulators(
     if product.scales:
         return _SCALED
     table = (_HARDWARE_ACCUMULATORS if hardware else _JAX_ACCUMULATORS)[product.instruction]
-    if product.is_tcgen05 and target and target.name in _WITHOUT_INTEGER_TCGEN05:
+    if (
+        product.is_tcgen05
+        and target
+        and target.tmem_columns
+        and not target.has(Feature.INTEGER_TCGEN05)
+    ):
         table = {element: types for element, types in table.items() if element != "i8"}
     if product.sparse and not hardware:
         table = {element: types for element, types in table.items() if element != "f32"}

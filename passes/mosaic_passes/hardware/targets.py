@@ -1,6 +1,8 @@
 """The limits of each GPU, and those that JAX adds."""
 
 import dataclasses
+import enum
+import re
 
 from jaxlib.mlir import ir
 
@@ -44,6 +46,33 @@ TCGEN05_K_IGNORES_SWIZZLE = releases.NUMBERS >= (0, 12, 2)
 _ARCH_ATTRIBUTES = ("mosaic_gpu.arch_major", "mosaic_gpu.arch_minor")
 
 
+class Feature(enum.Flag):
+    """What only some targets have. The tests hold each against ptxas."""
+
+    NONE = 0
+    # `mma` on 8-bit floats, and the instructions that convert them.
+    FP8 = enum.auto()
+    # With the async proxy, its fences, and barriers that count bytes.
+    TMA = enum.auto()
+    # With `st.async`, and barriers in another block.
+    CLUSTERS = enum.auto()
+    SETMAXNREG = enum.auto()
+    STMATRIX = enum.auto()
+    DEPENDENT_LAUNCH = enum.auto()
+    # The `mma` for f64 that has 16 rows, which is the one that JAX emits.
+    WIDE_F64_MMA = enum.auto()
+    # Atomic additions of bf16, and those of whole vectors.
+    WIDE_ATOMICS = enum.auto()
+    # The instructions that convert 4-bit floats and e8m0 scales.
+    FP4 = enum.auto()
+    LAUNCH_CONTROL = enum.auto()
+    TMA_GATHER = enum.auto()
+    INTEGER_TCGEN05 = enum.auto()
+    TMEM_LOAD_REDUCE = enum.auto()
+    # Scales of e5m3, of e4m3 for 32 elements, and those of the LHS in a layout of 128 lanes.
+    MORE_SCALES = enum.auto()
+
+
 @dataclasses.dataclass(frozen=True)
 class Target:
     name: str
@@ -53,18 +82,56 @@ class Target:
     smem_bytes: int
     tmem_columns: int
     mma_family: str
+    features: Feature = Feature.NONE
+    # CUDA promises 8. For a larger cluster, JAX opts in to the sizes that are not portable.
+    cluster_blocks: int = 16
 
+    def has(self, feature: Feature) -> bool:
+        return feature in self.features
+
+
+_SM_90 = (
+    Feature.FP8
+    | Feature.TMA
+    | Feature.CLUSTERS
+    | Feature.SETMAXNREG
+    | Feature.STMATRIX
+    | Feature.DEPENDENT_LAUNCH
+    | Feature.WIDE_F64_MMA
+    | Feature.WIDE_ATOMICS
+)
+_SM_120 = _SM_90 | Feature.FP4 | Feature.LAUNCH_CONTROL
+_SM_100 = _SM_120 | Feature.TMA_GATHER | Feature.INTEGER_TCGEN05
+_SM_103 = _SM_120 | Feature.TMA_GATHER | Feature.TMEM_LOAD_REDUCE
+_SM_107 = _SM_103 | Feature.MORE_SCALES
+_SM_110 = _SM_100 | Feature.TMEM_LOAD_REDUCE
+_KIB = 1024
 
 TARGETS = {
     target.name: target
     for target in (
-        Target("sm_90a", (9, 0), "NVIDIA H100 80GB HBM3", 132, 227 * 1024, 0, "wgmma"),
-        Target("sm_100a", (10, 0), "NVIDIA B200", 148, 227 * 1024, 512, "tcgen05"),
-        Target("sm_103a", (10, 3), "NVIDIA B300", 148, 227 * 1024, 512, "tcgen05"),
-        Target("sm_120", (12, 0), "NVIDIA GeForce RTX 5090", 170, 99 * 1024, 0, "mma"),
+        Target("sm_80", (8, 0), "NVIDIA A100", 108, 163 * _KIB, 0, "mma", Feature.NONE, 1),
+        Target("sm_86", (8, 6), "NVIDIA RTX A6000", 84, 99 * _KIB, 0, "mma", Feature.NONE, 1),
+        Target("sm_89", (8, 9), "NVIDIA L40", 142, 99 * _KIB, 0, "mma", Feature.FP8, 1),
+        Target("sm_90a", (9, 0), "NVIDIA H100 80GB HBM3", 132, 227 * _KIB, 0, "wgmma", _SM_90),
+        Target("sm_100a", (10, 0), "NVIDIA B200", 148, 227 * _KIB, 512, "tcgen05", _SM_100),
+        Target("sm_103a", (10, 3), "NVIDIA B300", 148, 227 * _KIB, 512, "tcgen05", _SM_103),
+        Target("sm_107a", (10, 7), "NVIDIA VR200", 212, 227 * _KIB, 576, "tcgen05", _SM_107),
+        Target("sm_110a", (11, 0), "NVIDIA Thor", 20, 227 * _KIB, 512, "tcgen05", _SM_110),
+        Target("sm_120", (12, 0), "NVIDIA GeForce RTX 5090", 170, 99 * _KIB, 0, "mma", _SM_120, 8),
+        Target("sm_121", (12, 1), "NVIDIA GB10", 48, 99 * _KIB, 0, "mma", _SM_120, 8),
     )
 }
 DEFAULT_ARCH = "sm_100a"
+
+
+def lacks(target: Target | None, feature: Feature) -> bool:
+    """Of a GPU that the tables do not know, nothing is known to be missing."""
+    return target is not None and not target.has(feature)
+
+
+def names_with(feature: Feature) -> list[str]:
+    return [name for name, target in TARGETS.items() if target.has(feature)]
 
 
 def tmem_allocated_columns(needed: int) -> int:
@@ -73,9 +140,24 @@ def tmem_allocated_columns(needed: int) -> int:
 
 
 def target_named(name: str) -> Target:
-    if name not in TARGETS:
-        raise ValueError(f"unknown architecture {name!r}; choose one of {', '.join(TARGETS)}")
-    return TARGETS[name]
+    if name in TARGETS:
+        return TARGETS[name]
+    message = f"unknown architecture {name!r}; choose one of {', '.join(TARGETS)}"
+    if match := re.fullmatch(r"(?:sm|compute)?_?(\d\d?)\.?(\d)[af]?", str(name).lower()):
+        message += f"; the nearest is {nearest_target((int(match[1]), int(match[2]))).name}"
+    raise ValueError(message)
+
+
+def nearest_target(capability: tuple[int, int]) -> Target:
+    """Within a generation the one before it, since a GPU has most of what its elders have."""
+    major, minor = capability
+
+    def distance(target: Target) -> tuple[int, bool, int]:
+        other_major, other_minor = target.capability
+        apart = abs(10 * (other_major - major) + other_minor - minor)
+        return abs(other_major - major), target.capability > capability, apart
+
+    return min(TARGETS.values(), key=distance)
 
 
 def module_capability(module: ir.Operation) -> tuple[int, int] | None:

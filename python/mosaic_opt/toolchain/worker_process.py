@@ -29,7 +29,7 @@ _DEVICE = """
     platform_name: "CUDA"
     device_description_str: "compile-only"
     gpu_device_info {{
-      cuda_compute_capability {{ major: {} minor: {} feature_extension: ACCELERATED_FEATURES }}
+      cuda_compute_capability {{ major: {} minor: {} feature_extension: {} }}
       core_count: 1
       threads_per_warp: 32
       threads_per_block_limit: 1024
@@ -52,7 +52,9 @@ _CALL = """
 
 def _compile_only_device(plugin: str, major: int, minor: int) -> Any:
     api = _jax.load_pjrt_plugin("cuda", plugin, c_api=None)
-    options = {"target_config": _DEVICE.format(major, minor), "topology": "1x1x1"}
+    # Variants such as sm_90a begin with Hopper.
+    variant = "ACCELERATED_FEATURES" if major >= 9 else "NONE"
+    options = {"target_config": _DEVICE.format(major, minor, variant), "topology": "1x1x1"}
     return _jax.get_c_api_topology(api, "", options)._make_compile_only_devices()[0]
 
 

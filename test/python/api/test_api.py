@@ -93,7 +93,7 @@ def test_a_function_without_kernels_gets_a_warning():
 
 
 def test_a_wrong_call_is_not_blamed_on_the_kernel():
-    with pytest.raises(ValueError, match="unknown architecture 'sm_75'; choose one of sm_90a"):
+    with pytest.raises(ValueError, match="unknown architecture 'sm_75'; choose one of sm_80"):
         mosaic_opt.check(jnp.sin, plain.VECTOR, arch="sm_75")
     with pytest.raises(TypeError, match="expected an array"):
         mosaic_opt.check(jnp.sin, "text")
