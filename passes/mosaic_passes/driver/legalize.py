@@ -111,7 +111,7 @@ def _rewrite(
         if not rewrite.is_in_place:
             kernel.refresh()
         account.mended.append((rewrite.rule, fault))
-        for place, each in ((where, outcome), *outcome.others):
+        for place, each in ((where, outcome), *outcome.others) if outcome.description else ():
             account.remarks.append(Diagnostic(rewrite.rule.name, "remark", str(each), *place))
             if each.slow:
                 slow = Finding(each.slow.message, help=each.slow.help)

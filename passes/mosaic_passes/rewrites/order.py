@@ -22,7 +22,8 @@ from mosaic_passes.rewrites.tmem_parts import refit
 # An op goes to the first rewrite that takes it. The target's own MMAs come before all, and then
 # signs, so that the pieces of a split op inherit the mend. MMAs come before transfers, since an
 # exact transfer fixes its destination's swizzle for good. Unions and the edges of copies come last,
-# since only a kernel with no other fault has inferred transforms.
+# since only a kernel with no other fault has inferred transforms. A wgmma that is to become `mma`
+# stays until all the others have seen it.
 IN_ORDER = (
     retarget.REWRITE,
     mend_copies.FINISH_FITTING,
@@ -45,6 +46,7 @@ IN_ORDER = (
     own_scratch.REWRITE,
     pin_unions.REWRITE,
     edges.REWRITE,
+    retarget.FINISH_WITH_MMA,
 )
 # Those that run alone. `mosaic-pad-m` would add nothing to the others.
 ALL = (*IN_ORDER, planner.PAD_M)

@@ -130,12 +130,12 @@ def ptx(
         dialect.make_convergent(op.operation)
 
 
-def load_matrices(pointer: ir.Value, count: int) -> list[ir.Value]:
+def load_matrices(pointer: ir.Value, count: int, *, transposed: bool = False) -> list[ir.Value]:
     """`ldmatrix`: each lane points at a row, and gets a word of each matrix."""
     loaded = nvvm.ldmatrix(
         pointer,
         num=count,
-        layout=nvvm.MMALayout.row,
+        layout=nvvm.MMALayout.col if transposed else nvvm.MMALayout.row,
         shape=ir.Attribute.parse("#nvvm.ld_st_matrix_shape<m=8, n=8>"),
         elt_type=nvvm.LdStMatrixEltType.B16,
     )

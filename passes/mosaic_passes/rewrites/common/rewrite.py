@@ -47,6 +47,7 @@ def slow_in_loop(ops: Iterable[ir.Operation], what: str, avoided_by: str) -> Slo
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
+    # Empty for work that an earlier remark has announced.
     description: str
     cost: Cost = dataclasses.field(default_factory=Cost)
     # What became of other ops, if each gets a remark of its own.

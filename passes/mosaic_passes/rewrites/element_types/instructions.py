@@ -9,23 +9,21 @@ from collections.abc import Callable
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.registers import RegisterGroups
-from mosaic_passes.hardware import mma_limits, swizzles
+from mosaic_passes.hardware import mma_limits
 from mosaic_passes.hardware.product import RHS, Product
-from mosaic_passes.hardware.targets import SWIZZLES
-from mosaic_passes.ir.buffers import Buffer
-from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.layouts import TiledLayout, Transforms
+from mosaic_passes.ir.layouts import TiledLayout
 from mosaic_passes.ir.mma import MMA, WGMMA, Mma
-from mosaic_passes.rewrites.common import tiles
 from mosaic_passes.rewrites.common.rewrite import Declined, Outcome, Rewrite
 from mosaic_passes.rewrites.element_types import mma_sync, rhs_loads, tcgen05, wgmma
+from mosaic_passes.rewrites.element_types.operand_transforms import transforms_of
 from mosaic_passes.rewrites.element_types.replacements import Replacement, replace_all
 from mosaic_passes.rewrites.fit import groups
 from mosaic_passes.rules import RULES
 from mosaic_passes.rules.mma import element_types
+from mosaic_passes.rules.mma.op_not_on_target import is_left_for_mma
 
-_RULES_ON_MMAS = [r for r in RULES if "mma" in r.name.split("-") and r.severity == "error"]
+RULES_ON_MMAS = [r for r in RULES if "mma" in r.name.split("-") and r.severity == "error"]
 
 
 def _supply(first: ir.Operation, kernel: Kernel) -> Outcome:
@@ -36,7 +34,8 @@ def _supply(first: ir.Operation, kernel: Kernel) -> Outcome:
         mma
         for mma in groups.sound_mmas(kernel)
         if element_types.RULE.check(mma.op, kernel)
-        and not any(groups.faults_of(mma, kernel, _RULES_ON_MMAS))
+        and not is_left_for_mma(mma.op, kernel)
+        and not any(groups.faults_of(mma, kernel, RULES_ON_MMAS))
     ]
     if Mma(first) not in ready:
         raise Declined("the MMA has another fault")
@@ -60,7 +59,7 @@ def _spare_rhs_loads(mmas: list[Mma], registers: RegisterGroups) -> None:
 
 
 def _replacement(mma: Mma, kernel: Kernel, registers: RegisterGroups) -> Replacement:
-    transforms = [_transforms(kernel, mma, number) for number in mma.smem_operands]
+    transforms = [transforms_of(kernel, mma, number) for number in mma.smem_operands]
     emit: Callable[[], ir.Value | None]
     if mma.op.name == MMA:
         emit = functools.partial(mma_sync.multiply, mma, mma_sync.layouts_for(mma, registers))
@@ -95,28 +94,6 @@ def _described(product: Product) -> str:
         )
     operands = lhs if lhs == rhs else f"{lhs} and {rhs}"
     return f"supplied the {product} of {operands} with an {product.accumulator.element} accumulator"
-
-
-def _transforms(kernel: Kernel, mma: Mma, number: int) -> Transforms:
-    buffer = kernel.buffer(mma.operand(number))
-    return Transforms.for_mma(_swizzle(kernel, buffer), buffer.bits)
-
-
-@derived
-def _swizzle(kernel: Kernel, operand: Buffer) -> int:
-    """A `custom_primitive` has to state it. Like layout inference, this takes the widest."""
-    buffers, _ = groups.sharing_a_swizzle(kernel, operand)
-    if pinned := next((b.transforms.swizzle for b in buffers if b.transforms), None):
-        return pinned
-    fitting = (s for s in SWIZZLES if all(_can_take(buffer, s) for buffer in buffers))
-    return max(fitting, default=min(SWIZZLES))
-
-
-def _can_take(buffer: Buffer, swizzle: int) -> bool:
-    if (tiles.obstacle if buffer.is_traced else tiles.misplacement)(buffer, swizzle):
-        return False
-    mmas = ((mma, access.operand) for access in buffer.accesses if (mma := Mma.of(access.op)))
-    return not any(swizzles.swizzle_obstacle(mma.product, number, swizzle) for mma, number in mmas)
 
 
 REWRITE = Rewrite("mosaic-fit-mma", element_types.RULE, _supply, erases_others=True)

@@ -1,18 +1,57 @@
 """Chooses the way from a kernel's MMAs to those of its target."""
 
+import dataclasses
+
 from jaxlib.mlir import ir
 
+from mosaic_passes.hardware import mma_limits
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.rewrites.common.rewrite import Declined, Outcome, Rewrite
+from mosaic_passes.ir.mma import WGMMA
+from mosaic_passes.rewrites.common.rewrite import Declined, Outcome, Rewrite, slow_in_loop
+from mosaic_passes.rewrites.retarget import wgmma_ops
+from mosaic_passes.rewrites.retarget.to_mma import rewrite as to_mma
 from mosaic_passes.rewrites.retarget.to_tcgen05.rewrite import replace_wgmmas
 from mosaic_passes.rules.mma import op_not_on_target
+from mosaic_passes.rules.mma.op_not_on_target import BY_MMA, INTEGERS, family_of, is_left_for_mma
 
 
 def _retarget(op: ir.Operation, kernel: Kernel) -> Outcome:
     assert kernel.target
-    if op_not_on_target.family_of(op) == "wgmma" and kernel.target.mma_family == "tcgen05":
-        return replace_wgmmas(kernel)
+    way = family_of(op), kernel.target.mma_family
+    if way == ("wgmma", "tcgen05"):
+        return _to_tcgen05_or_else_mma(kernel)
+    if way == ("wgmma", "mma"):
+        return to_mma.take_on(kernel)
     raise Declined(f"{kernel.target.name} has no MMA that can take its place")
 
 
-REWRITE = Rewrite("mosaic-retarget", op_not_on_target.RULE, _retarget, erases_others=True)
+def _to_tcgen05_or_else_mma(kernel: Kernel) -> Outcome:
+    assert kernel.target
+    for mma in wgmma_ops.wgmmas_of(kernel):
+        ported = dataclasses.replace(mma.product, instruction="tcgen05_mma")
+        is_integer = (ported.accumulator.element, ported.lhs.element) == ("i32", "i8")
+        if is_integer and "i8" not in mma_limits.accumulators(ported, kernel.target):
+            return to_mma.take_on(kernel, INTEGERS, f"{kernel.target.name} has no integer tcgen05")
+    try:
+        return replace_wgmmas(kernel)
+    except Declined as reason:
+        outcome = to_mma.take_on(kernel, because=f"tcgen05_mma will not do: {reason}")
+    what, avoided_by = "mma takes the place of wgmma", "remove what keeps tcgen05_mma from doing so"
+    return dataclasses.replace(outcome, slow=slow_in_loop(kernel.ops(WGMMA), what, avoided_by))
+
+
+def _not_taken_on(kernel: Kernel) -> list[ir.Operation]:
+    """While some wgmmas wait to become `mma`, so do the others."""
+    waits = BY_MMA in kernel.root.attributes
+    return [op for op in _RULE.candidates(kernel) if not (waits and family_of(op) == "wgmma")]
+
+
+def _left_for_mma(kernel: Kernel) -> list[ir.Operation]:
+    return [op for op in _RULE.candidates(kernel) if is_left_for_mma(op, kernel)]
+
+
+_RULE = op_not_on_target.RULE
+REWRITE, FINISH_WITH_MMA = (
+    Rewrite("mosaic-retarget", dataclasses.replace(_RULE, candidates=ops), run, erases_others=True)
+    for ops, run in ((_not_taken_on, _retarget), (_left_for_mma, to_mma.finish))
+)

@@ -12,8 +12,11 @@ from mosaic_passes.core.diagnostics import position_of
 from mosaic_passes.hardware.targets import TARGETS
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import TCGEN05_MMA, WGMMA
-from mosaic_passes.ir.ops import INLINE_PTX, ptx_of
+from mosaic_passes.ir.ops import INLINE_PTX, ptx_of, string_attribute
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, Finding, Rule
+
+# On a kernel whose wgmmas become `mma` once they are fitted: all of them, or those of integers.
+BY_MMA, ALL, INTEGERS = "mosaic_opt.by_mma", "all", "integers"
 
 _FAMILY_IN_NAME = re.compile(r"^(?:nvvm|mosaic_gpu)\.(?:(wgmma)|.*(?:tcgen05|tmem))")
 _FAMILY_IN_PTX = re.compile(r"(?:^|[\s;{])(?:(wgmma)|tcgen05)\.\w", re.MULTILINE)
@@ -51,6 +54,14 @@ def family_of(op: ir.Operation) -> str | None:
     return _family(match) if match else None
 
 
+def is_left_for_mma(op: ir.Operation, kernel: Kernel) -> bool:
+    """Whether `mosaic-retarget` has taken the op on, and only waits for the other rewrites."""
+    if BY_MMA not in kernel.root.attributes or family_of(op) != "wgmma":
+        return False
+    is_of_integers = op.name == WGMMA and isinstance(op.result.type.element_type, ir.IntegerType)
+    return is_of_integers or string_attribute(kernel.root, BY_MMA) == ALL
+
+
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     if not (family := family_of(op)) or not kernel.target:
         return None
@@ -60,6 +71,7 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     return Finding(
         f"the kernel uses {family} instructions, which {kernel.target.name} does not have",
         hint=f"compile for {capable}, or use {available}",
+        stands_alone=is_left_for_mma(op, kernel),
     )
 
 

@@ -1,0 +1,1 @@
+"""Replaces `wgmma` by `ldmatrix` and `mma.sync`, which every target has."""
