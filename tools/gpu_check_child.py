@@ -62,7 +62,7 @@ def case_named(name: str) -> Any:
 def suits(family: str, seed: int, arch: str) -> bool:
     mma = TARGETS[arch].mma_family
     if family == GENERATED:
-        return kernel_for(seed).op in (mma, "mma", "add")
+        return (kernel := kernel_for(seed)).is_portable or kernel.op == mma
     drawn_for = rewritable.draw(family, seed)[0].arch
     return family in FOR_ANY_TARGET or TARGETS[drawn_for].mma_family == mma
 

@@ -207,14 +207,14 @@ def test_the_summary_sets_apart_slow_ways_and_refusals_for_memory_or_the_hardwar
     too_large = "M is 9; cannot pad it: the kernel would need 9 bytes of SMEM, 1 more than the 8"
     verdicts = {
         1: verdict_on("mma-k", "K is 9"),
-        2: verdict_on("op-not-on-target", "wgmma"),
+        2: verdict_on("tmem-budget", "too many columns"),
         3: verdict_on("mma-m", too_large),
         4: Verdict(LEGALIZED, is_slow=True),
     }
     totals, inevitable, others = summary(verdicts).split("\n\n")
     assert totals.endswith("With a slow-rewrite warning: 1  (seeds 4)")
     assert inevitable.startswith("Refusals for memory or the hardware:")
-    assert "op-not-on-target  (seeds 2)" in inevitable
+    assert "tmem-budget  (seeds 2)" in inevitable
     assert inevitable.endswith("more than the #  (seeds 3)")
     assert " ".join(others.split()) == "Other refusals: 1 mma-k (seeds 1)"
 

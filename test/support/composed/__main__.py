@@ -1,6 +1,7 @@
 """Composes kernels from seeds, legalizes and simulates them, and compares them with NumPy."""
 
 import argparse
+import itertools
 import os
 import sys
 
@@ -8,7 +9,7 @@ from tqdm import tqdm
 
 from support.composed import children, judging, worker
 from support.composed.drawing import kernel_for
-from support.composed.verdicts import FAILED, summary
+from support.composed.verdicts import FAILED, REFUSED, summary
 
 
 class _Workers:
@@ -35,7 +36,7 @@ def _survey(workers, seeds, jobs):
     answers, verdicts = workers.ask_all(seed_of, jobs), {}
     for text, answer in tqdm(answers, total=len(seeds), unit="kernel", disable=None):
         verdict = verdicts[seed_of[text]] = worker.verdict_from(answer)
-        if verdict.outcome == FAILED:
+        if verdict.outcome == FAILED or (verdict.outcome == REFUSED and not verdict.is_inevitable):
             tqdm.write(f"seed {seed_of[text]}: {verdict.reason}")
             sys.stdout.flush()
     print(f"\n{summary(verdicts)}")
@@ -78,6 +79,11 @@ def main(argv=None):
     parser.add_argument("--count", type=_positive, default=200)
     parser.add_argument("--jobs", type=_positive, default=len(os.sched_getaffinity(0)))
     parser.add_argument(
+        "--ported",
+        action="store_true",
+        help="only kernels that are written for another target, or with a product of jnp",
+    )
+    parser.add_argument(
         "--time-limit",
         type=_positive,
         default=judging.TIME_LIMIT,
@@ -100,8 +106,10 @@ def main(argv=None):
             return int(_show(workers, worker.parse(options.kernel)))
     finally:
         workers.stop()
-    seeds = range(options.first_seed, options.first_seed + options.count)
-    return int(_survey(workers, seeds, options.jobs))
+    seeds = itertools.count(options.first_seed)
+    if options.ported:
+        seeds = (seed for seed in seeds if kernel_for(seed).is_ported)
+    return int(_survey(workers, list(itertools.islice(seeds, options.count)), options.jobs))
 
 
 if __name__ == "__main__":

@@ -28,6 +28,10 @@ _TARGETS = {
     "wgmma": {"sm_90a": 98, "sm_100a": 1, "sm_120": 1},
     "tcgen05": {"sm_100a": 87, "sm_103a": 12, "sm_90a": 1},
 }
+_OTHER_TARGETS = {
+    "wgmma": {"sm_100a": 4, "sm_120": 3, "sm_103a": 1, "sm_121": 1, "sm_110a": 1},
+    "tcgen05": {"sm_90a": 5, "sm_120": 3, "sm_121": 1},
+}
 _TYPES = {
     "float16": 44,
     "bfloat16": 24,
@@ -45,6 +49,20 @@ def kernel_for(seed):
 
 
 def draw(choose):
+    return _ported(choose, _for_its_own_target(choose))
+
+
+def _ported(choose, kernel):
+    """It goes to another GPU as it is, or is written with a product of `jnp`."""
+    if kernel.op == "mma" and choose.percent("written in jnp", 45):
+        name = choose.weighted("function", {"dot": 2, "matmul": 2, "einsum": 1})
+        return dataclasses.replace(kernel, as_jnp=name, states_layouts=kernel.lane)
+    if kernel.op in _OTHER_TARGETS and kernel.is_portable and choose.percent("ported", 30):
+        return dataclasses.replace(kernel, arch=choose.weighted("port", _OTHER_TARGETS[kernel.op]))
+    return kernel
+
+
+def _for_its_own_target(choose):
     kernel = _sized(choose, _mma(choose))
     feed, spread = _feed_and_spread(choose, kernel)
     kernel = dataclasses.replace(kernel, feed=feed, spread=spread)

@@ -39,7 +39,8 @@ class Engine:
     def _load(self, operand, layout):
         if _is_value(operand):
             return operand
-        if self.kernel.states_layouts or self.kernel.feed.kind == "loads":
+        is_from_gmem = self.kernel.feed.kind == "loads" and not self.kernel.as_jnp
+        if self.kernel.states_layouts or is_from_gmem:
             return plgpu.load(operand, layout=layout, optimized=False)
         return operand[...]
 
@@ -159,10 +160,22 @@ class Mma(Engine):
 
         def multiply(step, operands, acc):
             for a, b, _ in self._products(operands):
-                acc = plgpu.mma(acc, self._load(a, lhs), self._load(b, rhs))
+                acc = self._multiply(acc, self._load(a, lhs), self._load(b, rhs))
             return acc
 
         return run(multiply, self._zeros())
+
+    def _multiply(self, acc, a, b):
+        match self.kernel.as_jnp:
+            case "dot":
+                return acc + jnp.dot(a, b, preferred_element_type=acc.dtype)
+            case "einsum":
+                return jnp.einsum("ik,jk->ij", a, b.T, preferred_element_type=acc.dtype) + acc
+            case "matmul" if self.dtype in ("float16", "float32"):
+                return acc + (a @ b).astype(acc.dtype)
+            case "matmul":  # Its result would have the operands' type, and so be rounded.
+                return acc + jnp.matmul(a, b, preferred_element_type=acc.dtype)
+        return plgpu.mma(acc, a, b)
 
 
 class Add(Engine):

@@ -1,5 +1,6 @@
 """Simulates one kernel, and says how it ended."""
 
+import dataclasses
 import re
 import traceback
 
@@ -15,15 +16,19 @@ TIME_LIMIT = 2
 _AT_RUN_TIME = {rule.name for rule in (*at_run_time.FAULTS, *at_run_time.CHECKS)}
 # These say that something went wrong, and not what the author should change.
 _UNEXPLAINED = {"lowering-failed", "invalid-op", "pass-failed"}
-_INEVITABLE = {"op-not-on-target", "smem-budget", "tmem-budget", "register-budget"}
-_INEVITABLE_DECLINE = re.compile(r"would need .* more than|the hardware has none for these types")
-_NOT_ON_TARGET = re.compile(r"instructions, which \w+ does not have")
+_INEVITABLE = {"smem-budget", "tmem-budget", "register-budget"}
+_INEVITABLE_DECLINE = re.compile(
+    r"needs? .* (bytes|columns).* more than|the hardware has none for these types"
+)
 # For a Lane kernel, it stands in a note.
 _DECLINE = re.compile(r"; (cannot [^:\n]+: .*?)( \[[a-z0-9-]+\])?$", re.MULTILINE)
 
 
 def judge_kernel(kernel, time_limit=TIME_LIMIT):
-    return judge(case_of(kernel), time_limit, earned_warnings(kernel))
+    verdict = judge(case_of(kernel), time_limit, earned_warnings(kernel))
+    if verdict.outcome == REFUSED and kernel.is_ported and not kernel.is_portable:
+        return dataclasses.replace(verdict, is_inevitable=True)
+    return verdict
 
 
 def judge(case, time_limit=TIME_LIMIT, earned=()):
@@ -62,11 +67,11 @@ def verdict_on_error(error):
 
 def _refusal(diagnostic, details):
     reason, is_inevitable = diagnostic.rule, diagnostic.rule in _INEVITABLE
-    # A Lane kernel learns of this in a note.
-    is_inevitable |= any(_NOT_ON_TARGET.search(note.message) for note in diagnostic.notes)
     if declined := _DECLINE.search(str(diagnostic)):
         reason += f": {_without_numbers(declined[1])}"
-        is_inevitable |= bool(_INEVITABLE_DECLINE.search(declined[1]))
+    # What stopped a later rewrite stands in a note.
+    texts = (diagnostic.message, *(note.message for note in diagnostic.notes))
+    is_inevitable |= any(map(_INEVITABLE_DECLINE.search, texts))
     return Verdict(REFUSED, reason, details, is_inevitable=is_inevitable)
 
 

@@ -5,6 +5,8 @@ import dataclasses
 import jax.numpy as jnp
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
+from mosaic_passes.hardware.targets import TARGETS
+
 # The names of the axes.
 CLUSTER, WARPGROUP = "cluster", "warpgroup"
 
@@ -185,6 +187,8 @@ class Kernel:
     paired: bool = False
     # Whether it is written in the dialect's ops for `as_gpu_kernel`, and not in Pallas.
     low_level: bool = False
+    # For mma: the function of `jnp` that is written in its place, "dot", "einsum" or "matmul".
+    as_jnp: str | None = None
     feed: Feed = Feed()
     spread: Spread = Spread()
     # What happens to the accumulator's value: see `steps`.
@@ -193,6 +197,16 @@ class Kernel:
     @property
     def has_rhs_arrays(self):
         return self.op != "add" and not self.gram and not self.squares
+
+    @property
+    def is_ported(self):
+        """Whether it is written with an MMA that its target lacks, or with none."""
+        is_foreign = self.op in ("wgmma", "tcgen05") and self.op != TARGETS[self.arch].mma_family
+        return is_foreign or bool(self.as_jnp)
+
+    @property
+    def is_portable(self):
+        return self.form == "dense" and not self.paired
 
 
 @record
