@@ -4,11 +4,13 @@ import dataclasses
 from functools import partial
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import mosaic_opt
 from support.case import BLACKWELL
 from support.counting import count, counting
+from support.from_file import simulate_text
 from support.kernels import accumulators, hopper_ports, signs
 
 
@@ -92,3 +94,12 @@ def test_an_mma_runs_on_after_its_step():
     case = ported(hopper_ports.matmul(wait=1, delay_release=0))
     with pytest.raises(mosaic_opt.KernelError, match=r"race|early-access"):
         case.assert_simulates_right(legalize=True)
+
+
+def test_a_file_from_hopper_is_ported_by_the_pass_alone(opt):
+    case = hopper_ports.two_roles(n=32)
+    once = opt(case.capture(), f"--arch={BLACKWELL}", "--mosaic-retarget")
+    assert "remark: replaced 2 wgmmas" in once.err
+    assert opt(once.out, "--mosaic-legalize").err == ""
+    inputs, expected = case.example(np.random.default_rng(0))
+    case.assert_equal(simulate_text(once.out, inputs, expected.astype(np.float32)), expected)

@@ -1,5 +1,6 @@
 """Kernels that every supported release of JAX can express."""
 
+import dataclasses
 import pathlib
 from functools import partial
 
@@ -11,8 +12,8 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from mosaic_passes.core import releases
 from support import older_pallas
-from support.case import HOPPER, Case, array, swizzled
-from support.kernels import any_shape, dense, sparse
+from support.case import BLACKWELL, HOPPER, Case, array, swizzled
+from support.kernels import any_shape, dense, hopper_ports, sparse
 from support.kernels.transfers import REPLICATED, Swap
 
 INPUTS = pathlib.Path(__file__).parents[2] / "tools" / "Inputs"
@@ -27,6 +28,7 @@ REWRITTEN = {
     "transfer to tiles": Swap((96,), layout=REPLICATED, tiling=(32,)).case,
     "Lane, no transforms": partial(dense.matmul, lane=True),
     "Lane, small transfer": Swap((30,), lane=True).case,
+    "wgmma on Blackwell": lambda: dataclasses.replace(hopper_ports.rescales(), arch=BLACKWELL),
     "ragged K": partial(any_shape.k_loop, "wgmma", 40, 24, 40, margin=8),
     # LLVM would copy the barrier between the two MMAs into both arms of their condition.
     "ragged K, tall": partial(
