@@ -143,6 +143,12 @@ def _selected(condition: Number | None, *choices: Number | None) -> Number | Non
     return taken and meant and taken._replace(exact=meant.exact)
 
 
+def computed(formula: Formula, operands: list[int]) -> int | None:
+    """What one part makes of these numbers. None for a division by zero."""
+    result = _apply(formula, operands)
+    return None if result is None else arithmetic.wrapped(result, formula.width)
+
+
 def _apply(formula: Formula, operands: list[int]) -> int | None:
     if formula.name in (_LESS, _EQUAL):
         return operands[0] < operands[1] if formula.name == _LESS else operands[0] == operands[1]

@@ -9,6 +9,7 @@ from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import WGMMA
 from mosaic_passes.rewrites.common.rewrite import Declined, Outcome, Rewrite, slow_in_loop
 from mosaic_passes.rewrites.retarget import wgmma_ops
+from mosaic_passes.rewrites.retarget.from_tcgen05.rewrite import replace_tmem
 from mosaic_passes.rewrites.retarget.to_mma import rewrite as to_mma
 from mosaic_passes.rewrites.retarget.to_tcgen05.rewrite import replace_wgmmas
 from mosaic_passes.rules.mma import op_not_on_target
@@ -22,6 +23,8 @@ def _retarget(op: ir.Operation, kernel: Kernel) -> Outcome:
         return _to_tcgen05_or_else_mma(kernel)
     if way == ("wgmma", "mma"):
         return to_mma.take_on(kernel)
+    if way[0] == "tcgen05":
+        return replace_tmem(kernel)
     raise Declined(f"{kernel.target.name} has no MMA that can take its place")
 
 

@@ -4,6 +4,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import builtin
 
 from mosaic_passes.ir.ops import owner, producer
+from mosaic_passes.rewrites.retarget.rebuilding import rebuild
 from mosaic_passes.rewrites.retarget.to_tcgen05.webs import Link, Use
 
 
@@ -52,18 +53,4 @@ def _rebuild(op: ir.Operation, operands: list[Use], results: set[int]) -> None:
     """Without those operands and results."""
     numbers = {use.number for use in operands}
     kept = [result for number, result in enumerate(op.results) if number not in results]
-    new = ir.Operation.create(
-        op.name,
-        [result.type for result in kept],
-        [value for number, value in enumerate(op.operands) if number not in numbers],
-        {name: op.attributes[name] for name in op.attributes},
-        regions=len(op.regions),
-        loc=op.location,
-        ip=ir.InsertionPoint(op),
-    )
-    for old, region in zip(op.regions, new.regions, strict=True):
-        for block in list(old):
-            block.append_to(region)
-    for old_result, result in zip(kept, new.results, strict=True):
-        old_result.replace_all_uses_with(result)
-    op.erase()
+    rebuild(op, [value for number, value in enumerate(op.operands) if number not in numbers], kept)
