@@ -16,6 +16,8 @@ SIGNED = "mosaic_opt.signed"
 UNSIGNED_OPERANDS = "mosaic_opt.unsigned_operands"
 # Beside one of those two: the lowering must give the instructions that sign, which JAX's does not.
 KEEP_SIGN = "mosaic_opt.keep_sign"
+# On a `vector.contract` of f32, which is otherwise TF32: how many products of bf16 it takes.
+BF16_PRODUCTS = "mosaic_opt.bf16_products"
 # On the ops that Pallas has lowered a cast to bool to.
 CAST_TO_BOOL = "mosaic_opt.cast_to_bool"
 # On a `with_transforms` that Pallas would refuse: the swizzle that it states, or 0.

@@ -23,7 +23,10 @@ TERMINATORS = ("scf.yield", "scf.condition")
 ARITHMETIC = ("arith.", "math.")
 # These only put elements in other places.
 MOVES = (SLICE, CONCAT, SHAPE_CAST, BROADCAST, BROADCAST_IN_DIM, EXTRACT, INSERT)
-_WITHOUT_EFFECT = (*ARITHMETIC, *MOVES, IOTA, LAYOUT_CAST, MULTI_REDUCTION, REDUCTION, VECTOR_LOAD)
+_WITHOUT_EFFECT = (
+    *(*ARITHMETIC, *MOVES, IOTA, LAYOUT_CAST, MULTI_REDUCTION, REDUCTION, VECTOR_LOAD),
+    "vector.transpose",
+)
 
 # The operands of an `scf.for` before those that it carries.
 FOR_BOUNDS = 3

@@ -17,6 +17,7 @@ from mosaic_passes.rewrites.fit import planner
 from mosaic_passes.rewrites.layouts import rewrite as layouts
 from mosaic_passes.rewrites.pad_transfers import rewrite as pad_transfers
 from mosaic_passes.rewrites.retarget import rewrite as retarget
+from mosaic_passes.rewrites.retarget.dots import rewrite as dots
 from mosaic_passes.rewrites.tmem_parts import refit
 
 # An op goes to the first rewrite that takes it. The target's own MMAs come before all, and then
@@ -25,6 +26,7 @@ from mosaic_passes.rewrites.tmem_parts import refit
 # since only a kernel with no other fault has inferred transforms. A wgmma that is to become `mma`
 # stays until all the others have seen it.
 IN_ORDER = (
+    dots.REWRITE,
     retarget.REWRITE,
     mend_copies.FINISH_FITTING,
     *keep_signs.REWRITES,

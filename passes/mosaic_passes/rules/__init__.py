@@ -17,7 +17,10 @@ from mosaic_passes.rules.rule import Finding, Rule
 
 _FOLDERS = ("mma", "values", "memory", "copies", "async_store", "layout", "launch")
 # The errors of one op come in this order, and then by folder and file.
-_FIRST = ("mma-types", "mma-m", "sparse-mma-m", "mma-n", "mma-k", "async-store-size")
+_FIRST = (
+    "unsupported-primitive",  # Its rewrite makes MMAs for the others to work on.
+    *("mma-types", "mma-m", "sparse-mma-m", "mma-n", "mma-k", "async-store-size"),
+)
 
 
 def _rules_in(folder: str) -> Iterator[Rule]:

@@ -5,17 +5,28 @@ for a transpose or a dynamic index of a value, or for functions such as `jnp.flo
 Of some other primitives it lowers only a part, such as slices without a step. Code for single warps
 has fewer primitives still.
 
+`--mosaic-legalize` lowers `jnp.dot`, `@`, `jnp.einsum` and the transpose of a value.
+
 One run reports each call whose primitive has no rule. The help says what to write in its place,
 where Pallas has a way. That code is for Warpgroup semantics unless it says otherwise, and a
 reduction along an axis needs a value in a tiled layout, such as `plgpu.Layout.WGMMA`.
 """
 
+import dataclasses
+
+from jaxlib.mlir import ir
+
+from mosaic_passes.core.diagnostics import Diagnostic
 from mosaic_passes.hardware.targets import DEFAULT_ARCH, TARGETS
+from mosaic_passes.ir.dots import CONTRACT, TRANSPOSE
+from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.rules.descriptions import UnloweredPrimitive
 from mosaic_passes.rules.rule import JAX_LIMIT, Condition, Finding, Rule
 from mosaic_passes.rules.values import replacements
 
 _PRODUCTS = ("dot_general", "ragged_dot_general")
+# The ops that legalizing and capturing lower these primitives to.
+_REWRITTEN = {CONTRACT: "dot_general", TRANSPOSE: "transpose"}
 _WITHOUT_CODE = {
     "remat2": "call the function without jax.checkpoint",
     "add_any": "write the derivative out, in place of calling jax.grad inside the kernel",
@@ -49,10 +60,24 @@ def _help(primitive: UnloweredPrimitive) -> str | None:
     return str(found) if found else _WITHOUT_CODE.get(name)
 
 
+def _check_op(op: ir.Operation, kernel: Kernel) -> Finding:
+    finding = _check(UnloweredPrimitive(_REWRITTEN[op.name], target=kernel.target))
+    return dataclasses.replace(finding, is_refused=True)
+
+
+def has_rewrite(found: Diagnostic) -> bool:
+    """Of the errors of this rule, only some have one."""
+    return any(f"cannot lower {name}" in found.message for name in _REWRITTEN.values())
+
+
 RULE = Rule(
     "unsupported-primitive",
+    candidates=lambda kernel: kernel.ops(*_REWRITTEN),
+    check=_check_op,
     conditions=(Condition(UnloweredPrimitive, _check),),
     help="compute it outside the kernel and pass the result in, or build it from other operations",
     note=JAX_LIMIT,
+    fix="lower it",
+    outlives_folding=True,
     doc=__doc__,
 )

@@ -13,10 +13,11 @@ from jax.experimental.mosaic import gpu as mgpu
 from mosaic_opt.jax_internals import user_lines
 from mosaic_opt.jax_internals.failures.failure import Failure, Reading
 from mosaic_opt.jax_internals.releases.clues import Function, Words, words
-from mosaic_opt.jax_internals.session import current_session
+from mosaic_opt.jax_internals.releases.patching import SuppliedRule
+from mosaic_opt.jax_internals.session import Mode, current_session
 from mosaic_passes.core.diagnostics import Position
 from mosaic_passes.rules.descriptions import UnloweredPrimitive
-from mosaic_passes.rules.values import narrow_arithmetic, narrow_cast
+from mosaic_passes.rules.values import narrow_arithmetic, narrow_cast, unsupported_primitive
 
 _NO_RULE = words("^Unimplemented primitive in Pallas", "^Resource estimation does not support")
 _NO_LAYOUT_RULE = Words("^No layout inference rule defined")
@@ -35,13 +36,28 @@ _LIBRARIES = {"jnp": jax.numpy, "jax.nn": jax.nn, "jax.random": jax.random}
 _Path = Sequence[Any]
 
 
+def are_supplied() -> bool:
+    """Whether the primitives that only a rewrite can lower get as far as the passes."""
+    session = current_session()
+    if not session or unsupported_primitive.RULE.name in session.rules.off:
+        return False
+    return session.legalize or session.mode is Mode.CAPTURE
+
+
 def read_missing(failure: Failure, lane_semantics: bool) -> list[Reading]:
     """If JAX has stopped at a primitive without a rule: one for each call that has one."""
     if failure.equation is None or not failure.says(*_NO_RULE):
         return []
     semantics = mgpu.LoweringSemantics.Lane if lane_semantics else mgpu.LoweringSemantics.Warpgroup
     scopes = pallas_core.PrimitiveSemantics.Warpgroup, pallas_core.PrimitiveSemantics.Warp
-    of_warpgroup, of_warp = (lowering.mosaic_lowering_rules[semantics, scope] for scope in scopes)
+    of_warpgroup, of_warp = (
+        {
+            primitive
+            for primitive, rule in lowering.mosaic_lowering_rules[semantics, scope].items()
+            if are_supplied() or not isinstance(rule, SuppliedRule)
+        }
+        for scope in scopes
+    )
 
     def missing(jaxpr: Any, around: _Path) -> Iterator[_Path]:
         rules = of_warp if any(map(_maps_warps, around)) else of_warpgroup

@@ -26,6 +26,7 @@ from mosaic_opt.jax_internals.hook import (
     any_transforms,
     any_types,
     copy_retry,
+    dots,
     jax_first,
     lane_checks,
     lane_fallback,
@@ -55,7 +56,7 @@ _TRACING = PatchSet("under enable, an error while a kernel is traced stays JAX's
 _PLAIN_KERNELS = PatchSet("under enable, an error in an as_gpu_kernel stays JAX's own")
 PATCHES = (
     *(_PATCHES, _TRACING, _PLAIN_KERNELS),
-    *(any_shape.PATCHES, any_transforms.PATCHES, any_types.PATCHES),
+    *(any_shape.PATCHES, any_transforms.PATCHES, any_types.PATCHES, dots.PATCHES),
     *(backports.PATCHES, inference.PATCHES, dead_ends.PATCHES),
     *devices.PATCHES,
     forks.PATCHES,

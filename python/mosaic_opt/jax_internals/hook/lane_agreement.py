@@ -95,6 +95,7 @@ UNSIMULATED: dict[str, str] = {
     **_each("custom_vjp_call eval_jaxpr reshard", "it only lowers its body, or its operand"),
     **_each("core_map", "it is what older releases have in place of mpmd_map"),
     **_each("wgmma", "it is what wgmma_ref becomes"),
+    **_each("dot_general transpose", "neither has a rule, and a rewrite gives the result of XLA"),
     **_each("relayout", "like layout_cast, it changes no value"),
     **_each("debug_print print_layout", "it only prints"),
     **_each(

@@ -114,6 +114,8 @@ def _differences(body: Any, setting: lane_agreement.Setting) -> tuple[Note, ...]
 
 
 def _has_rewrite(found: Diagnostic) -> bool:
+    if found.rule == unsupported_primitive.RULE.name:
+        return unsupported_primitive.has_rewrite(found)
     entry = CATALOG.get(found.rule)
     return found.severity == "error" and bool(entry and entry.fix)
 

@@ -58,7 +58,7 @@ def _marking(name: str, mark: str, value: ir.Attribute, lower: Callable[[], Any]
     return results
 
 
-def _expect_mend() -> None:
+def expect_mend() -> None:
     if (session := current_session()) and session.legalize:
         require_mends()
 
@@ -70,7 +70,7 @@ def _mark_remote_store(original: Callable[..., Any], ctx: Any, *args: Any, **par
         return lower()
     signed = is_signed(ctx.avals_in[0])
     if signed and params["atomic"] in ("min", "max"):
-        _expect_mend()
+        expect_mend()
     return _marking(buffers.ASYNC_STORE_SMEM, SIGNED, ir.BoolAttr.get(signed), lower)
 
 
@@ -80,7 +80,7 @@ def _mark_atomic(original: Callable[..., Any], ctx: Any, *args: Any, **params: A
     compares = params["atomic_type"].value in ("min", "max")
     if not (current_session() and compares and is_signed(ctx.avals_in[-1])):
         return lower()
-    _expect_mend()
+    expect_mend()
     return _marking(buffers.VECTOR_STORE, SIGNED, ir.BoolAttr.get(True), lower)
 
 
@@ -120,7 +120,7 @@ def _mark_mma(name: str, original: Callable[..., Any], ctx: Any, *args: Any, **p
     accumulator, lhs, *rest = args
     is_checked = unsigned_operands.RULE.name not in session.rules.off
     if name != INLINE_PTX:
-        _expect_mend()
+        expect_mend()
     elif is_checked and getattr(lhs, "is_signed", None) is False:
         # JAX refuses an unsigned LHS in registers, which is mended like one in SMEM.
         lhs = lhs.astype(lhs.mlir_dtype, is_signed=True)

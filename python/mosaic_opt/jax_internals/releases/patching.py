@@ -20,6 +20,8 @@ class _Patch(NamedTuple):
     wrapper: Wrapper
     # Gives the module, the class or the dict to change, and the key in it.
     find: Callable[[], tuple[Any, Any]]
+    # For a key that JAX lacks: what stands in for the original.
+    stand_in: Wrapper | None = None
 
 
 class PatchSet:
@@ -53,16 +55,23 @@ class PatchSet:
         """Like `wrap`, for Pallas's rule for a primitive, under semantics such as "LANExWARP"."""
         return self._register(name, lambda: (names.pallas_rules(semantics), resolve(name)))
 
+    def supply_primitive(self, name: str) -> Callable[[Wrapper], Wrapper]:
+        """Like `wrap_primitive`, where Pallas has no rule. The original fails as Pallas does.
+
+        A release that has a rule of its own keeps it.
+        """
+        return self._register(name, lambda: (names.pallas_rules("WGxWG"), resolve(name)), _no_rule)
+
     def wrap_op(self, op_class: str) -> Callable[[Wrapper], Wrapper]:
         """Like `wrap`, for the rule that lowers an op of the dialect, such as "WGMMAOp"."""
         name = f"jaxlib.mosaic.python.mosaic_gpu:{op_class}.OPERATION_NAME"
         return self._register(name, lambda: (resolve(names.DIALECT_RULES), resolve(name)))
 
     def _register(
-        self, name: str, find: Callable[[], tuple[Any, Any]]
+        self, name: str, find: Callable[[], tuple[Any, Any]], stand_in: Wrapper | None = None
     ) -> Callable[[Wrapper], Wrapper]:
         def register(wrapper: Wrapper) -> Wrapper:
-            self._patches.append(_Patch(name, wrapper, find))
+            self._patches.append(_Patch(name, wrapper, find, stand_in))
             return wrapper
 
         return register
@@ -88,7 +97,7 @@ class PatchSet:
             for name in self._reads:
                 resolve(name)
             for patch in self._patches:
-                undo.enter_context(_patched(patch))
+                undo.enter_context(_supplied(patch) if patch.stand_in else _patched(patch))
             self._undo = undo.pop_all()
             self.is_in_place = True
 
@@ -109,6 +118,27 @@ def bound(variable: contextvars.ContextVar[_Value], value: _Value) -> Iterator[N
         yield
     finally:
         variable.reset(token)
+
+
+class SuppliedRule(functools.partial[Any]):
+    """In Pallas's table, but none of its own."""
+
+
+def _no_rule(ctx: Any) -> None:
+    raise NotImplementedError(
+        f"Unimplemented primitive in Pallas Mosaic GPU lowering: {ctx.prim.name}"
+    )
+
+
+@contextlib.contextmanager
+def _supplied(patch: _Patch) -> Iterator[None]:
+    table, key = patch.find()
+    table.setdefault(key, rule := SuppliedRule(patch.wrapper, patch.stand_in))
+    try:
+        yield
+    finally:
+        if table.get(key) is rule:
+            del table[key]
 
 
 @contextlib.contextmanager

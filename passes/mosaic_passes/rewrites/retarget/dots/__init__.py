@@ -1,0 +1,1 @@
+"""Lowers `dot_general` and `transpose` of values, for which Mosaic GPU has no rule."""
