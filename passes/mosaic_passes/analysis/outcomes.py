@@ -15,7 +15,7 @@ from mosaic_passes.ir.vectors import FOR_BOUNDS
 
 # None stands for any number. A true boolean is -1 or 1.
 Outcomes = Collection[int] | None
-MOST = 4096
+MOST, _MOST_CASES = 4096, 64
 
 
 def outcomes(
@@ -23,14 +23,22 @@ def outcomes(
     formula: Formula,
     thread: int | None = None,
     given: Mapping[Formula, Outcomes] | None = None,
+    cases: int = 1,
 ) -> Outcomes:
-    """It may hold too many, but never too few. `given` narrows variables."""
+    """It may hold too many, but never too few. `given` narrows some parts."""
     found = dict(given or {})
     for part in formulas.parts_of([formula]):
         if part in found:
             continue
         if part.operands:
-            found[part] = _of_op(kernel, part, [found[each] for each in part.operands])
+            found[part] = numbers = _of_op(kernel, part, [found[each] for each in part.operands])
+            # Python's `%` mends a negative remainder, which only each case by itself can show.
+            is_signed = part.name == "arith.remsi" and numbers and min(numbers) < 0
+            if is_signed and numbers and (cases := cases * len(numbers)) <= _MOST_CASES:
+                each = (
+                    outcomes(kernel, formula, thread, found | {part: {n}}, cases) for n in numbers
+                )
+                return _union(list(each))
         elif part.name == THREAD and part.number == 0 and thread is not None:
             found[part] = {thread}
         else:
@@ -53,6 +61,10 @@ def steps_of(loop: ir.Operation) -> range | None:
     return range(len(range(start, end, stride)))
 
 
+def _union(options: list[Outcomes]) -> Outcomes:
+    return None if None in options else {number for each in options for number in each or ()}
+
+
 def _of_leaf(part: Formula) -> Outcomes:
     if part.name == CONSTANT:
         return {part.number}
@@ -65,27 +77,26 @@ def _of_op(kernel: Kernel, part: Formula, operands: list[Outcomes]) -> Outcomes:
     if part.name == "arith.select":
         condition, *choices = operands
         sides = {0, 1} if condition is None else {int(not each) for each in condition}
-        taken = [choices[side] for side in sides]
-        return None if None in taken else {number for each in taken for number in each or ()}
+        return _union([choices[side] for side in sides])
     if part.width == 1 and part.name in ("arith.andi", "arith.ori"):
         operands = [{0, -1} if each is None else each for each in operands]
     known = [each for each in operands if each is not None]
     if len(known) < len(operands) or math.prod(map(len, known)) > MOST:
-        return _of_any_operand(kernel, part)
+        return _of_any_operand(kernel, part, operands[-1])
     results = {formulas.computed(part, list(each)) for each in itertools.product(*known)}
     return None if None in results else {each for each in results if each is not None}
 
 
-def _of_any_operand(kernel: Kernel, part: Formula) -> Outcomes:
+def _of_any_operand(kernel: Kernel, part: Formula, lasts: Outcomes) -> Outcomes:
+    """From the outcomes of its last operand alone."""
     if part.width == 1:
         return {0, -1}
-    last = part.operands[-1]
-    if last.name != CONSTANT or not 0 < last.number < MOST:
+    if not lasts or len(lasts) > 1 or not 0 < (last := min(lasts)) < MOST:
         return None
     if part.name == "arith.remsi" and part.op:
         # The remainders that `formulas` makes up are those of counters.
         is_own = part.op.name == part.name
         is_signed = is_own and not facts_of(part.op.operands[0], kernel).is_not_negative
-        return range(1 - last.number if is_signed else 0, last.number)
-    ends = {"arith.remui": last.number, "arith.andi": last.number + 1}
+        return range(1 - last if is_signed else 0, last)
+    ends = {"arith.remui": last, "arith.andi": last + 1}
     return range(ends[part.name]) if part.name in ends else None

@@ -211,6 +211,9 @@ ALL = {
     "wgmma batch 1, swapped": SwappedTwins(
         pipelines.wgmma, (1, 128, 64), (128, 8, 64), arch=HOPPER
     ),
+    "tcgen05 to wgmma": PortedTwins(
+        pipelines.tcgen05_like_wgmma, (128, 128, 64), arch=HOPPER, ported=pipelines.wgmma
+    ),
     "wgmma to tcgen05": PortedTwins(
         pipelines.wgmma, (128, 128, 64), ported=pipelines.tcgen05_like_wgmma
     ),

@@ -24,6 +24,7 @@ from mosaic_passes.rewrites.common.rewrite import Declined
 from mosaic_passes.rewrites.retarget.from_tcgen05.marks import Marks
 from mosaic_passes.rewrites.retarget.from_tcgen05.scope import (
     COMMIT,
+    is_wait,
     named,
     require_whole_warpgroups,
     warpgroups_at,
@@ -66,7 +67,7 @@ class Barriers:
     def _is_private(self, group: int | None, uses: list[tuple[ir.Operation, int | None]]) -> bool:
         ops = [op for op, each in uses if each == group]
         return (
-            all(op.name in (COMMIT, *signals.WAITS) or _blocks(op) for op in ops)
+            all(op.name == COMMIT or is_wait(op) for op in ops)
             and not any(enclosing(op, WARP_MAP, CUSTOM_PRIMITIVE) for op in ops)
             and len({number for op in ops for number in warpgroups_at(self._kernel, op)}) == 1
         )
@@ -107,10 +108,6 @@ class Barriers:
             marks.wait([_COMMITTED])
             emit.ptx("mbarrier.arrive.release.cta.shared::cta.b64 _, [$0];", owed)
             memref.store(emit.i32(_NOTHING), self._owed, [])
-
-
-def _blocks(op: ir.Operation) -> bool:
-    return op.name == INLINE_PTX and "mbarrier.try_wait" in ptx_of(op)
 
 
 def _waits(kernel: Kernel) -> list[tuple[ir.Operation, int | None]] | None:

@@ -10,16 +10,16 @@ from jaxlib.mosaic.python import mosaic_gpu
 from mosaic_passes.analysis.outcomes import steps_of
 from mosaic_passes.hardware.product import ACCUMULATOR, LHS, RHS
 from mosaic_passes.ir import buffers, dialect, vectors
-from mosaic_passes.ir.buffers import COPY_DATA, LOAD_TMEM, WARP_MAP
+from mosaic_passes.ir.buffers import COPY_DATA, LOAD_TMEM
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import WGMMA_LAYOUT, TiledLayout
 from mosaic_passes.ir.mma import TCGEN05_MMA
-from mosaic_passes.ir.ops import ancestors, enclosing, in_order
+from mosaic_passes.ir.ops import ancestors, in_order
 from mosaic_passes.rewrites.common import emit
-from mosaic_passes.rewrites.common.rewrite import Declined, Outcome
+from mosaic_passes.rewrites.common.rewrite import Outcome
 from mosaic_passes.rewrites.fit.parts.reductions import reduce_like
 from mosaic_passes.rewrites.retarget import wgmma_ops
-from mosaic_passes.rewrites.retarget.from_tcgen05 import carrying, flags, scope, waiting
+from mosaic_passes.rewrites.retarget.from_tcgen05 import carrying, flags, scope, waiting, warps
 from mosaic_passes.rewrites.retarget.from_tcgen05.barriers import Barriers
 from mosaic_passes.rewrites.retarget.from_tcgen05.cells import Cell, Place, places_in, shared
 from mosaic_passes.rewrites.retarget.from_tcgen05.marks import Marks
@@ -37,7 +37,12 @@ class _Access:
 def replace_tmem(kernel: Kernel) -> Outcome:
     scope.require_plain_mmas(kernel)
     leftovers = scope.leftovers(kernel)
-    accesses, barriers = _plan(kernel), Barriers(kernel)
+    accesses = _accesses(kernel)
+    if warps.maps_with_tmem(kernel):
+        # The driver then comes back for the rest.
+        return warps.widen(kernel)
+    _plan_mmas(kernel, accesses)
+    barriers = Barriers(kernel)
     outcome = Outcome(_description(kernel, accesses))
     if _states_other_layouts(kernel):
         kernel.root.attributes[REFUSED] = ir.UnitAttr.get()
@@ -57,17 +62,19 @@ def replace_tmem(kernel: Kernel) -> Outcome:
     return outcome
 
 
-def _plan(kernel: Kernel) -> list[_Access]:
+def _accesses(kernel: Kernel) -> list[_Access]:
     accesses = {op: _Access(op) for op in sorted(kernel.ops(*scope.ACCESSES), key=in_order)}
     for buffer in scope.buffers_in_use(kernel):
         for use, place in places_in(kernel, buffer):
             accesses[use.op].places[use.operand] = place
+    return list(accesses.values())
+
+
+def _plan_mmas(kernel: Kernel, accesses: list[_Access]) -> None:
     # For each op, the cells that it has touched so far in the text.
     touched: dict[ir.Operation | None, set[Cell]] = {}
-    for op, access in accesses.items():
-        if enclosing(op, WARP_MAP):
-            raise Declined(f"one warp issues {scope.named(op)}, and wgmma needs all four")
-        scope.require_whole_warpgroups(kernel, op)
+    for access in accesses:
+        scope.require_whole_warpgroups(kernel, op := access.op)
         if op.name == TCGEN05_MMA:
             access.accumulates, own = flags.accumulates(kernel, op), access.places[ACCUMULATOR]
             is_first = len(own.options) == 1 and touched.get(op.parent, set()).isdisjoint(own.reach)
@@ -75,7 +82,6 @@ def _plan(kernel: Kernel) -> list[_Access]:
                 access.accumulates = "unknown"
         for outer in ancestors(op):
             touched.setdefault(outer, set()).update(*(p.reach for p in access.places.values()))
-    return list(accesses.values())
 
 
 def _is_apart(mma: _Access) -> bool:

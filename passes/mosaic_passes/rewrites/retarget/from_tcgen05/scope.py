@@ -7,6 +7,8 @@ from jaxlib.mlir import ir
 from mosaic_passes.analysis import arithmetic
 from mosaic_passes.analysis.aliasing import entangled_with
 from mosaic_passes.analysis.outcomes import may_run
+from mosaic_passes.analysis.signals import WAITS
+from mosaic_passes.hardware.mma_limits import with_wider_operands
 from mosaic_passes.hardware.targets import WARP_THREADS, WARPGROUP_THREADS
 from mosaic_passes.ir import buffers, views
 from mosaic_passes.ir.buffers import COPY_DATA, LOAD_TMEM, STORE_TMEM, TMEM_ALLOC, Buffer
@@ -56,6 +58,9 @@ def require_plain_mmas(kernel: Kernel) -> None:
         }
         if kind := " and ".join(name for name, holds in kinds.items() if holds):
             raise Declined(f"{named(op)} is {kind}, and only a dense MMA of one block is replaced")
+        if with_wider_operands(mma.product):
+            # Another rewrite does that, and then this one has its turn again.
+            raise Declined(f"the operands of {named(op)} have to be widened to bytes first")
         (m, n), (rows, k), (depth, columns) = (mma.operand(i).type.shape for i in range(3))
         if (m, n, k) != (rows, columns, depth):
             raise Declined(f"the shapes of the operands of {named(op)} do not match")
@@ -112,6 +117,16 @@ def warpgroups_at(kernel: Kernel, op: ir.Operation) -> list[int]:
     """Those of which some warp may run `op`."""
     threads = _threads_in(kernel, op.block)
     return sorted({thread // WARPGROUP_THREADS for thread in threads})
+
+
+def warps_at(kernel: Kernel, op: ir.Operation) -> set[int]:
+    """Those that may run `op`, by their number in a warpgroup."""
+    return {thread % WARPGROUP_THREADS // WARP_THREADS for thread in _threads_in(kernel, op.block)}
+
+
+def is_wait(op: ir.Operation) -> bool:
+    """Whether it blocks until a barrier completes."""
+    return op.name in WAITS or (op.name == INLINE_PTX and "mbarrier.try_wait" in ptx_of(op))
 
 
 def require_whole_warpgroups(kernel: Kernel, op: ir.Operation) -> None:
