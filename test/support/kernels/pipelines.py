@@ -234,6 +234,28 @@ def mma(m, n, k, steps):
     return plgpu.kernel(body, out_type=array((m, n), "float32"))
 
 
+def mma_like_wgmma(m, n, k, steps, columns=32):
+    """What `wgmma` is by hand. B comes so many `columns` at a time, which spares registers."""
+    parts = _parts(n, n // columns)
+    layouts = plgpu.Layout.MMA_LHS(jnp.float16), plgpu.Layout.MMA_RHS(jnp.float16)
+
+    def body(a, b, out):
+        def step(_, a_smem, b_smem, accs):
+            lhs = plgpu.load(a_smem, layout=layouts[0])
+            loads = (plgpu.load(b_smem.at[part].T, layout=layouts[1]) for part in parts)
+            accs = [plgpu.mma(acc, lhs, rhs) for acc, rhs in zip(accs, loads, strict=True)]
+            plgpu.commit_smem()
+            return accs
+
+        zeros = [jnp.zeros((m, columns), jnp.float32)] * len(parts)
+        swizzles = (min(2 * k, 128),) * 2
+        accs = _over_k(step, m, n, k, steps, swizzles, delay_release=1, init_carry=zeros)(a, b)
+        for acc, part in zip(accs, parts, strict=True):
+            _store(out.at[:, part], acc)
+
+    return plgpu.kernel(body, out_type=array((m, n), "float32"))
+
+
 def scores(m, n, k, steps, op):
     """Attention's Q @ K.T, in a loop over tiles of queries. k is the size of a head."""
 

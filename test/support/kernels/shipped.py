@@ -39,6 +39,10 @@ class Sizes:
     tall: tuple = (512, 256)
     tile_n: int = 128
     tile_k: int = 64
+    # Of all matmuls but Blackwell's dense one.
+    stages: int = 4
+    # The keys in a step of attention's forward pass.
+    block_kv: int = 128
     # The columns that an epilogue stores at a time. By default, each kernel has its own.
     epilogue_n: int | None = None
     # Gives the module to use in place of one of JAX's.
@@ -56,7 +60,7 @@ class Sizes:
     @property
     def blocks(self):
         sizes = {"block_m": TILE_M, "block_n": self.tile_n, "block_k": self.tile_k}
-        return sizes | {"max_concurrent_steps": 4, "grid_block_n": 4}
+        return sizes | {"max_concurrent_steps": self.stages, "grid_block_n": 4}
 
     def operands(self, lhs="float16", rhs="float16"):
         return array((self.m, self.k), lhs), array((self.k, self.n), rhs)
@@ -79,7 +83,7 @@ def hopper_matmul(sizes, cluster=False):
     module, columns = sizes.load(hopper_matmul_mgpu), sizes.epilogue_n or 64
     axis = module.MatmulDimension.M if cluster else None
     config = module.TuningConfig(
-        **sizes.tiles, max_concurrent_steps=4, cluster_dimension=axis, epi_tile_n=columns
+        **sizes.tiles, max_concurrent_steps=sizes.stages, cluster_dimension=axis, epi_tile_n=columns
     )
     fn = partial(module.matmul, c=None, config=config)
     return _matmul(fn, sizes.operands(), HOPPER)
@@ -87,7 +91,9 @@ def hopper_matmul(sizes, cluster=False):
 
 def mixed_type_matmul(sizes):
     module, columns = sizes.load(hopper_mixed_type_matmul_mgpu), sizes.epilogue_n or 64
-    config = module.TuningConfig(**sizes.tiles, max_concurrent_steps=4, epi_tile_n=columns)
+    config = module.TuningConfig(
+        **sizes.tiles, max_concurrent_steps=sizes.stages, epi_tile_n=columns
+    )
     fn = partial(module.mixed_matmul_kernel, out_dtype=jnp.bfloat16, config=config)
     return _matmul(fn, sizes.operands("int8", "bfloat16"), HOPPER)
 
@@ -110,7 +116,7 @@ def _attention_case(fn, reference, heads, count):
 def attention(sizes, name="attention", causal=False, **options):
     module = sizes.load(attention_mgpu)
     config = module.TuningConfig(
-        block_q=64, block_kv=128, max_concurrent_steps=2, causal=causal, **options
+        block_q=64, block_kv=sizes.block_kv, max_concurrent_steps=2, causal=causal, **options
     )
     reference = partial(_plain_attention, causal=causal)
     return _attention_case(partial(getattr(module, name), config=config), reference, sizes.heads, 3)
@@ -148,7 +154,9 @@ def _by_group(a, b, rows):
 def blackwell_ragged_dot(s):
     module, minor = s.load(blackwell_ragged_dot_mgpu), blackwell_matmul_mgpu.MatmulDimension.N
     options = {"grid_minor_dim": minor, "epilogue_tile_n": s.epilogue_n or 64}
-    config = module.TuningConfig(**s.tiles, max_concurrent_steps=4, collective=True, **options)
+    config = module.TuningConfig(
+        **s.tiles, max_concurrent_steps=s.stages, collective=True, **options
+    )
     fn = partial(module.ragged_dot_kernel, config=config)
     return _ragged_case(fn, (s.m, s.k), (s.groups, s.k, s.n), s.groups, BLACKWELL, _by_group)
 
@@ -198,3 +206,9 @@ def cases(sizes):
 CASES = cases(Sizes(4096, 8192, 4096, 16, (1, 4096, 16, 128), (16384, 2048)))
 # K is long enough for every pipeline to reuse its stages.
 SMALL = cases(Sizes(512, 512, 512))
+# The same, at tiles that fit in 99 KiB.
+TINY = cases(
+    Sizes(
+        256, 128, 128, 2, (1, 256, 1, 64), (256, 128), tile_n=64, tile_k=32, stages=3, block_kv=64
+    )
+)

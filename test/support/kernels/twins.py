@@ -152,6 +152,7 @@ class PortedTwins(Twins):
 
 
 _OnHopper = partial(Twins, arch=HOPPER)
+_ToMma = partial(PortedTwins, arch="sm_120", ported=pipelines.mma_like_wgmma)
 
 ALL = {
     "tcgen05 small M": Twins(pipelines.tcgen05, (48, 128, 64), (64, 128, 64)),
@@ -224,5 +225,10 @@ ALL = {
         partial(pipelines.wgmma, a_in_registers=True),
         (128, 128, 64),
         ported=partial(pipelines.tcgen05_from_tmem, delay_release=1),
+    ),
+    "wgmma to mma": _ToMma(pipelines.wgmma, (128, 128, 64)),
+    "wgmma to mma, M=64": _ToMma(pipelines.wgmma, (64, 256, 32)),
+    "wgmma to mma, A in registers": _ToMma(
+        partial(pipelines.wgmma, a_in_registers=True), (128, 128, 64)
     ),
 }
