@@ -4,7 +4,7 @@ import dataclasses
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.hardware import mma_limits
+from mosaic_passes.hardware.targets import Feature
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import WGMMA
 from mosaic_passes.rewrites.common.rewrite import Declined, Outcome, Rewrite, slow_in_loop
@@ -30,11 +30,9 @@ def _retarget(op: ir.Operation, kernel: Kernel) -> Outcome:
 
 def _to_tcgen05_or_else_mma(kernel: Kernel) -> Outcome:
     assert kernel.target
-    for mma in wgmma_ops.wgmmas_of(kernel):
-        ported = dataclasses.replace(mma.product, instruction="tcgen05_mma")
-        is_integer = (ported.accumulator.element, ported.lhs.element) == ("i32", "i8")
-        if is_integer and "i8" not in mma_limits.accumulators(ported, kernel.target):
-            return to_mma.take_on(kernel, INTEGERS, f"{kernel.target.name} has no integer tcgen05")
+    sums = {mma.product.accumulator.element for mma in wgmma_ops.wgmmas_of(kernel)}
+    if "i32" in sums and not kernel.target.has(Feature.INTEGER_TCGEN05):
+        return to_mma.take_on(kernel, INTEGERS, f"{kernel.target.name} has no tcgen05 for integers")
     try:
         return replace_wgmmas(kernel)
     except Declined as reason:

@@ -163,7 +163,7 @@ class Options:
                     most["k"] = min(most["k"], width * (1 + (product.sparse and number == LHS)))
                 elif number == LHS:
                     most["m"] = min(most["m"], width)
-                elif not _can_span_panels(product):
+                elif not _can_span_panels(product, self._kernel):
                     most["n"] = width * blocks
         widths = [min(n, most["n"])]
         if most["n"] == n > mma_limits.MAX_N:
@@ -331,8 +331,10 @@ def _obstacle_in_place(buffer: Buffer, kernel: Kernel, swizzle: int) -> str | No
     return (tiles.obstacle if buffer.is_traced else tiles.misplacement)(buffer, swizzle)
 
 
-def _can_span_panels(product: Product) -> bool:
-    """Whether `spanning` has the instruction."""
+def _can_span_panels(product: Product, kernel: Kernel) -> bool:
+    """Whether `spanning` has the instruction, and the target too."""
+    if kernel.target and kernel.target.mma_family != "wgmma":
+        return False
     sums, lhs, rhs = product.accumulator, product.lhs, product.rhs
     is_plain = lhs.element == rhs.element in ("f16", "bf16") and sums.element == "f32"
     return is_plain and product.instruction == "wgmma" and lhs.space == "registers"

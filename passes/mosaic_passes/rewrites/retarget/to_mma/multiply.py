@@ -36,7 +36,9 @@ class Multiplication:
         op, product, transforms = self._mma.op, self._product, self._transforms
         layouts = [WGMMA_LAYOUT] if LHS in transforms else [WGMMA_LAYOUT, lhs_layout(product)]
         results = [(op.result.type, WGMMA_LAYOUT)]
-        primitive = emit.custom_primitive([*op.operands], [*transforms.values()], layouts, results)
+        # A constant has a layout of its own, which only a cast changes.
+        operands = [*map(emit.layout_cast, op.operands, layouts), *[*op.operands][len(layouts) :]]
+        primitive = emit.custom_primitive(operands, [*transforms.values()], layouts, results)
         with primitive as (given, out):
             accumulator = Fragments(given[ACCUMULATOR], WGMMA_LAYOUT)
             lhs = (

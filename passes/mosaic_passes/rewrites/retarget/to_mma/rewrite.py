@@ -6,7 +6,8 @@ The first only marks the kernel. The others then fit its `wgmma`s as they would 
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.hardware.targets import Target
+from mosaic_passes.hardware.mma_limits import FP8
+from mosaic_passes.hardware.targets import Feature, Target
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import WGMMA, Mma
 from mosaic_passes.rewrites.common import emit
@@ -21,8 +22,14 @@ from mosaic_passes.rules.mma.op_not_on_target import ALL, BY_MMA, is_left_for_mm
 
 
 def take_on(kernel: Kernel, which: str = ALL, because: str = "") -> Outcome:
+    """`which` is the value of the mark, and `because` says why no better MMA will do."""
+    assert kernel.target
     wgmma_ops.syncs_of(kernel)
     mmas = wgmma_ops.wgmmas_of(kernel)
+    if not kernel.warpgroups:
+        raise Declined("the launch's block is not a known number of warpgroups")
+    if not kernel.target.has(Feature.FP8) and any(m.product.rhs.element in FP8 for m in mmas):
+        raise Declined(f"{kernel.target.name} has no MMA for 8-bit floats")
     kernel.root.attributes[BY_MMA] = ir.StringAttr.get(which)
     count = sum(is_left_for_mma(mma.op, kernel) for mma in mmas)
     if not count:
@@ -65,5 +72,5 @@ def _faulty_but_dead(ops: list[ir.Operation], kernel: Kernel) -> list[ir.Operati
     faulty = [op for op in ops if any(groups.faults_of(Mma(op), kernel, RULES_ON_MMAS))]
     for violation in all_violations(kernel.module, RULES_ON_MMAS) if faulty else ():
         if violation.op in faulty and not violation.finding.stands_alone:
-            raise Declined(f"a wgmma has to pass {violation.rule.name} first")
+            raise Declined(f"a wgmma has to be fitted first, since it breaks {violation.rule.name}")
     return faulty
