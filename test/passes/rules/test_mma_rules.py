@@ -143,7 +143,11 @@ CHANGES = [
     ),
     (
         Tcgen05(128, 16, 16, arch="sm_120"),
-        ("op-not-on-target", HARDWARE, "compile for sm_100a or sm_103a or sm_107a or sm_110a, or use mma"),
+        (
+            "op-not-on-target",
+            HARDWARE,
+            "compile for sm_100a or sm_103a or sm_107a or sm_110a, or use mma",
+        ),
         {"arch": "sm_100a"},
     ),
 ]
