@@ -68,10 +68,10 @@ def _rewrite_until_done(
         # Their other violations may be of ops that are gone, and wait for the next round.
         outdated = set()
         for violation in find_violations(module, rules):
-            if violation.kernel in outdated:
+            suited = [r for r in rewrites if r.rule is violation.rule]
+            if violation.kernel in outdated or (changed and suited[0].is_last):
                 continue
             account.original = account.original or module.clone(ip=False).operation
-            suited = [r for r in rewrites if r.rule is violation.rule]
             try:
                 used = _rewrite(suited, violation, state, account)
             except Declined as reason:

@@ -50,5 +50,5 @@ IN_ORDER = (
     edges.REWRITE,
     retarget.FINISH_WITH_MMA,
 )
-# Those that run alone. `mosaic-pad-m` would add nothing to the others.
-ALL = (*IN_ORDER, planner.PAD_M)
+# Those that run alone. The last two would add nothing to the others.
+ALL = (*IN_ORDER, planner.PAD_M, retarget.FINISH_IF_FITTED)

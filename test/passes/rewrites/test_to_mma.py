@@ -4,12 +4,14 @@ import dataclasses
 from functools import partial
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 import mosaic_opt
 from support.case import BLACKWELL
 from support.counting import count, counting
+from support.from_file import simulate_text
 from support.kernels import accumulators, hopper_ports, signs
 from support.kernels.wgmma_types import product, side_by_side
 
@@ -71,7 +73,7 @@ def test_mmas_in_a_row_share_a_fence():
     with counting() as runs:
         ported(side_by_side(steps=3)).assert_simulates_right(legalize=True, checks=False)
     # For each of four warps: the f16 product takes two steps of K, and the i8 product one.
-    in_each_step = {"mma.": 2 * (2 + 1), "ldmatrix.": 2 * (2 + 1), "fence.proxy.async": 1}
+    in_each_step = {"mma.": 4 * (2 + 1), "ldmatrix.": 3 * (2 + 1), "fence.proxy.async": 1}
     executed = {name: count(runs[0].executed, name) / (3 * 4) for name in in_each_step}
     assert executed == in_each_step
 
@@ -98,3 +100,15 @@ def test_mma_is_the_slow_way_where_tmem_is_full():
     assert "by mma" in remark.message
     assert "TMEM columns" in remark.message.partition("; cost")[0]
     assert warning.rule == "slow-rewrite"
+
+
+@pytest.mark.parametrize(("m", "further_passes"), [(64, []), (24, ["--mosaic-fit-mma"])])
+def test_a_file_from_hopper_is_ported_by_single_passes(opt, m, further_passes):
+    case = product(m, 32, 32)
+    run = opt(case.capture(), f"--arch={ARCH}", "--mosaic-retarget")
+    assert (run.status, run.err.count("remark: replaced the wgmma")) == (0, 1)
+    for name in further_passes:
+        run = opt(run.out, name)
+    assert opt(run.out, "--mosaic-verify").err == ""
+    inputs, expected = case.example(np.random.default_rng(0))
+    case.assert_equal(simulate_text(run.out, inputs, expected.astype(np.float32)), expected)

@@ -28,6 +28,7 @@ REWRITTEN = {
     "transfer to tiles": Swap((96,), layout=REPLICATED, tiling=(32,)).case,
     "Lane, no transforms": partial(dense.matmul, lane=True),
     "Lane, small transfer": Swap((30,), lane=True).case,
+    "wgmma on sm_120": lambda: dataclasses.replace(hopper_ports.rescales(), arch="sm_120"),
     "wgmma on Blackwell": lambda: dataclasses.replace(hopper_ports.rescales(), arch=BLACKWELL),
     "ragged K": partial(any_shape.k_loop, "wgmma", 40, 24, 40, margin=8),
     # LLVM would copy the barrier between the two MMAs into both arms of their condition.

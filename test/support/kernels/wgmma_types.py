@@ -32,7 +32,7 @@ def side_by_side(dtypes=("float16", "int8"), tmem=(), steps=4):
 
     `tmem` has buffers that the kernel allocates and does not use.
     """
-    m, n, k = 64, 16, 32
+    m, n, k = 64, 32, 32
     args = tuple(array((rows, steps * k), dtype) for dtype in dtypes for rows in (m, n))
     sums = ["int32" if dtype == "int8" else "float32" for dtype in dtypes]
 

@@ -72,6 +72,8 @@ class Rewrite:
     is_in_place: bool = False
     # It erases other faulty ops too, along with the one that it is given.
     erases_others: bool = False
+    # It hides ops from the other rewrites, and so waits until they have nothing left to do.
+    is_last: bool = False
     # For one that remakes the whole kernel, and so runs once: why a fault may outlive it.
     outlived_because: str | None = None
 

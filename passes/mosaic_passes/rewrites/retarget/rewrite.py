@@ -1,6 +1,7 @@
 """Chooses the way from a kernel's MMAs to those of its target."""
 
 import dataclasses
+from collections.abc import Callable
 
 from jaxlib.mlir import ir
 
@@ -14,6 +15,7 @@ from mosaic_passes.rewrites.retarget.to_mma import rewrite as to_mma
 from mosaic_passes.rewrites.retarget.to_tcgen05.rewrite import replace_wgmmas
 from mosaic_passes.rules.mma import op_not_on_target
 from mosaic_passes.rules.mma.op_not_on_target import BY_MMA, INTEGERS, family_of, is_left_for_mma
+from mosaic_passes.rules.rule import Rule
 
 
 def _retarget(op: ir.Operation, kernel: Kernel) -> Outcome:
@@ -51,8 +53,18 @@ def _left_for_mma(kernel: Kernel) -> list[ir.Operation]:
     return [op for op in _RULE.candidates(kernel) if is_left_for_mma(op, kernel)]
 
 
+def _ready_for_mma(kernel: Kernel) -> list[ir.Operation]:
+    return [] if to_mma.unfitted(kernel) else _left_for_mma(kernel)
+
+
+def _on(candidates: Callable[[Kernel], list[ir.Operation]]) -> Rule:
+    return dataclasses.replace(_RULE, candidates=candidates)
+
+
 _RULE = op_not_on_target.RULE
-REWRITE, FINISH_WITH_MMA = (
-    Rewrite("mosaic-retarget", dataclasses.replace(_RULE, candidates=ops), run, erases_others=True)
-    for ops, run in ((_not_taken_on, _retarget), (_left_for_mma, to_mma.finish))
+REWRITE = Rewrite("mosaic-retarget", _on(_not_taken_on), _retarget, erases_others=True)
+FINISH_WITH_MMA = Rewrite(
+    "mosaic-fit-mma", _on(_left_for_mma), to_mma.finish, erases_others=True, is_last=True
 )
+# For `mosaic-retarget` alone, which leaves the rest to `mosaic-fit-mma`.
+FINISH_IF_FITTED = dataclasses.replace(FINISH_WITH_MMA, name=REWRITE.name, rule=_on(_ready_for_mma))

@@ -31,8 +31,7 @@ def take_on(kernel: Kernel, which: str = ALL, because: str = "") -> Outcome:
     if not kernel.target.has(Feature.FP8) and any(m.product.rhs.element in FP8 for m in mmas):
         raise Declined(f"{kernel.target.name} has no MMA for 8-bit floats")
     kernel.root.attributes[BY_MMA] = ir.StringAttr.get(which)
-    count = sum(is_left_for_mma(mma.op, kernel) for mma in mmas)
-    if not count:
+    if not (count := len(_taken_on(kernel))):
         return Outcome("removed the fences and waits of wgmma")
     what = (
         f"{count} wgmmas by mma, which load their"
@@ -44,8 +43,7 @@ def take_on(kernel: Kernel, which: str = ALL, because: str = "") -> Outcome:
 
 def finish(_: ir.Operation, kernel: Kernel) -> Outcome:
     assert kernel.target
-    ops = [op for op in kernel.ops(WGMMA) if is_left_for_mma(op, kernel)]
-    dead = _faulty_but_dead(ops, kernel)
+    ops, dead = _taken_on(kernel), _faulty_but_dead(kernel)
     plans = {op: Multiplication(Mma(op), kernel) for op in ops if op not in dead}
     # The port of any other wgmmas still needs these.
     for sync in wgmma_ops.syncs_of(kernel) if len(ops) == len(kernel.ops(WGMMA)) else ():
@@ -67,9 +65,17 @@ def _replace(plans: dict[ir.Operation, Multiplication], target: Target) -> None:
         emit.replace(op, result)
 
 
-def _faulty_but_dead(ops: list[ir.Operation], kernel: Kernel) -> list[ir.Operation]:
+def _taken_on(kernel: Kernel) -> list[ir.Operation]:
+    return [op for op in kernel.ops(WGMMA) if is_left_for_mma(op, kernel)]
+
+
+def unfitted(kernel: Kernel) -> list[ir.Operation]:
+    return [op for op in _taken_on(kernel) if any(groups.faults_of(Mma(op), kernel, RULES_ON_MMAS))]
+
+
+def _faulty_but_dead(kernel: Kernel) -> list[ir.Operation]:
     """Nothing fits an MMA whose result goes unused. Declines if any other has a fault."""
-    faulty = [op for op in ops if any(groups.faults_of(Mma(op), kernel, RULES_ON_MMAS))]
+    faulty = unfitted(kernel)
     for violation in all_violations(kernel.module, RULES_ON_MMAS) if faulty else ():
         if violation.op in faulty and not violation.finding.stands_alone:
             raise Declined(f"a wgmma has to be fitted first, since it breaks {violation.rule.name}")
