@@ -79,7 +79,7 @@ def test_mmas_in_a_row_share_a_fence():
 
 
 def test_ampere_gets_no_proxy_fence():
-    assert "by mma" in remarks_of(case := side_by_side(), "sm_80")
+    assert "by mma" in remarks_of(case := side_by_side(delay_release=0), "sm_80")
     assert "fence.proxy" not in ported(case, "sm_80").compile(legalize=True).ptx
 
 
@@ -105,10 +105,8 @@ def test_mma_is_the_slow_way_where_tmem_is_full():
 @pytest.mark.parametrize(("m", "further_passes"), [(64, []), (24, ["--mosaic-fit-mma"])])
 def test_a_file_from_hopper_is_ported_by_single_passes(opt, m, further_passes):
     case = product(m, 32, 32)
-    run = opt(case.capture(), f"--arch={ARCH}", "--mosaic-retarget")
+    run = opt(case.capture(), f"--arch={ARCH}", "--mosaic-retarget", *further_passes)
     assert (run.status, run.err.count("remark: replaced the wgmma")) == (0, 1)
-    for name in further_passes:
-        run = opt(run.out, name)
     assert opt(run.out, "--mosaic-verify").err == ""
     inputs, expected = case.example(np.random.default_rng(0))
     case.assert_equal(simulate_text(run.out, inputs, expected.astype(np.float32)), expected)

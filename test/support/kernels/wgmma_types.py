@@ -1,5 +1,7 @@
 """Kernels with a `wgmma` of any types, whose operands may be in any place and order."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
@@ -27,7 +29,7 @@ def product(m, n, k, types=("float16", "float16", "float32"), lhs="MK", rhs="KN"
     return Case(kernel, args, HOPPER, examples.product(*args, a_is_turned, b_is_turned))
 
 
-def side_by_side(dtypes=("float16", "int8"), tmem=(), steps=4):
+def side_by_side(dtypes=("float16", "int8"), tmem=(), steps=4, delay_release=1):
     """A product of each type in every step, which leaves the waiting to the next `wgmma`.
 
     `tmem` has buffers that the kernel allocates and does not use.
@@ -41,7 +43,8 @@ def side_by_side(dtypes=("float16", "int8"), tmem=(), steps=4):
             for acc, a, b in zip(accs, tiles[::2], tiles[1::2], strict=True):
                 plgpu.wgmma(acc, a, b.T)
 
-        specs = [plgpu.BlockSpec((x.shape[0], k), lambda i: (0, i), delay_release=1) for x in args]
+        spec = partial(plgpu.BlockSpec, index_map=lambda i: (0, i), delay_release=delay_release)
+        specs = [spec((x.shape[0], k)) for x in args]
         pipeline = plgpu.emit_pipeline(step, grid=(steps,), in_specs=specs, max_concurrent_steps=2)
         pipeline(*refs[: len(args)])
         for acc, out in zip(accs, refs[len(args) :], strict=True):
