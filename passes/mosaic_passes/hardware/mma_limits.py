@@ -101,7 +101,7 @@ def with_wider_operands(product: Product) -> Product | None:
         return wider if can_be_supplied(wider) and not can_be_supplied(product) else None
     narrow = [x for x in (product.lhs, product.rhs) if x.element == FP4]
     # With scales, JAX has two FP4 operands. Their sparsity differs from that of bytes.
-    is_refused = product.is_tcgen05 and 0 < len(narrow) <= (1 if product.scales else 2)
+    is_refused = 0 < len(narrow) <= (1 if product.scales else 2)
     can_widen = not product.sparse and all(x.space == "smem" for x in narrow)
     return wider if is_refused and can_widen and {lhs.element, rhs.element} <= {*FP8} else None
 

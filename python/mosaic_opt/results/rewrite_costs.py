@@ -10,6 +10,7 @@ _NARROWER = "give each warpgroup fewer columns of the accumulator"
 _FEWER_ROWS = "load fewer columns of the accumulator at a time"
 # The rules whose rewrites put more into the registers, likeliest cause first, each with its edit.
 _EDITS = {
+    "op-not-on-target": f"{_NARROWER}, and use fewer accumulators at a time",
     "mma-m": f"{_NARROWER}, or make the small dimension N by computing b.T @ a.T",
     "sparse-mma-m": f"{_FEWER_ROWS}, or give it 128 rows of your own",
     "tmem-shape": _FEWER_ROWS,

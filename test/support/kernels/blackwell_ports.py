@@ -239,3 +239,22 @@ def steps_from_the_data(steps):
         return steps * a @ b + (steps == 0)
 
     return _case(body, [(M, K), (K, N)], reference, smem((M, K)), smem((K, N)), tmem((M, N)), DONE)
+
+
+def restarts(period):
+    """Each MMA runs on into the next step, and every `period` steps the sum starts afresh."""
+
+    def body(a, b, out, a_smem, b_smem, acc, done):
+        fetch(a, a_smem), fetch(b, b_smem)
+
+        @pl.loop(0, 5)
+        def _(i):
+            plgpu.tcgen05_mma(acc, a_smem, b_smem, done.at[i & 1], accumulate=i % period > 0)
+            pl.when(i > 0)(lambda: plgpu.barrier_wait(done.at[(i - 1) & 1]))
+
+        plgpu.barrier_wait(done.at[0])
+        out[...] = _read(acc)
+
+    done = plgpu.Barrier(num_barriers=2, orders_tensor_core=True)
+    scratch = smem((M, K)), smem((K, N)), tmem((M, N)), done
+    return _case(body, [(M, K), (K, N)], lambda a, b: (4 % period + 1) * a @ b, *scratch)

@@ -26,7 +26,7 @@ def _is_too_narrow(op: ir.Operation, kernel: Kernel) -> Finding | None:
 def _widen(op: ir.Operation, kernel: Kernel) -> Outcome:
     product, changes = Mma(op).product, []
     wider = with_wider_operands(product) or product
-    if product.is_tcgen05:
+    if product.instruction != "mma":
         number = LHS if product.lhs != wider.lhs else RHS
         byte = wider.operand(number).element
         why = f"JAX multiplies it only as {byte}"

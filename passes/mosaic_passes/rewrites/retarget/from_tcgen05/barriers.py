@@ -1,13 +1,13 @@
-"""Makes ordinary barriers of those that order the tensor cores, and arrivals of the commits.
+"""Replaces the commits, and makes ordinary barriers of those that order the tensor cores.
 
-No `wgmma` can signal a barrier, so each thread waits for its MMAs and then arrives. If only its own
-warpgroup waits on the barrier, nobody can tell when that happens. The arrival is then owed until
-that wait or the next commit, and the MMAs run on meanwhile:
+No `wgmma` can signal a barrier, so each thread waits for its MMAs and then arrives. A barrier on
+which a warpgroup only learns of its own MMAs is not needed at all. Its MMAs run on until the next
+commit, or until a wait on the barrier of the latest one:
 
     mma 0   commit A
-    mma 1   commit B   wait_group 1, arrive A
+    mma 1   commit B   ->  wait_group 1
             wait A
-            wait B     wait_group 0, arrive B
+            wait B     ->  wait_group 0
 """
 
 from jaxlib.mlir import ir
@@ -15,9 +15,15 @@ from jaxlib.mlir.dialects import arith, builtin, llvm, memref
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis import signals
-from mosaic_passes.ir.buffers import CUSTOM_PRIMITIVE, INITIALIZE_BARRIER, WARP_MAP
+from mosaic_passes.ir.buffers import CUSTOM_PRIMITIVE, INITIALIZE_BARRIER, SLICE_SMEM, WARP_MAP
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.ops import INLINE_PTX, attribute_value, enclosing, ptx_of, walk
+from mosaic_passes.ir.ops import (
+    attribute_value,
+    enclosing,
+    integer_attribute,
+    uses,
+    walk,
+)
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.addressing import smem_pointer
 from mosaic_passes.rewrites.common.rewrite import Declined
@@ -27,14 +33,14 @@ from mosaic_passes.rewrites.retarget.from_tcgen05.scope import (
     is_wait,
     named,
     require_whole_warpgroups,
+    runs_in_whole_warpgroups,
     warpgroups_at,
 )
+from mosaic_passes.rewrites.retarget.from_tcgen05.skeleton import is_pure
 
 _ORDERS = "orders_tensor_core"
-# Stands for the MMAs before the latest commit.
+# Stands for the MMAs before the latest commit to a private barrier.
 _COMMITTED = "committed"
-# No barrier has this address.
-_NOTHING = -1
 
 
 class Barriers:
@@ -53,46 +59,39 @@ class Barriers:
         for op, group in signals.arrivals(kernel):
             if group in groups and not op.name.startswith("mosaic_gpu."):
                 raise Declined(f"inline code arrives on a barrier with {_ORDERS}")
-        # Elsewhere the wgmmas become `mma`, which has finished when it returns.
-        runs_on = kernel.target and kernel.target.mma_family == "wgmma"
-        waits = _waits(kernel) if runs_on else None
-        own = {
-            group
-            for group in {group for _, group in commits} - {None}
-            if waits is not None and self._is_private(group, [*commits, *waits])
-        }
-        self._commits = [(op, group in own) for op, group in commits]
-        self._waits = [op for op, group in waits or () if group in own]
-
-    def _is_private(self, group: int | None, uses: list[tuple[ir.Operation, int | None]]) -> bool:
-        ops = [op for op, each in uses if each == group]
-        return (
-            all(op.name == COMMIT or is_wait(op) for op in ops)
-            and not any(enclosing(op, WARP_MAP, CUSTOM_PRIMITIVE) for op in ops)
-            and len({number for op in ops for number in warpgroups_at(self._kernel, op)}) == 1
-        )
+        users = {group: _users(kernel, group) for group in groups if group is not None}
+        private = {group: ops for group, ops in users.items() if _is_private(kernel, ops)}
+        self._commits = [(op, group in private) for op, group in commits]
+        self._waits = [op for ops in private.values() for op in ops if op.name != COMMIT]
 
     def apply(self, marks: Marks) -> None:
         root = self._kernel.root
-        if any(is_owed for _, is_owed in self._commits):
+        if any(is_private for _, is_private in self._commits):
             with ir.InsertionPoint.at_block_begin(root.regions[0].blocks[0]):
-                self._owed = memref.alloca(ir.MemRefType.get([], emit.integer(32)), [], [])
-                memref.store(emit.i32(_NOTHING), self._owed, [])
+                self._latest = memref.alloca(ir.MemRefType.get([], emit.integer(32)), [], [])
+                memref.store(emit.i32(0), self._latest, [])
         for op in self._waits:
             with ir.InsertionPoint(op), op.location:
-                self._pay(marks, arith.CmpIPredicate.eq, _address(op.operands[0]))
-        for op, is_owed in self._commits:
+                latest = memref.load(self._latest, [])
+                with emit.when(
+                    arith.cmpi(arith.CmpIPredicate.eq, latest, _address(op.operands[0]))
+                ):
+                    marks.wait([_COMMITTED])
+                # A warp waits only for its own rows.
+                emit.warpgroup_barrier()
+            op.erase()
+        for op, is_private in self._commits:
             predicate = op.operands[1] if len(op.operands) > 1 else None
             with ir.InsertionPoint(op), op.location, emit.when(predicate):
-                self._commit(marks, op, is_owed)
+                self._commit(marks, op, is_private)
             op.erase()
         for op in walk(root):
             _make_ordinary(op)
 
-    def _commit(self, marks: Marks, commit: ir.Operation, is_owed: bool) -> None:
-        if is_owed:
-            self._pay(marks, arith.CmpIPredicate.ne, emit.i32(_NOTHING))
-            memref.store(_address(commit.operands[0]), self._owed, [])
+    def _commit(self, marks: Marks, commit: ir.Operation, is_private: bool) -> None:
+        if is_private:
+            marks.wait([_COMMITTED])
+            memref.store(_address(commit.operands[0]), self._latest, [])
             marks.start([_COMMITTED], groups=0)
             return
         # A warp cannot wait alone.
@@ -101,25 +100,30 @@ class Barriers:
             marks.wait()
         mosaic_gpu.arrive(commit.operands[0], False)
 
-    def _pay(self, marks: Marks, relation: arith.CmpIPredicate, address: ir.Value) -> None:
-        """Arrives, if the barrier that is owed an arrival stands so to `address`."""
-        owed = memref.load(self._owed, [])
-        with emit.when(arith.cmpi(relation, owed, address)):
-            marks.wait([_COMMITTED])
-            emit.ptx("mbarrier.arrive.release.cta.shared::cta.b64 _, [$0];", owed)
-            memref.store(emit.i32(_NOTHING), self._owed, [])
+
+def _users(kernel: Kernel, group: int) -> list[ir.Operation]:
+    """The ops that do more with the barriers at that offset than to compute their addresses."""
+    slices = (op for op in kernel.ops(SLICE_SMEM) if integer_attribute(op, "offset") == group)
+    pending, found = [op.result for op in slices], dict[ir.Operation, None]()
+    while pending:
+        for op, number in uses(pending.pop()):
+            if op.name.startswith(("llvm.", "builtin.")) and is_pure(op):
+                pending += op.results
+            elif op.name == WARP_MAP:
+                pending.append(op.regions[0].blocks[0].arguments[number])
+            elif op.name != INITIALIZE_BARRIER:
+                found[op] = None
+    return list(found)
 
 
-def _waits(kernel: Kernel) -> list[tuple[ir.Operation, int | None]] | None:
-    """With the tests. None if the barrier of one cannot be told."""
-    names = [name for name in kernel.op_names if "mbarrier" in name and "wait" in name]
-    inline = (op for op in kernel.ops(INLINE_PTX) if "_wait" in ptx_of(op))
-    ops = [
-        *kernel.ops(*{*names, *signals.WAITS}),
-        *(op for op in inline if "mbarrier" in ptx_of(op)),
-    ]
-    found = [(op, signals.group_of(op.operands[0]) if op.operands else None) for op in ops]
-    return None if any(group is None for _, group in found) else found
+def _is_private(kernel: Kernel, users: list[ir.Operation]) -> bool:
+    return (
+        any(op.name == COMMIT for op in users)
+        and all(op.name == COMMIT or is_wait(op) for op in users)
+        and not any(enclosing(op, WARP_MAP, CUSTOM_PRIMITIVE) for op in users)
+        and all(runs_in_whole_warpgroups(kernel, op) for op in users)
+        and len({number for op in users for number in warpgroups_at(kernel, op)}) == 1
+    )
 
 
 def _address(barrier: ir.Value) -> ir.Value:

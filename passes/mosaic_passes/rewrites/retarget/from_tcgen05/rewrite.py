@@ -148,6 +148,9 @@ class _Replacer:
                 marks.write(cell, part)
             emit.ptx("wgmma.commit_group.sync.aligned;", convergent=True)
             marks.start([*own.cells_in(columns), *used], groups=1)
+            if len(own.options) > 1:
+                # Otherwise ptxas would wait after each instruction of the kernel's MMAs.
+                marks.wait()
 
     def _clear_unless_accumulating(self, place: Place) -> None:
         op, accumulates = self._op, self._access.accumulates

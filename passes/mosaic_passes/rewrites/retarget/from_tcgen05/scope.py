@@ -8,7 +8,6 @@ from mosaic_passes.analysis import arithmetic
 from mosaic_passes.analysis.aliasing import entangled_with
 from mosaic_passes.analysis.outcomes import may_run
 from mosaic_passes.analysis.signals import WAITS
-from mosaic_passes.hardware.mma_limits import with_wider_operands
 from mosaic_passes.hardware.targets import WARP_THREADS, WARPGROUP_THREADS
 from mosaic_passes.ir import buffers, views
 from mosaic_passes.ir.buffers import COPY_DATA, LOAD_TMEM, STORE_TMEM, TMEM_ALLOC, Buffer
@@ -58,9 +57,6 @@ def require_plain_mmas(kernel: Kernel) -> None:
         }
         if kind := " and ".join(name for name, holds in kinds.items() if holds):
             raise Declined(f"{named(op)} is {kind}, and only a dense MMA of one block is replaced")
-        if with_wider_operands(mma.product):
-            # Another rewrite does that, and then this one has its turn again.
-            raise Declined(f"the operands of {named(op)} have to be widened to bytes first")
         (m, n), (rows, k), (depth, columns) = (mma.operand(i).type.shape for i in range(3))
         if (m, n, k) != (rows, columns, depth):
             raise Declined(f"the shapes of the operands of {named(op)} do not match")
@@ -129,11 +125,15 @@ def is_wait(op: ir.Operation) -> bool:
     return op.name in WAITS or (op.name == INLINE_PTX and "mbarrier.try_wait" in ptx_of(op))
 
 
-def require_whole_warpgroups(kernel: Kernel, op: ir.Operation) -> None:
-    """All four warps hold rows of a value, and so all take part in a `wgmma`."""
+def runs_in_whole_warpgroups(kernel: Kernel, op: ir.Operation) -> bool:
     is_elected = any(_is_elected(o.operands[0], set()) for o in ancestors(op) if o.name in BRANCHES)
     expected = len(warpgroups_at(kernel, op)) * len(_SOME_THREADS)
-    if is_elected or len(_threads_in(kernel, op.block)) != expected:
+    return not is_elected and len(_threads_in(kernel, op.block)) == expected
+
+
+def require_whole_warpgroups(kernel: Kernel, op: ir.Operation) -> None:
+    """All four warps hold rows of a value, and so all take part in a `wgmma`."""
+    if not runs_in_whole_warpgroups(kernel, op):
         raise Declined(f"only some threads of a warpgroup issue {named(op)}, and wgmma needs all")
 
 
