@@ -131,7 +131,7 @@ def test_bad_input_names_its_cause(opt, captured, spoil, cause):
         (["--pass-pipeline=builtin.module(cse"], "unbalanced brackets"),
         (["--pass-pipeline=func.func(mosaic-verify)"], "runs on the whole module"),
         (["--pass-pipeline=cse", "--cse"], "cannot be combined"),
-        (["--arch=sm_75"], "invalid choice"),
+        (["--arch=sm_75"], "the nearest is sm_80"),
         (["-o", "/no/such/folder/out.mlir"], "cannot write"),
     ],
 )

@@ -85,7 +85,7 @@ def final_transforms(kernel: Kernel, member: Buffer) -> Transforms | None:
 
 
 def transforms_at(kernel: Kernel, copy: ir.Operation) -> Transforms | None:
-    """Those of the buffer that a TMA copy fills or empties; None if they cannot be known."""
+    """Those of the buffer that a copy fills or empties; None if they cannot be known."""
     found = _inferred_at_copies(kernel).get(_copy_key(copy), set())
     return next(iter(found)) if len(found) == 1 else None
 
@@ -133,7 +133,7 @@ def _transfer_key(op: ir.Operation) -> object:
 def _inferred_at_copies(kernel: Kernel) -> dict[object, set[Transforms]]:
     found: dict[object, set[Transforms]] = collections.defaultdict(set)
     for clone in _inferred_kernels(kernel):
-        for op in filter(tma.uses_tma, clone.ops(*TMA_COPIES)):
+        for op in (c for c in clone.ops(*TMA_COPIES) if tma.uses_tma(c) or tma.uses_cp_async(c)):
             buffer = tma.smem_buffer(op, clone)
             if buffer.slices and (attribute := array_attribute(buffer.slices[0], "out_transforms")):
                 found[_copy_key(op)].add(Transforms.from_attribute(attribute[0], buffer.type))

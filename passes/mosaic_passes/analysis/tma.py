@@ -127,9 +127,19 @@ def gmem_array(op: ir.Operation) -> ir.Value:
 
 def uses_tma(op: ir.Operation) -> bool:
     """False for cp.async, which has no barrier, and for a malformed op."""
+    return _is_left_to_jax(op) and not _lacks_barrier(op)
+
+
+def uses_cp_async(op: ir.Operation) -> bool:
+    return _lacks_barrier(op) and _is_left_to_jax(op)
+
+
+def _lacks_barrier(op: ir.Operation) -> bool:
+    return op.name == ASYNC_LOAD and not ops.operand_group(op, BARRIER_GROUP)
+
+
+def _is_left_to_jax(op: ir.Operation) -> bool:
     if is_for_threads(op):
-        return False
-    if op.name == ASYNC_LOAD and not ops.operand_group(op, BARRIER_GROUP):
         return False
     gmem = gmem_array(op).type
     is_array = isinstance(gmem, ir.MemRefType) and gmem.has_static_shape

@@ -1,4 +1,4 @@
-"""The limits on a launch, and on the registers of its block. They are the same on every target."""
+"""The limits on a launch, and on the registers of its block, that all targets share."""
 
 from mosaic_passes.hardware.targets import WARPGROUP_THREADS
 

@@ -18,6 +18,9 @@ TMA_SMEM_ALIGNMENT = 128
 TMA_MAX_BOX = 256
 TMA_MAX_RANK = 5
 
+# What one cp.async may move.
+CP_ASYNC_BYTES = (4, 8, 16)
+
 # The narrowest row that tcgen05.cp copies.
 TMEM_COPY_ROW_BYTES = 16
 # One tcgen05.cp copies a tile of this shape, in TMEM's terms.

@@ -54,10 +54,11 @@ _AS_BYTES = {"i1": "i8", "i2": "i8", "i4": "i8", FP4: FP8[0]}
 _SMALLEST_MMA = {"f64": (8, 4), "i8": (8, 16), "i4": (8, 32)}
 
 # For each operand type and scale type, how many stored elements may share a scale.
-SCALE_BLOCKS: dict[str, dict[str, tuple[int, ...]]] = {
+_SCALE_BLOCKS: dict[str, dict[str, tuple[int, ...]]] = {
     **{fp8: {"f8E8M0FNU": (32,)} for fp8 in FP8},
     FP4: {"f8E8M0FNU": (32,) if _IS_BEFORE_0_11 else (16, 32), "f8E4M3FN": (16,)},
 }
+_MORE_FP4_SCALES = dict.fromkeys(("f8E8M0FNU", "f8E4M3FN", "f8E5M3FNU"), (16, 32))
 
 
 def accumulators(
@@ -193,14 +194,23 @@ def k_limit(product: Product) -> Limit:
 
 
 def metadata_columns(product: Product) -> int:
-    return product.k // (4 if product.lhs.bits == 4 else 2)
+    is_fine = product.target and product.target.has(Feature.FINE_FP4_SPARSITY)
+    return product.k // (4 if product.lhs.bits == 4 and not is_fine else 2)
+
+
+def scale_types(product: Product) -> dict[str, tuple[int, ...]]:
+    """Those that its operands take, each with how many stored elements may share a scale."""
+    has_more = product.target and product.target.has(Feature.MORE_SCALES)
+    if product.lhs.element == FP4 and has_more:
+        return _MORE_FP4_SCALES
+    return _SCALE_BLOCKS.get(product.lhs.element, {})
 
 
 def scale_blocks(product: Product) -> list[int]:
     """How many elements of K may share a scale."""
     if not product.scales:
         return []
-    stored = SCALE_BLOCKS.get(product.lhs.element, {}).get(product.scales[0].element, ())
+    stored = scale_types(product).get(product.scales[0].element, ())
     return [block * (1 + product.sparse) for block in stored]
 
 

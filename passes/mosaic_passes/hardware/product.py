@@ -4,6 +4,8 @@ import dataclasses
 import re
 from typing import Literal
 
+from mosaic_passes.hardware.targets import Target
+
 Space = Literal["smem", "tmem", "registers"]
 
 ACCUMULATOR, LHS, RHS = range(3)
@@ -47,6 +49,8 @@ class Product:
     # The LHS's, then the RHS's.
     scales: tuple[Matrix, ...] = ()
     metadata: Matrix | None = None
+    # Given with scales, whose forms differ from one target to the next.
+    target: Target | None = None
 
     @property
     def m(self) -> int:

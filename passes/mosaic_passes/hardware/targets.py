@@ -43,6 +43,7 @@ SLICES_TRANSPOSED_VIEWS = releases.NUMBERS >= (0, 11)
 # Otherwise JAX steps through a tcgen05 MMA's K one swizzle span at a time, as for wgmma.
 TCGEN05_K_IGNORES_SWIZZLE = releases.NUMBERS >= (0, 12, 2)
 
+_SHARED_TMEM_COLUMNS, _EXCLUSIVE_TMEM_COLUMNS = 512, 576
 _ARCH_ATTRIBUTES = ("mosaic_gpu.arch_major", "mosaic_gpu.arch_minor")
 
 
@@ -63,6 +64,13 @@ class Feature(enum.Flag):
     WIDE_F64_MMA = enum.auto()
     # Atomic additions of bf16, and those of whole vectors.
     WIDE_ATOMICS = enum.auto()
+    # Sums, minima and maxima of two 16-bit integers at once.
+    INTEGER_PAIRS = enum.auto()
+    # Sums, products, `tanh` and `ex2` of bf16. Before, there is only its `fma`.
+    BF16_MATH = enum.auto()
+    # An `mbarrier.arrive` with a count, which may complete the phase.
+    COUNTED_ARRIVALS = enum.auto()
+    MULTIMEM = enum.auto()
     # The instructions that convert 4-bit floats and e8m0 scales.
     FP4 = enum.auto()
     LAUNCH_CONTROL = enum.auto()
@@ -71,6 +79,10 @@ class Feature(enum.Flag):
     TMEM_LOAD_REDUCE = enum.auto()
     # Scales of e5m3, of e4m3 for 32 elements, and those of the LHS in a layout of 128 lanes.
     MORE_SCALES = enum.auto()
+    # A sparse matrix of 4-bit floats keeps two of four elements, and not two of four pairs.
+    FINE_FP4_SPARSITY = enum.auto()
+    # Sums, minima and maxima of four 8-bit integers at once.
+    INTEGER_QUADS = enum.auto()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,11 +111,15 @@ _SM_90 = (
     | Feature.DEPENDENT_LAUNCH
     | Feature.WIDE_F64_MMA
     | Feature.WIDE_ATOMICS
+    | Feature.INTEGER_PAIRS
+    | Feature.BF16_MATH
+    | Feature.COUNTED_ARRIVALS
+    | Feature.MULTIMEM
 )
 _SM_120 = _SM_90 | Feature.FP4 | Feature.LAUNCH_CONTROL
 _SM_100 = _SM_120 | Feature.TMA_GATHER | Feature.INTEGER_TCGEN05
 _SM_103 = _SM_120 | Feature.TMA_GATHER | Feature.TMEM_LOAD_REDUCE
-_SM_107 = _SM_103 | Feature.MORE_SCALES
+_SM_107 = _SM_103 | Feature.MORE_SCALES | Feature.FINE_FP4_SPARSITY | Feature.INTEGER_QUADS
 _SM_110 = _SM_100 | Feature.TMEM_LOAD_REDUCE
 _KIB = 1024
 
@@ -135,7 +151,9 @@ def names_with(feature: Feature) -> list[str]:
 
 
 def tmem_allocated_columns(needed: int) -> int:
-    """tcgen05.alloc takes a power of two, from 32 columns."""
+    """tcgen05.alloc takes a power of two from 32 columns, or on sm_107a all 576 for itself."""
+    if _SHARED_TMEM_COLUMNS < needed <= _EXCLUSIVE_TMEM_COLUMNS:
+        return _EXCLUSIVE_TMEM_COLUMNS
     return max(32, 1 << (needed - 1).bit_length())
 
 
@@ -169,8 +187,16 @@ def module_capability(module: ir.Operation) -> tuple[int, int] | None:
 
 
 def module_target(module: ir.Operation) -> Target | None:
-    capability = module_capability(module)
+    return target_with(module_capability(module))
+
+
+def target_with(capability: tuple[int, int] | None) -> Target | None:
     return next((t for t in TARGETS.values() if t.capability == capability), None)
+
+
+def is_for_unknown_gpu(module: ir.Operation) -> bool:
+    """Whether it names a GPU, and the tables do not have that."""
+    return module_capability(module) is not None and module_target(module) is None
 
 
 def set_module_target(module: ir.Operation, target: Target) -> None:

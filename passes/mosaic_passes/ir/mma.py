@@ -5,7 +5,14 @@ import dataclasses
 from jaxlib.mlir import ir
 
 from mosaic_passes.hardware.product import LHS, RHS, Matrix, Product
-from mosaic_passes.ir.ops import attribute_value, is_smem, is_transposed, operand_group, strides_of
+from mosaic_passes.ir.ops import (
+    attribute_value,
+    is_smem,
+    is_transposed,
+    operand_group,
+    strides_of,
+    target_around,
+)
 
 TCGEN05_MMA = "mosaic_gpu.tcgen05_mma"
 WGMMA = "mosaic_gpu.wgmma"
@@ -59,6 +66,7 @@ class Mma:
             collective=bool(attribute_value(self.op, "collective")),
             scales=tuple(map(_matrix, self.scales)),
             metadata=None if self.metadata is None else _matrix(self.metadata),
+            target=target_around(self.op) if self.scales else None,
         )
 
     def _optional(self, group: int) -> ir.Value | None:

@@ -8,6 +8,7 @@ from typing import cast
 from jaxlib.mlir import ir
 
 from mosaic_passes.core.diagnostics import Diagnostic, Position, from_mlir_error, position_of
+from mosaic_passes.hardware.targets import Target, module_target
 
 INLINE_PTX = "llvm.inline_asm"
 LOOPS = ("scf.for", "scf.while")
@@ -136,6 +137,10 @@ def position(op: ir.Operation) -> Position:
     """Where `op` came from, or else the nearest op around it that knows."""
     positions = (position_of(outer.location) for outer in ancestors(op))
     return next((found for found in positions if found.file), Position())
+
+
+def target_around(op: ir.Operation) -> Target | None:
+    return next(filter(None, map(module_target, ancestors(op))), None)
 
 
 def native_errors(op: ir.Operation, rule: str) -> list[Diagnostic]:

@@ -10,6 +10,7 @@ from mosaic_passes.rewrites import (
     single_elements,
     stated,
     swap,
+    without_features,
 )
 from mosaic_passes.rewrites.copies import edges
 from mosaic_passes.rewrites.copies import rewrite as mend_copies
@@ -39,6 +40,7 @@ IN_ORDER = (
     *refit.REWRITES,
     second_view.REWRITE,
     *mend_copies.REWRITES,
+    *without_features.REWRITES,
     *element_types.AFTER_FITTING,
     *pad_transfers.REWRITES,
     layouts.REWRITE,

@@ -11,9 +11,10 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.passmanager import PassManager
 
 from mosaic_passes.core.diagnostics import Position
+from mosaic_passes.hardware.targets import is_for_unknown_gpu
 from mosaic_passes.ir.kernel import Kernel, kernels_of
 from mosaic_passes.ir.ops import native_errors, position
-from mosaic_passes.rules.rule import Finding, Rule
+from mosaic_passes.rules.rule import JAX_LIMIT, Finding, Rule
 
 _FOLDERS = ("mma", "values", "memory", "copies", "async_store", "layout", "launch")
 # The errors of one op come in this order, and then by folder and file.
@@ -101,13 +102,22 @@ def worth_reporting(violations: list[Violation]) -> list[Violation]:
 
 
 def _check_all(module: ir.Operation, rules: Sequence[Rule]) -> list[Violation]:
-    return [
+    found = (
         Violation(rule, finding, op, kernel)
         for kernel in kernels_of(module)
         for rule in rules
         for op in rule.candidates(kernel)
         if (finding := rule.check(op, kernel))
-    ]
+    )
+    return list(filter(None, map(_as_far_as_known, found)))
+
+
+def _as_far_as_known(v: Violation) -> Violation | None:
+    """Nothing is a limit of a GPU that the tables do not know. What JAX has refused still is."""
+    if not (v.rule.blames_hardware(v.finding) and is_for_unknown_gpu(v.kernel.module)):
+        return v
+    finding = dataclasses.replace(v.finding, limit=JAX_LIMIT)
+    return dataclasses.replace(v, finding=finding) if finding.is_refused else None
 
 
 def _surviving_canonicalization(

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from mosaic_passes.analysis.tma import TmaCopy
 from mosaic_passes.core.diagnostics import Position
 from mosaic_passes.hardware.product import Product
-from mosaic_passes.hardware.targets import Target
+from mosaic_passes.hardware.targets import Feature, Target
 
 Cargo = Literal["data", "scales", "sparse metadata"]
 
@@ -146,6 +146,7 @@ class TmemCopy(NamedTuple):
     bits: int
     # None while layout inference has yet to choose it.
     packing: int | None
+    target: Target | None = None
 
 
 class RemoteStore(NamedTuple):
@@ -173,6 +174,13 @@ class RegisterCount(NamedTuple):
     """The argument of a `set_max_registers`."""
 
     registers: int
+
+
+class FeatureUse(NamedTuple):
+    feature: Feature
+    # Completes "the kernel uses ...".
+    what: str
+    target: Target | None
 
 
 class UnloweredPrimitive(NamedTuple):

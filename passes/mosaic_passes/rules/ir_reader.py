@@ -297,7 +297,8 @@ def _tmem_copy(op: ir.Operation, kernel: Kernel) -> TmemCopy | None:
         return None  # The dialect's verifier reports this.
     layout = kernel.buffer(op.operands[1]).tmem_layout
     element, packing = str(tmem.element_type), layout.vector_length if layout else None
-    return TmemCopy(_CARGO[op.name], smem.shape, tmem.shape, element, element_bits(tmem), packing)
+    cargo, bits = _CARGO[op.name], element_bits(tmem)
+    return TmemCopy(cargo, smem.shape, tmem.shape, element, bits, packing, kernel.target)
 
 
 @_reads(RemoteStore, buffers.ASYNC_STORE_SMEM)

@@ -104,6 +104,9 @@ class Rule:
                 return finding.about(*buffers_of(op, kernel, condition.blames))
         return None
 
+    def blames_hardware(self, finding: Finding) -> bool:
+        return (finding.limit or self.note or "").startswith(HARDWARE_LIMIT)
+
     def diagnose(
         self, finding: Finding, where: Position, declined: str | None = None
     ) -> Diagnostic:

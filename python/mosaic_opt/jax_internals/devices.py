@@ -15,7 +15,7 @@ from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
 from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_opt.jax_internals.session import current_session
 from mosaic_opt.toolchain.packages import find_toolchain, ptx_isa_version
-from mosaic_passes import Target
+from mosaic_passes.hardware.targets import Target, target_with
 
 _ARCH = PatchSet()
 _STAND_INS = PatchSet("a kernel that asks about its device, as for core_count, finds the CPU")
@@ -77,6 +77,15 @@ def arch_is_a_guess() -> bool:
         return False
     device = jax.extend.backend.get_default_device()
     return not hasattr(device, "compute_capability") and ARCH_MODULE._infer_arch() == (9, 0)
+
+
+def current_target() -> Target | None:
+    """The one that JAX lowers for in this thread, if it knows and the tables do."""
+    return None if arch_is_a_guess() else target_with(ARCH_MODULE._infer_arch())
+
+
+def is_unknown_gpu() -> bool:
+    return target_with(ARCH_MODULE._infer_arch()) is None
 
 
 def _offline_target() -> Target | None:

@@ -1,5 +1,6 @@
 """From a lowered kernel to PTX and a cubin."""
 
+import os
 import pathlib
 import re
 import subprocess
@@ -13,10 +14,19 @@ from mosaic_opt.toolchain.ptxas_report import resources_in
 from mosaic_opt.toolchain.ptxas_tap import Assembly
 from mosaic_opt.toolchain.workers import NativeResult, worker_for
 from mosaic_passes import TARGETS, Diagnostic, Note
+from mosaic_passes.core.diagnostics import Position
 from mosaic_passes.driver.catalog import SPILL_BUDGET
+from mosaic_passes.rules.launch import feature_not_on_target
+from mosaic_passes.rules.rule import Finding
 
 _CAUSE = re.compile(r"LLVM ERROR: .*|\b(?:error|fatal) +: .*|(?<=error: ).*|Check failed.*")
 _MAX_CAUSES = 3
+_REFUSED_BY_PTXAS = re.compile(
+    r"line (?P<line>\d+); error +: \w+ (?P<what>'[^'\n]+').*(?:requires|not supported on) \.target"
+)
+_REFUSED_BY_LLVM = re.compile(r"Cannot select: intrinsic %llvm\.nvvm\.(?P<what>[\w.]+)")
+_FILE = re.compile(r'\.file\s+(\d+)\s+"([^"]*)"')
+_LOC = re.compile(r"\.loc\s+(\d+)\s+(\d+)\s+(\d+)")
 _TARGET = re.compile(r"^\.target (\w+)", re.MULTILINE)
 
 
@@ -58,7 +68,8 @@ def _binary(kernel: LoweredKernel, arch: str, result: NativeResult) -> CompiledK
 def _compile(kernel: LoweredKernel, arch: str) -> NativeResult:
     result = worker_for(arch).compile(kernel.bytecode)
     if result.failure:
-        raise _failure(kernel, result.failure, result.stderr)
+        lacking = _not_on_target(kernel, result, arch)
+        raise lacking or _failure(kernel, result.failure, result.stderr)
     return result
 
 
@@ -87,6 +98,29 @@ def _too_many_spills(kernel: LoweredKernel, used: Resources, allowed: int) -> Ke
         SPILL_BUDGET.name, "error", message, *kernel.position, help=SPILL_BUDGET.help, notes=notes
     )
     return KernelError([*kernel.diagnostics, error])
+
+
+def _not_on_target(kernel: LoweredKernel, result: NativeResult, arch: str) -> KernelError | None:
+    """For an instruction that no rule has foreseen, as one in the author's own PTX may be."""
+    log = f"{result.failure}\n{result.stderr}".replace("\\n", "\n")
+    if refused := _REFUSED_BY_PTXAS.search(log):
+        what, where = refused["what"], _origin(result.stdout, int(refused["line"]))
+    elif refused := _REFUSED_BY_LLVM.search(log):
+        what, where = refused["what"], None
+    else:
+        return None
+    finding = Finding(f"the kernel uses {what}, which {arch} does not have")
+    error = feature_not_on_target.RULE.diagnose(finding, where or kernel.position)
+    return KernelError([*kernel.diagnostics, error])
+
+
+def _origin(ptx: str, line: int) -> Position | None:
+    """The source line that a line of PTX comes from."""
+    files = dict(_FILE.findall(ptx))
+    for file, row, column in reversed(_LOC.findall("\n".join(ptx.splitlines()[:line]))):
+        if int(row) and os.path.isfile(path := files.get(file, "")):
+            return Position.at_offset(path, int(row), int(column))
+    return None
 
 
 def _failure(kernel: LoweredKernel, summary: str, log: str) -> KernelError:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mosaic_sim.machine.masks import WARP, WARPGROUP, WARPS
-from mosaic_sim.machine.tensor_memory import COLUMNS
+from mosaic_sim.machine.tensor_memory import COLUMNS, SHARED_COLUMNS
 from mosaic_sim.ptx.errors import UndefinedBehavior
 from mosaic_sim.ptx.syntax import Module
 
@@ -46,9 +46,18 @@ class _Sm(NamedTuple):
     threads: int
     shared_bytes: int
     cluster_blocks: int
+    tmem_columns: int = SHARED_COLUMNS
 
 
-_DATA_CENTER_SM, _SM_120 = _Sm(32, 2048, 228 * 1024, 16), _Sm(24, 1536, 100 * 1024, 8)
+_DATA_CENTER_SM = _Sm(32, 2048, 228 * 1024, 16)
+_OTHER_SMS = {
+    "sm_80": _Sm(32, 2048, 164 * 1024, 1),
+    "sm_86": _Sm(16, 1536, 100 * 1024, 1),
+    "sm_89": _Sm(24, 1536, 100 * 1024, 1),
+    "sm_107": _Sm(16, 1024, 228 * 1024, 16, COLUMNS),
+    "sm_110": _Sm(24, 1536, 228 * 1024, 16),
+    **dict.fromkeys(("sm_120", "sm_121"), _Sm(24, 1536, 100 * 1024, 8)),
+}
 
 
 class Residency(NamedTuple):
@@ -98,7 +107,8 @@ def residency(module: Module, launch: Launch) -> Residency:
         share(shared, sm.shared_bytes, "bytes of SMEM", "less SMEM"),
     ]
     if launch.tmem_columns:
-        bounds.append(share(launch.tmem_columns, COLUMNS, "columns of TMEM", "less TMEM"))
+        total = max(SHARED_COLUMNS, min(launch.tmem_columns, sm.tmem_columns))
+        bounds.append(share(launch.tmem_columns, total, "columns of TMEM", "less TMEM"))
     if each := launch.allotted_registers:
         unit, wanted = f"registers, {each} for each thread", "fewer warpgroups or registers"
         bound = share(each * warps * WARP, _LANE_REGISTERS * WARPGROUP, unit, wanted)
@@ -107,7 +117,7 @@ def residency(module: Module, launch: Launch) -> Residency:
 
 
 def _sm_of(module: Module) -> _Sm:
-    return _SM_120 if module.target.startswith("sm_12") else _DATA_CENTER_SM
+    return _OTHER_SMS.get(module.target.rstrip("af"), _DATA_CENTER_SM)
 
 
 def _refusal(what: str, remedy: str) -> UndefinedBehavior:

@@ -1,4 +1,4 @@
-"""A block's tensor memory: 128 lanes of 512 columns, each cell 32 bits."""
+"""A block's tensor memory: 128 lanes of 512 or 576 columns, each cell 32 bits."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,9 @@ from mosaic_sim.machine.events import Events
 from mosaic_sim.ptx.errors import InvalidAccess, UndefinedBehavior
 from mosaic_sim.ptx.types import POISON, Array
 
-LANES, COLUMNS = 128, 512
+LANES, COLUMNS = 128, 576
+# What allocations can share. Only sm_107 has the rest, for one allocation that takes them all.
+SHARED_COLUMNS = 512
 # The lanes that belong to one warp of a warpgroup.
 QUARTER = 32
 CELL_BYTES = 4

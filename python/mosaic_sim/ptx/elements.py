@@ -10,7 +10,7 @@ from mosaic_sim.ptx.types import Array
 BITS = {
     **dict.fromkeys(("f32", "tf32", "s32"), 32),
     **dict.fromkeys(("f16", "bf16"), 16),
-    **dict.fromkeys(("e4m3", "e5m2", "ue8m0", "ue4m3", "s8", "u8"), 8),
+    **dict.fromkeys(("e4m3", "e5m2", "ue8m0", "ue4m3", "ue5m3", "s8", "u8"), 8),
     **dict.fromkeys(("e2m3", "e3m2"), 6),
     **dict.fromkeys(("e2m1", "s4", "u4"), 4),
 }
@@ -67,5 +67,9 @@ def values_of(codes: Array, type_: str) -> Array:
 @functools.cache
 def _table(type_: str) -> Array:
     codes = np.arange(1 << BITS[type_], dtype=f"uint{max(BITS[type_], 8)}")
+    if type_ == "ue5m3":  # Not every release of ml_dtypes has it.
+        exponents, fractions = np.divmod(codes.astype(int), 8)
+        sizes = np.ldexp(fractions + 8.0 * (exponents > 0), np.maximum(exponents, 1) - 18)
+        return np.where(codes == 255, np.nan, sizes).astype(np.float32)
     values = codes.view(DTYPES[type_]).astype(np.float32)
     return np.abs(values) if type_ == "ue4m3" else values

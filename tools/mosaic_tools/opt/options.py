@@ -11,6 +11,7 @@ from mosaic_passes import PASSES, TARGETS, new_context
 from mosaic_passes.driver.catalog import rule_named
 from mosaic_passes.driver.formats import FORMATS
 from mosaic_passes.driver.pipeline import check_passes, parse_pipeline
+from mosaic_passes.hardware.targets import target_named
 from mosaic_tools.common.options import declare_rules, rule_settings
 
 # Any pass that jaxlib has registered works as a flag. These are the ones worth listing.
@@ -67,6 +68,13 @@ def _byte_count(text: str) -> int:
     return int(text)
 
 
+def _arch(name: str) -> str:
+    try:
+        return target_named(name).name
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mosaic-opt",
@@ -79,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
     add("inputs", nargs="*", metavar="FILE", help="the inputs; - is standard input")
     add("-o", dest="output", metavar="PATH", help="a file or a folder; - is standard output")
     add("--pass-pipeline", metavar="TEXT", help="such as builtin.module(cse,mosaic-verify)")
-    add("--arch", choices=TARGETS, help="the target; by default the module's own")
+    add("--arch", type=_arch, choices=TARGETS, help="the target; by default the module's own")
     add(
         "--emit",
         choices=("mlir", "lowered", *_COMPILED_KINDS),

@@ -10,12 +10,25 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, gpu, llvm, memref, nvvm, scf, vector
 from jaxlib.mosaic.python import mosaic_gpu
 
-from mosaic_passes.hardware.targets import SLICES_TRANSPOSED_VIEWS, WARPGROUP_THREADS
+from mosaic_passes.hardware.targets import (
+    SLICES_TRANSPOSED_VIEWS,
+    WARPGROUP_THREADS,
+    Feature,
+    lacks,
+)
 from mosaic_passes.ir import dialect
 from mosaic_passes.ir.buffers import BY_ADDRESS, VECTOR_LOAD, VECTOR_STORE
 from mosaic_passes.ir.dialect import constant
 from mosaic_passes.ir.layouts import TiledLayout, Transforms
-from mosaic_passes.ir.ops import attribute_value, is_smem, is_transposed, owner, strides_of, uses
+from mosaic_passes.ir.ops import (
+    attribute_value,
+    is_smem,
+    is_transposed,
+    owner,
+    strides_of,
+    target_around,
+    uses,
+)
 
 _PTX_REGISTER_CLASSES = {1: "b", 16: "h", 32: "r", 64: "l"}
 
@@ -128,6 +141,12 @@ def ptx(
     op = llvm.InlineAsmOp(void, operands, instruction, constraints, has_side_effects=True)
     if convergent:
         dialect.make_convergent(op.operation)
+
+
+def proxy_fence(near: ir.Operation, spaces: str = "") -> None:
+    """Shows this thread's stores to the async proxy, if the target has one."""
+    if not lacks(target_around(near), Feature.TMA):
+        ptx(f"fence.proxy.async{spaces};")
 
 
 def load_matrices(pointer: ir.Value, count: int, *, transposed: bool = False) -> list[ir.Value]:

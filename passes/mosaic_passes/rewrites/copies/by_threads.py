@@ -14,6 +14,7 @@ from jaxlib.mlir.dialects import builtin, llvm, scf
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis import tma
+from mosaic_passes.hardware.targets import Feature, lacks
 from mosaic_passes.ir.buffers import ASYNC_LOAD, ASYNC_STORE, SMEM_COPY, Buffer
 from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.ops import (
@@ -22,6 +23,7 @@ from mosaic_passes.ir.ops import (
     is_smem,
     operand_group,
     size_in_bytes,
+    target_around,
 )
 from mosaic_passes.rewrites.common import copies, emit, nibbles
 from mosaic_passes.rewrites.common.addressing import smem_pointer
@@ -89,13 +91,14 @@ class ThreadCopy:
                     if is_for_pair:
                         self._move(*map(_in_second_block, finders))
                         emit.ptx("fence.acq_rel.cluster;")
-                    emit.ptx("fence.proxy.async;")
+                    emit.proxy_fence(op)
                     self._team.synchronize()
                 if op.name == ASYNC_LOAD and operand_group(op, tma.BARRIER_GROUP):
                     self._count_bytes()
                 elif op.name == ASYNC_LOAD:  # A cp.async, whose waits count groups.
                     emit.ptx("cp.async.commit_group;")
-            if op.name == ASYNC_STORE and attribute_value(op, "commit_group") is not False:
+            commits = op.name == ASYNC_STORE and attribute_value(op, "commit_group") is not False
+            if commits and not lacks(target_around(op), Feature.TMA):
                 emit.ptx("cp.async.bulk.commit_group;")
         op.erase()
 

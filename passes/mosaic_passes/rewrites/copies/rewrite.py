@@ -28,6 +28,7 @@ from mosaic_passes.rewrites.copies.by_threads import ThreadCopy
 from mosaic_passes.rewrites.fit import foresight
 from mosaic_passes.rewrites.fit.planner import fit, transforms_for
 from mosaic_passes.rules.copies import (
+    cp_async,
     tma_address,
     tma_alignment,
     tma_box,
@@ -43,6 +44,7 @@ _NAME = "mosaic-mend-copies"
 _RULES = tuple(
     module.RULE
     for module in (
+        cp_async,
         tma_gather,
         tma_alignment,
         tma_address,
@@ -108,12 +110,18 @@ _REFUSED = dataclasses.replace(_FORESEEN[0], check=_refused, follows=())
 _PARTICULAR = any_row.FORESEEN, tmem_sources.FORESEEN, _REFUSED
 
 
+def _alike(rule: Rule, op: ir.Operation, kernel: Kernel) -> list[ir.Operation]:
+    ops = rule.candidates(kernel)
+    return [each for each in ops if position(each) == position(op) and rule.check(each, kernel)]
+
+
+def by_threads(rule: Rule, op: ir.Operation, kernel: Kernel) -> Outcome:
+    """For all the copies of `op`'s statement that break `rule`."""
+    return _by_threads(_alike(rule, op, kernel), rule, kernel)
+
+
 def _mend(rule: Rule, op: ir.Operation, kernel: Kernel) -> Outcome:
-    alike = [
-        each
-        for each in rule.candidates(kernel)
-        if position(each) == position(op) and rule.check(each, kernel)
-    ]
+    alike = _alike(rule, op, kernel)
     for end in _ends_of(alike, kernel):
         if tiles := tmem_sources.tiles_to_give(end):
             require_unentangled(kernel, end)
@@ -121,7 +129,7 @@ def _mend(rule: Rule, op: ir.Operation, kernel: Kernel) -> Outcome:
             _pin(end, tiles)
             return Outcome(f"gave {end} {tiles}, for its copy to TMEM")
     buffer = tma.smem_buffer(op, kernel)
-    if rule not in _LEFT_OVER and _is_better_untiled(op, buffer, kernel):
+    if rule not in (*_LEFT_OVER, cp_async.RULE) and _is_better_untiled(op, buffer, kernel):
         _pin(buffer, Transforms())
         for access in (each for each in buffer.accesses if tma.REFUSED in each.op.attributes):
             del access.op.attributes[tma.REFUSED]
@@ -189,7 +197,7 @@ def _by_threads(ops: list[ir.Operation], rule: Rule, kernel: Kernel) -> Outcome:
 
 def _advice(rule: Rule, finding: Finding) -> str:
     if rule not in _LEFT_OVER:
-        return finding.help or rule.help
+        return finding.help or finding.hint or rule.help
     return (
         "give the operand a shape that needs no padding, and copy it from rows that start at known "
         "multiples of 16 bytes; pl.multiple_of states that of a dynamic start"

@@ -1,4 +1,4 @@
-"""A copy whose rows an array of indices chooses needs sm_100a or sm_103a, and a plain form.
+"""A copy whose rows an array of indices chooses needs a target with TMEM, and a plain form.
 
 TMA moves four rows at a time, of a matrix, and they must be multiples of 32 bytes. Such a copy
 cannot reduce or be collective, and JAX ignores its predicate.
@@ -8,6 +8,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import tma
 from mosaic_passes.hardware.memory_limits import MMA_RULES, TMA_SMEM_ALIGNMENT
+from mosaic_passes.hardware.targets import Feature
 from mosaic_passes.ir.buffers import ASYNC_LOAD, TMA_COPIES
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import Transforms
@@ -22,7 +23,7 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
     if not tma.uses_tma(op) or not any(map(is_vector, op.operands)):
         return None
     what = "a gather" if op.name == ASYNC_LOAD else "a scatter"
-    if kernel.target and not kernel.target.tmem_columns:
+    if kernel.target and not kernel.target.has(Feature.TMA_GATHER):
         return Finding(
             f"{kernel.target.name} has no TMA instruction for {what}",
             help="copy the rows one by one, in a loop",

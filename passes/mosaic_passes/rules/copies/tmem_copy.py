@@ -6,11 +6,12 @@
 | Scales | M x K, with M 128 or 256 and K a multiple of 4 | (M / 128, K / 4, 32, 16) |
 | Sparse metadata | 128 x K, with K a multiple of 64 | (1, K / 64, 128, 64) |
 
-The B scales of a collective MMA with 64 rows per block come from (1, K / 4, 64, 16) instead.
+The B scales of a collective MMA with 64 rows per block come from (1, K / 4, 64, 16) instead. On
+sm_107a, the A scales may also come from a plain M x K buffer.
 """
 
 from mosaic_passes.hardware import memory_limits as limits
-from mosaic_passes.hardware.targets import TMEM_LANES
+from mosaic_passes.hardware.targets import TMEM_LANES, Feature
 from mosaic_passes.ir.ops import format_shape, round_up
 from mosaic_passes.rules.descriptions import TmemCopy
 from mosaic_passes.rules.rule import JAX_LIMIT, Condition, Finding, Rule
@@ -39,6 +40,9 @@ def _check_scales(copy: TmemCopy) -> Finding | None:
     if finding := _check_tmem(copy, limits.SCALE_TILE, limits.MAX_SCALE_ROWS):
         return finding
     rows, columns = (size // tile for size, tile in zip(copy.tmem, limits.SCALE_TILE, strict=True))
+    has_own_lanes = copy.target and copy.target.has(Feature.MORE_SCALES)
+    if has_own_lanes and tuple(copy.smem) == tuple(copy.tmem):
+        return None
     if tuple(copy.smem) == (1, columns, *limits.PAIRED_SCALE_SMEM_TILE):
         return None
     return _check_smem(copy, (rows, columns, *limits.SCALE_SMEM_TILE))

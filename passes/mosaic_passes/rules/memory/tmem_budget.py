@@ -1,4 +1,4 @@
-"""A block's TMEM buffers must fit in 512 columns.
+"""A block's TMEM buffers must fit in 512 columns, or 576 on sm_107a.
 
 A column holds 32 bits in each of 128 lanes. A 128-row buffer takes one column for each of its
 own, or fewer if it is packed; a 64-row buffer takes half as many. The hardware rounds each

@@ -5,7 +5,7 @@
 | f16, f8E4M3FN, f8E5M2 | f32, f16 | f32, f16 | f32 |
 | bf16 | f32 | f32 | f32 |
 | f32 | f32, if it is dense, from JAX 0.12.2 on | f32, with the LHS in SMEM | |
-| i8 | i32, but not on sm_103a | i32 | i32 |
+| i8 | i32, but not on sm_103a or sm_107a | i32 | i32 |
 | i4 | | | i32 |
 | f64 | | | f64 |
 
@@ -100,6 +100,6 @@ RULE = Rule(
     help="cast the operands and the accumulator to types that the instruction has",
     fix="supply the instruction",
     doc=__doc__,
-    follows=("op-not-on-target",),
+    follows=("op-not-on-target", "feature-not-on-target"),
     checked_natively=True,
 )

@@ -9,6 +9,7 @@ import re
 from jaxlib.mlir import ir
 
 from mosaic_passes.core.diagnostics import position_of
+from mosaic_passes.hardware.instructions import without_comments
 from mosaic_passes.hardware.targets import TARGETS
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import TCGEN05_MMA, WGMMA
@@ -20,12 +21,11 @@ BY_MMA, ALL, INTEGERS = "mosaic_opt.by_mma", "all", "integers"
 
 _FAMILY_IN_NAME = re.compile(r"^(?:nvvm|mosaic_gpu)\.(?:(wgmma)|.*(?:tcgen05|tmem))")
 _FAMILY_IN_PTX = re.compile(r"(?:^|[\s;{])(?:(wgmma)|tcgen05)\.\w", re.MULTILINE)
-_PTX_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
 def _text(op: ir.Operation) -> str:
     if op.name == INLINE_PTX:
-        return _PTX_COMMENT.sub("", ptx_of(op))
+        return without_comments(ptx_of(op))
     return op.name
 
 

@@ -4,14 +4,15 @@
 |---|---|---|
 | f8E4M3FN, f8E5M2 | f8E8M0FNU | 32 |
 | f4E2M1FN | f8E8M0FNU | 16 or 32 |
-| f4E2M1FN | f8E4M3FN | 16 |
+| f4E2M1FN | f8E4M3FN | 16, or on sm_107a also 32 |
+| f4E2M1FN | f8E5M3FNU, on sm_107a only | 16 or 32 |
 
 A sparse MMA doubles the block, and needs its LHS in SMEM. Both scales have one column for each
 block. The LHS's have 128 rows, and the RHS's a multiple of 128 that covers N.
 """
 
 from mosaic_passes.hardware import mma_limits
-from mosaic_passes.hardware.mma_limits import SCALE_BLOCKS, SCALE_ROWS, SCALES_PER_COLUMN
+from mosaic_passes.hardware.mma_limits import SCALE_ROWS, SCALES_PER_COLUMN
 from mosaic_passes.hardware.product import Product
 from mosaic_passes.ir.ops import format_shape, round_up
 from mosaic_passes.rules.mma import products
@@ -20,7 +21,7 @@ from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX_LIMIT, Condition, Findi
 
 def _check_types(product: Product) -> Finding | None:
     lhs, rhs = (scale.element for scale in product.scales)
-    allowed = SCALE_BLOCKS[product.lhs.element]
+    allowed = mma_limits.scale_types(product)
     if lhs == rhs and lhs in allowed:
         return None
     choice = next((element for element in (lhs, rhs) if element in allowed), next(iter(allowed)))

@@ -2,8 +2,8 @@
 
 Such an array can be loaded, stored, cast and multiplied by the tensor cores, and its integers take
 bitwise operations and `==`. Sums, products, shifts, `<`, `jnp.where`, `jnp.maximum` and reductions
-along an axis need at least 16 bits. From JAX 0.12.2 on, sm_100a and sm_103a add, subtract and
-multiply 8-bit floats.
+along an axis need at least 16 bits. From JAX 0.12.2 on, the targets with TMEM add, subtract and
+multiply 8-bit floats. sm_107a has the sums, differences, minima and maxima of 8-bit integers.
 
 JAX's canonicalizer can also undo a cast: if it narrows the `jnp.where`, `jnp.maximum` or
 `jnp.minimum` of two widened arrays, that is refused too.
@@ -15,6 +15,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith
 
 from mosaic_passes.core import releases
+from mosaic_passes.hardware.targets import Feature
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import integer_attribute, producer, uses
@@ -45,6 +46,7 @@ _ON_FLOATS = {
 }
 _NAMES = _ON_INTEGERS | _ON_FLOATS
 _ON_BLACKWELL = set(_in("arith", "addf subf mulf") if releases.NUMBERS >= (0, 12, 2) else ())
+_ON_QUADS = _in("arith", "addi subi maxsi maxui minsi minui")
 _REFUSED = {
     **dict.fromkeys(("i8", "i4", "i2"), _ON_INTEGERS),
     **dict.fromkeys(("f8E4M3FN", "f8E5M2"), _ON_FLOATS),
@@ -77,7 +79,12 @@ def extension_of(value: ir.Value) -> ir.Operation | None:
 def _on_narrow_arrays(kernel: Kernel) -> Iterable[ir.Operation]:
     is_blackwell = not kernel.target or kernel.target.mma_family == "tcgen05"
     names = _NAMES - _ON_BLACKWELL if is_blackwell else _NAMES
-    return (op for op in kernel.ops(*sorted(names)) if narrow_element(op) and not _is_of_cast(op))
+    has_quads = kernel.target and kernel.target.has(Feature.INTEGER_QUADS)
+    for op in kernel.ops(*sorted(names)):
+        element = narrow_element(op)
+        is_native = has_quads and element == "i8" and op.name in _ON_QUADS
+        if element and not is_native and not _is_of_cast(op):
+            yield op
 
 
 def _is_of_cast(op: ir.Operation) -> bool:

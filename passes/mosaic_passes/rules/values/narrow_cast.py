@@ -1,10 +1,11 @@
-"""JAX casts an array of narrow floats only to and from some types.
+"""JAX casts an array of narrow numbers only to and from some types.
 
 | Type | Has no cast |
 |---|---|
 | f8E4M3FN, f8E5M2 | To or from integers, except from 4 bits to f8E4M3FN |
-| The same | To or from bf16, on sm_90a or with a ptxas that is older than PTX ISA 9.2 |
-| f4E2M1FN, f8E8M0FNU | At all, on sm_90a |
+| The same | To or from bf16, before sm_100a or with a ptxas that is older than PTX ISA 9.2 |
+| int4, int8 | To bf16, before sm_90a |
+| f4E2M1FN, f8E8M0FNU | At all, before sm_100a |
 
 A cast by way of `float32` helps, unless JAX's canonicalizer joins the two steps again, as it does
 for integers. Adding 0.0 between them prevents that.
@@ -16,6 +17,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import inferred
 from mosaic_passes.hardware.mma_limits import FP4, FP8
+from mosaic_passes.hardware.targets import Feature, lacks
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import producer
@@ -26,7 +28,7 @@ from mosaic_passes.rules.values.whole_arrays import refused_ops
 SCALE = "f8E8M0FNU"
 FROM_INTEGERS, TO_INTEGERS = ("arith.sitofp", "arith.uitofp"), ("arith.fptosi", "arith.fptoui")
 _CASTS = (*FROM_INTEGERS, *TO_INTEGERS, "arith.extf", "arith.truncf")
-_BLACKWELL, _ISA_WITH_BF16 = (10, 0), 92
+_ISA_WITH_BF16 = 92
 
 
 def element_of(value: ir.Value) -> str:
@@ -34,18 +36,22 @@ def element_of(value: ir.Value) -> str:
 
 
 def _lacks(old: str, new: str, kernel: Kernel) -> bool:
-    is_hopper = bool(kernel.target and kernel.target.capability < _BLACKWELL)
+    is_old = lacks(kernel.target, Feature.FP4)
     if old in (FP4, SCALE):
-        return is_hopper and not new.startswith("i")
+        return is_old and not new.startswith("i")
+    if old in ("i4", "i8") and new == "bf16":
+        return lacks(kernel.target, Feature.BF16_MATH)
     if (old in FP8) == (new in FP8) or (old, new) == ("i4", FP8[0]):
         return False
     if (other := new if old in FP8 else old) != "bf16":
         return other.startswith("i")
-    return is_hopper or ((isa := inferred.ptx_isa()) is not None and isa < _ISA_WITH_BF16)
+    return is_old or ((isa := inferred.ptx_isa()) is not None and isa < _ISA_WITH_BF16)
 
 
 def is_missing(cast: ir.Operation, kernel: Kernel) -> bool:
-    return _lacks(element_of(cast.operands[0]), element_of(cast.result), kernel)
+    old, new = element_of(cast.operands[0]), element_of(cast.result)
+    # JAX has a shortcut to bf16 only for signed integers.
+    return (cast.name, new) != ("arith.uitofp", "bf16") and _lacks(old, new, kernel)
 
 
 def _casts(kernel: Kernel) -> Iterator[ir.Operation]:
@@ -75,7 +81,7 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
         old = element_of(op.operands[0])
         hint = "bitcast it to integers, and decode their bits" if old in (FP4, SCALE) else None
         return Finding(message(old, new), hint=hint)
-    if not _lacks(_source(op), new, kernel):
+    if not _lacks(_source(op), new, kernel) or _source(op) == element_of(op.operands[0]):
         return None
     return Finding(f"{message(_source(op), new)}, and joins these casts into that one")
 

@@ -15,17 +15,17 @@ _Find = Callable[[Kernel], Iterable[ir.Operation]]
 
 def refused_ops(kernel: Kernel, refused: _Find, suspected: _Find) -> list[ir.Operation]:
     """Failing the `refused` ones: the `suspected`, if the canonicalizer does make such an op."""
-    if found := _on_whole_arrays(kernel, refused):
+    if found := on_whole_arrays(kernel, refused):
         return found
-    suspects = _on_whole_arrays(kernel, suspected)
+    suspects = on_whole_arrays(kernel, suspected)
     if not suspects or native_errors(kernel.module, ""):
         return []
     copy = kernel.module.clone(ip=False).operation
     PassManager.parse("builtin.module(canonicalize,cse)").run(copy)
-    return suspects if any(_on_whole_arrays(each, refused) for each in kernels_of(copy)) else []
+    return suspects if any(on_whole_arrays(each, refused) for each in kernels_of(copy)) else []
 
 
-def _on_whole_arrays(kernel: Kernel, find: _Find) -> list[ir.Operation]:
+def on_whole_arrays(kernel: Kernel, find: _Find) -> list[ir.Operation]:
     """In a Lane kernel and in a `custom_primitive`, a vector is one register."""
     if not kernel.ops(*LOADS, *STORES, ASYNC_STORE_SMEM, CUSTOM_PRIMITIVE):
         return []

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
-from mosaic_opt.jax_internals import user_lines
+from mosaic_opt.jax_internals import devices, user_lines
 from mosaic_opt.jax_internals.failures.by_message import read_message
 from mosaic_opt.jax_internals.failures.failure import Failure, Reading
 from mosaic_opt.jax_internals.releases import launches, support
@@ -21,13 +21,14 @@ from mosaic_passes import Diagnostic, Note
 from mosaic_passes.core.diagnostics import Position, describe_exception
 from mosaic_passes.driver.catalog import CATALOG
 from mosaic_passes.rules import Fault, faults_in
-from mosaic_passes.rules.rule import Finding, is_limit_of_jax
+from mosaic_passes.rules.rule import JAX_LIMIT, Finding, is_limit_of_jax
 
 __all__ = ["buffers", "copies", "explain"]
 
 # The modules that read, with their topics. Each reads many of JAX's private names, so it is
 # imported only when there is a failure, and can drop out alone.
 TOPICS = {
+    "targets": "what a GPU lacks",
     "mma": "an MMA",
     "remote_stores": "an async_store_smem",
     "buffers": "a buffer or a barrier",
@@ -80,7 +81,11 @@ def _by_rules(failure: Failure, lane_semantics: bool, unexplained: Diagnostic) -
         return others
     missing = _ask("primitives", "read_missing", failure, lane_semantics)
     cause = [error for reading in missing for error in _first_error([reading], failure)]
-    cause = cause or read("mma", "remote_stores") or _first_error(read_message(failure), failure)
+    cause = (
+        cause
+        or read("targets", "mma", "remote_stores")
+        or _first_error(read_message(failure), failure)
+    )
     if not cause:
         cause = read("buffers", "copies", "launch") or _ask("layouts", "explain", failure)
         cause = cause or read("primitives")
@@ -105,6 +110,8 @@ def _first_error(readings: Iterable[Reading | None], failure: Failure) -> list[D
         if faults:
             found = faults[0].finding
             found = dataclasses.replace(found, notes=(*found.notes, *notes))
+            if faults[0].rule.blames_hardware(found) and devices.is_unknown_gpu():
+                found = dataclasses.replace(found, limit=JAX_LIMIT)
             return [
                 faults[0].rule.diagnose(found, where if where and where.file else failure.where)
             ]
@@ -123,5 +130,6 @@ def _errors_in_jaxpr(topic: str, failure: Failure, lane_semantics: bool) -> list
         for equation, *descriptions in _ask(topic, "read_jaxpr", failure.jaxpr)
         for fault in faults_in(*descriptions)
         if not (will_rewrite and fault.rule.fix and not fault.finding.help)
+        and not (fault.rule.blames_hardware(fault.finding) and devices.is_unknown_gpu())
     )
     return list(dict.fromkeys(found))

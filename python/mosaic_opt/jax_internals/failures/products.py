@@ -9,6 +9,7 @@ from jax._src.state import types as state_types
 from jax.experimental.mosaic.gpu import utils
 from jaxlib.mlir import ir
 
+from mosaic_opt.jax_internals.devices import current_target
 from mosaic_passes.core import releases
 from mosaic_passes.hardware.product import Matrix, Product, Space
 
@@ -48,7 +49,8 @@ def _product(instruction: str, matrices: Mapping[str, Matrix], collective: bool)
         return None
     scales = tuple(matrices[name] for name in ("a_scale", "b_scale") if name in matrices)
     acc, a, b = (matrices[name] for name in _REFS[:3])
-    return Product(instruction, acc, a, b, collective, scales, matrices.get("a_sparse_metadata"))
+    metadata, target = matrices.get("a_sparse_metadata"), current_target() if scales else None
+    return Product(instruction, acc, a, b, collective, scales, metadata, target)
 
 
 def from_equation(equation: Any) -> Product | None:

@@ -13,13 +13,20 @@ from jaxlib.mlir import ir
 from mosaic_opt.jax_internals import inference
 from mosaic_opt.jax_internals.releases import pallas
 from mosaic_opt.results.errors import KernelError
-from mosaic_passes.rules.copies import tma_address, tma_alignment, tma_ignored_start, tma_overhang
+from mosaic_passes.rules.copies import (
+    cp_async,
+    tma_address,
+    tma_alignment,
+    tma_ignored_start,
+    tma_overhang,
+)
 from mosaic_passes.rules.launch import index_overflow
 from mosaic_passes.rules.memory import reduction_scratch, swizzle_phase, vector_alignment
 from mosaic_passes.rules.mma import pair_operands
 from mosaic_passes.rules.values import bool_array
 
-_COPY_RULES = (tma_address, tma_alignment, tma_ignored_start, tma_overhang, index_overflow)
+_TMA_RULES = (tma_address, tma_alignment, tma_ignored_start, tma_overhang)
+_COPY_RULES = (*_TMA_RULES, cp_async, index_overflow)
 _MEMORY_RULES = (bool_array, reduction_scratch, swizzle_phase, vector_alignment)
 _RULES = frozenset(module.RULE.name for module in (*_COPY_RULES, *_MEMORY_RULES, pair_operands))
 

@@ -52,7 +52,7 @@ _SUMMATIONS = {
     },
     "sm_100": _BLACKWELL,
     "sm_103": {**_BLACKWELL, ("tcgen05", 4): _FOUR_BITS._replace(step_bytes=48)},
-    "sm_120": {**_WARP_MMA, ("mma", 8): _USUAL},
+    **{name: {**_WARP_MMA, ("mma", 8): _USUAL} for name in ("sm_120", "sm_121")},
 }
 
 

@@ -78,7 +78,7 @@ def _divide(op: Op) -> Step:
 @instruction("abs", "neg", floats=False)
 def _change_sign(op: Op) -> Step:
     function = np.absolute if op.name == "abs" else np.negative
-    return each_element(op, function, op.choice("s16", "s32", "s64"), 1)
+    return each_element(op, function, op.choice("s16", "s32", "s64", "s8x4"), 1)
 
 
 @instruction("min", "max", floats=False)

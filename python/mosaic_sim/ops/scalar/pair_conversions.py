@@ -41,7 +41,7 @@ def _unpacker(op: Op, type_: str) -> Function:
     element = element_of(type_)
     if element in _HALVES:
         return lambda pairs: pairs.view(DTYPES[element]).astype(np.float32)
-    if element in (*SMALL_FLOATS, "ue8m0"):
+    if element in (*SMALL_FLOATS, "ue8m0", "ue5m3"):
         values = values_of(_CODES & (1 << BITS[element]) - 1, element)
     elif element == "s2f6":
         values = _CODES.view(np.int8) / 64

@@ -8,13 +8,14 @@ import numpy as np
 from mosaic_sim.machine.masks import WARP, mask_from_bits, warp_bits
 from mosaic_sim.machine.spaces import locate_shared
 from mosaic_sim.machine.state import Block, Move, Outcome, Threads, Wait
-from mosaic_sim.machine.tensor_memory import COLUMNS
+from mosaic_sim.machine.tensor_memory import COLUMNS, SHARED_COLUMNS
 from mosaic_sim.ops.decoding import Op, Step, instruction
 from mosaic_sim.ops.operands import address_reader, reader
 from mosaic_sim.ops.tcgen05.issue import group_of, group_size, value_by_warp
 from mosaic_sim.ptx.errors import InvalidAccess, UndefinedBehavior
 
 _SIZES = (32, 64, 128, 256, 512)
+_EXCLUSIVE_SIZES = range(32, COLUMNS + 1, 32)
 _ADDRESS_BYTES = 4
 
 
@@ -24,6 +25,8 @@ class _Request:
     # Where in shared memory the address goes.
     offset: int
     threads: Threads
+    # Whether it waits until nothing else is allocated.
+    is_exclusive: bool
     is_served: bool = False
 
 
@@ -60,8 +63,9 @@ def _serve(blocks: list[Block]) -> None:
                 f"a pair of blocks must allocate alike, but they ask for {count} and {peer_count} "
                 "columns of tensor memory"
             )
-        starts = range(0, COLUMNS, count)
-        first = next((i for i in starts if all(m.is_free(i, count) for m in memories)), None)
+        span = COLUMNS if queues[0][0].is_exclusive else count
+        starts = range(0, SHARED_COLUMNS, span)
+        first = next((i for i in starts if all(m.is_free(i, span) for m in memories)), None)
         if first is None:
             return
         for block, memory, queue in zip(blocks, memories, queues, strict=True):
@@ -78,7 +82,8 @@ def _until_served(request: _Request, block: Block, blocks: list[Block]) -> Wait:
         if absent := [peer for peer in blocks if not peer.unit(_Allocator).requests]:
             return f"waiting for {absent[0].name} to execute tcgen05.alloc too"
         return (
-            f"waiting for {request.count} free columns of tensor memory, which has {COLUMNS}, "
+            f"waiting for {request.count} free columns of tensor memory, which has "
+            f"{COLUMNS if request.is_exclusive else SHARED_COLUMNS}, "
             f"with {block.tensor.describe()}"
         )
 
@@ -97,20 +102,25 @@ def _until_peer_joins(name: str, block: Block, blocks: list[Block]) -> Wait:
 
 @instruction("tcgen05.alloc", converges=WARP)
 def _allocate(op: Op) -> Step:
-    size, space = _group_size(op), op.space()
+    size, space, is_exclusive = _group_size(op), op.space(), op.flag("exclusive")
     destination, columns = address_reader(op.operands[0], space), reader(op.operands[1], "u32")
 
     def request(t: Threads, warp: int, address: int, count: int) -> _Request:
-        if count not in _SIZES:
+        if is_exclusive and count not in _EXCLUSIVE_SIZES:
             raise UndefinedBehavior(
-                f"an allocation has a power of two from {_SIZES[0]} to {COLUMNS} columns, "
+                f"an exclusive allocation has a multiple of 32 up to {COLUMNS} columns, not {count}"
+            )
+        if not is_exclusive and count not in _SIZES:
+            raise UndefinedBehavior(
+                f"an allocation has a power of two from {_SIZES[0]} to {_SIZES[-1]} columns, "
                 f"not {count}"
             )
         block, offset = locate_shared(t, address, space)
         if block is not t.block:
             raise InvalidAccess(f"the address of an allocation cannot go to {block.name}")
         block.shared.check(offset, _ADDRESS_BYTES, "write", alignment=_ADDRESS_BYTES)
-        return _Request(count, offset, Threads(t.warpgroup, mask_from_bits(warp_bits(warp)), t.pc))
+        threads = Threads(t.warpgroup, mask_from_bits(warp_bits(warp)), t.pc)
+        return _Request(count, offset, threads, is_exclusive)
 
     def step(t: Threads) -> Outcome:
         allocator, blocks = t.block.unit(_Allocator), group_of(t.block, size)
@@ -129,6 +139,7 @@ def _allocate(op: Op) -> Step:
 @instruction("tcgen05.dealloc", converges=WARP)
 def _deallocate(op: Op) -> Step:
     size = _group_size(op)
+    op.ignore("exclusive")
     address, columns = (reader(operand, "u32") for operand in op.operands)
 
     def step(t: Threads) -> Outcome:

@@ -80,7 +80,8 @@ def metadata(block: Block, address: int, mma: Mma, path: DataPath) -> Source:
             "the simulator does not model sparse metadata at an odd column, or selectors 2 and 3"
         )
     is_wide = mma.bits >= 16
-    columns = path.columns(block, address + mma.selector, 1 if is_wide else 2, "the metadata")
+    width = 1 if is_wide else 4 if mma.has_fine_sparsity else 2
+    columns = path.columns(block, address + mma.selector, width, "the metadata")
 
     def read() -> Array:
         nibbles = unpack(columns.read(path.lanes).view(np.uint8), 4)
@@ -98,6 +99,10 @@ def scales(block: Block, address: int, mma: Mma, path: DataPath, factor: Factor)
     Each quarter of the lanes has its own copy of those that it needs, 32 rows to a column.
     """
     what, count = f"the scale matrix of {factor.name}", mma.scale_count
+    if factor == mma.a and mma.has_scales_by_lane:
+        end = factor.scale_id + count
+        own = path.columns(block, address, -(-end // CELL_BYTES), what)
+        return lambda: own.read(path.lanes).copy().view(np.uint8)[:, factor.scale_id : end]
     folds, rows = (1, path.rows) if factor == mma.a else (path.folds, mma.n // path.folds)
     width, end = -(-rows // QUARTER), factor.scale_id + count
     # With K = 96, the scales of a row may go on in the next tile.

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Collection
 from typing import NamedTuple
 
-from mosaic_sim.ops.tcgen05.shared_operands import field
+from mosaic_sim.ops.tcgen05.shared_operands import WITH_LONG_K, field
 from mosaic_sim.ptx.errors import UndefinedBehavior, Unsupported
 
 
@@ -30,6 +30,10 @@ _SMALL_FLOATS = {0: "e4m3", 1: "e5m2", 3: "e2m3", 4: "e3m2", 5: "e2m1"}
 _RESERVED_IN_FLOATS = _bits(3, 6, 23, 29)
 _RESERVED_IN_SCALED = _bits(0, 1, 3, 6, 24, 25, 26)
 _FOUR_BITS = Kind(4, {1: "e2m1"}, {}, _RESERVED_IN_SCALED | _bits(12, 15, 16))
+# What sm_107 gives a meaning. The ISA is older, so this follows the descriptors that JAX builds.
+_FREED_IN_SCALED = _bits(26)
+_FREED_IN_FOUR_BITS = _bits(12, 24, 26)
+_SCALE_TYPES = {0: "ue4m3", 1: "ue8m0", 2: "ue5m3"}
 KINDS = {
     "tf32": Kind(32, {2: "tf32"}, {1: "f32"}, _RESERVED_IN_FLOATS),
     "f16": Kind(16, {0: "f16", 1: "bf16"}, {0: "f16", 1: "f32"}, _RESERVED_IN_FLOATS),
@@ -83,6 +87,10 @@ class Mma(NamedTuple):
     selector: int
     scale_type: str
     scale_count: int
+    # Whether each row of A has its scales in its own lane, and in no other.
+    has_scales_by_lane: bool = False
+    # Whether a sparse A of 4 bits keeps two of four elements, and not two of four pairs.
+    has_fine_sparsity: bool = False
 
     @property
     def is_long(self) -> bool:
@@ -111,7 +119,9 @@ def _require(what: str, value: object, choices: Collection[object]) -> None:
 
 def _decode(descriptor: int, form: Form) -> Mma:
     kind, bits = KINDS[form.kind], functools.partial(field, descriptor)
-    if stray := descriptor & kind.reserved:
+    is_newer = kind.is_scaled and form.target.startswith("sm_107")
+    freed = (_FREED_IN_FOUR_BITS if kind.bits == 4 else _FREED_IN_SCALED) * is_newer
+    if stray := descriptor & kind.reserved & ~freed:
         raise UndefinedBehavior(f"bit {stray.bit_length() - 1} must be 0")
     _require("the sparsity bit", bits(2), [int(form.is_sparse)])
 
@@ -120,13 +130,14 @@ def _decode(descriptor: int, form: Form) -> Mma:
         return types[code]
 
     def factor(name: str, type_at: int, negation_at: int, order_at: int, scale_at: int) -> Factor:
-        type_ = type_of(name, bits(type_at, 3), kind.operand_types)
+        width = 2 if (kind.bits, name) == (4, "B") else 3
+        type_ = type_of(name, bits(type_at, width), kind.operand_types)
         scale_id = bits(scale_at, 2) if kind.is_scaled else 0
         return Factor(name, type_, bool(bits(negation_at)), not bits(order_at), scale_id)
 
     is_long = kind.is_scaled and bits(31)
     return Mma(
-        m=bits(24, 5) << 4,
+        m=bits(27, 2) << 7 if kind.is_scaled else bits(24, 5) << 4,
         n=bits(17, 6) << 3,
         k=_LONG_K if is_long else _ROW_BITS // kind.bits * (1 + form.is_sparse),
         bits=kind.bits,
@@ -135,8 +146,10 @@ def _decode(descriptor: int, form: Form) -> Mma:
         result_type="f32" if kind.is_scaled else type_of("D", bits(4, 2), kind.result_types),
         saturates=bool(bits(3)),
         selector=bits(0, 2) if form.is_sparse else 0,
-        scale_type="ue8m0" if bits(23) else "ue4m3",
+        scale_type=type_of("the scales", bits(23, 2) if kind.is_scaled else 0, _SCALE_TYPES),
         scale_count=form.scale_count * 3 // 2 if is_long else form.scale_count,
+        has_scales_by_lane=is_newer and bool(bits(26)),
+        has_fine_sparsity=is_newer and kind.bits == 4 and bool(bits(12)),
     )
 
 
@@ -148,7 +161,8 @@ def _check_types(mma: Mma, form: Form) -> None:
     if mma.bits <= 8:
         _require("the sparsity selector", mma.selector, [0])
     if form.scale_count:
-        if form.scale_count < 4:
+        takes_any = form.kind == "mxf4nvf4" and form.target.startswith("sm_107")
+        if form.scale_count < 4 and not takes_any:
             _require("the type of the scales", mma.scale_type, ["ue8m0"])
         step = {1: 1, 2: 2, 3: 1, 4: 4, 6: 2}[mma.scale_count]
         for factor in (mma.a, mma.b):
@@ -156,8 +170,8 @@ def _check_types(mma: Mma, form: Form) -> None:
 
 
 def _check_shape(mma: Mma, form: Form) -> None:
-    if mma.is_long and (form.is_sparse or form.target != "sm_103a"):
-        raise UndefinedBehavior(f"K can be {_LONG_K} only in a dense MMA on sm_103a")
+    if mma.is_long and (form.is_sparse or form.target not in WITH_LONG_K):
+        raise UndefinedBehavior(f"K can be {_LONG_K} only in a dense MMA on sm_103a or sm_107a")
     is_full_only = form.scale_count and (form.blocks == 1 or form.is_sparse or mma.is_long)
     _require("M", mma.m, [form.blocks * rows for rows in ((128,) if is_full_only else (64, 128))])
     is_coarse = form.kind == "i8" and (form.blocks == 2 or mma.n > 32)

@@ -14,6 +14,7 @@ from mosaic_sim.ptx.types import Array
 # By bits 61 to 63: the width of the swizzle, and of the pieces that it moves.
 _SWIZZLES = {0: (NO_SWIZZLE, CHUNK), 1: (128, 32), 2: (128, CHUNK), 4: (64, CHUNK), 6: (32, CHUNK)}
 # The ISA also wants bit 46 set, but JAX leaves it clear.
+WITH_LONG_K = ("sm_103a", "sm_107a")
 _MUST_BE_ZERO = 0b11 << 47 | 0xFF << 53
 
 
@@ -46,9 +47,9 @@ def shared_operand(descriptor: int, target: str) -> SharedOperand:
     start, leading, stride = (field(descriptor, first, 14) * CHUNK for first in (0, 16, 32))
     swizzle, atom = _SWIZZLES[mode]
     base_offset, wraps = field(descriptor, 49, 3), bool(field(descriptor, 52))
-    if wraps and (target, swizzle, atom, base_offset) != ("sm_103a", 128, CHUNK, 0):
+    if wraps and (target in WITH_LONG_K, swizzle, atom, base_offset) != (True, 128, CHUNK, 0):
         raise UndefinedBehavior(
-            f"{name} has an absolute leading address, which needs sm_103a, a 128-byte swizzle "
-            "of 16-byte atoms and no base offset"
+            f"{name} has an absolute leading address, which needs sm_103a or sm_107a, "
+            "a 128-byte swizzle of 16-byte atoms and no base offset"
         )
     return SharedOperand(MatrixLayout(start, leading, stride, swizzle, base_offset, atom), wraps)

@@ -10,6 +10,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 import mosaic_opt
+from mosaic_passes.core import releases
 from support.case import BLACKWELL, array, bits, compiler_params, swizzled
 from support.tensor_cores import assert_follows_the_rules, spread
 
@@ -52,10 +53,15 @@ class Product:
         # For each element of the dense A, and of B.
         self.scales = ()
         if sparse:
-            self._spread_a()
+            self._spread_a(2 if bits(dtype) == 4 else 1)
 
-    def _spread_a(self):
-        rows, width = len(self.a), 2 if bits(self.dtype) == 4 else 1
+    def thinned(self):
+        """On sm_107a, a sparse A of 4 bits keeps single elements, and not pairs."""
+        self._spread_a(1)
+        return self
+
+    def _spread_a(self, width):
+        rows, self.dense_a = len(self.a), self.a.astype("f8")
         stored = self.dense_a.reshape(rows, -1, 2, width)
         indices = PAIRS[np.random.default_rng(2).integers(6, size=stored.shape[:2])]
         dense = np.zeros((*stored.shape[:2], 4, width))
@@ -247,3 +253,19 @@ def test_exact_and_scaled(dtype, scale, block, sparse, rules):
 def test_exact_in_steps_of_96():
     product = Product(FP4, n=32, k=768, values=spread).scaled(E8M0, 32, reach=8)
     product.check_bits({"step": 96, "group": 16, "bits": 35}, swizzle=128, arch="sm_103a")
+
+
+ON_SM_107 = {
+    "e4m3 scales for 32": lambda: Product(FP4, n=64, k=256).scaled(E4M3, 32),
+    "fine sparsity": lambda: Product(FP4, n=64, k=256, sparse=True).thinned().scaled(E8M0, 64),
+    "576 columns": lambda: Product(E4M3, n=512, k=64),
+}
+
+
+@pytest.mark.skipif(releases.NUMBERS < (0, 12, 1), reason="JAX has these forms from 0.12.1 on")
+@pytest.mark.parametrize("form", ON_SM_107)
+def test_what_only_sm_107_has(form):
+    product, options = ON_SM_107[form](), {"a_via": "copy"} if "576" in form else {}
+    product.check(arch="sm_107a", **options)
+    with pytest.raises(mosaic_opt.KernelError, match=r"mma-scales|mma-sparse-metadata|tmem-budget"):
+        product.check(**options)

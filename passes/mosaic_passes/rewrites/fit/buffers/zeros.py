@@ -19,7 +19,7 @@ from mosaic_passes.rewrites.fit.buffers.smem import PaddedSmem
 from mosaic_passes.rewrites.fit.choose.arrangement import Panel
 
 _CHUNK_BYTES = 16
-_PROXY_FENCE = "fence.proxy.async.shared::cta;"
+_OWN_SMEM = ".shared::cta"
 
 
 def clear_at_start(kernel: Kernel, storages: list[tuple[PaddedSmem, int]]) -> None:
@@ -36,7 +36,7 @@ def clear_at_start(kernel: Kernel, storages: list[tuple[PaddedSmem, int]]) -> No
                 addressing, chunks = Addressing(view, Transforms(), 8), storage.size // _CHUNK_BYTES
                 threads = math.prod(kernel.block or ())
                 _clear(addressing, threads, chunks, lambda i: [i * _CHUNK_BYTES])
-        emit.ptx(_PROXY_FENCE)
+        emit.proxy_fence(kernel.root, _OWN_SMEM)
         if math.prod(kernel.cluster or ()) > 1:
             # Other blocks copy into the buffers, after a cluster barrier that releases nothing.
             emit.ptx("fence.acq_rel.cluster;")
@@ -60,7 +60,7 @@ def clear_last_columns(mma: ir.Operation, panel: Panel, operand: ir.Value, first
         rows = operand.type.shape[is_rhs]
         addressing = Addressing(view, transforms, bits)
         _clear(addressing, team.threads, rows * chunks, position, chunk_bytes)
-        emit.ptx(_PROXY_FENCE)
+        emit.proxy_fence(mma, _OWN_SMEM)
         team.synchronize()
 
 
