@@ -58,7 +58,9 @@ _SCALE_BLOCKS: dict[str, dict[str, tuple[int, ...]]] = {
     **{fp8: {"f8E8M0FNU": (32,)} for fp8 in FP8},
     FP4: {"f8E8M0FNU": (32,) if _IS_BEFORE_0_11 else (16, 32), "f8E4M3FN": (16,)},
 }
-_MORE_FP4_SCALES = dict.fromkeys(("f8E8M0FNU", "f8E4M3FN", "f8E5M3FNU"), (16, 32))
+_MORE_FP4_SCALES: dict[str, tuple[int, ...]] = dict.fromkeys(
+    ("f8E8M0FNU", "f8E4M3FN", "f8E5M3FNU"), (16, 32)
+)
 
 
 def accumulators(

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import re
+from collections.abc import Iterable
 
 from jaxlib.mlir import ir
 
@@ -146,8 +147,10 @@ def lacks(target: Target | None, feature: Feature) -> bool:
     return target is not None and not target.has(feature)
 
 
-def names_with(feature: Feature) -> list[str]:
-    return [name for name, target in TARGETS.items() if target.has(feature)]
+def any_of(targets: Iterable[Target]) -> str:
+    """Such as "sm_90a, sm_100a or sm_103a"."""
+    *others, last = (target.name for target in targets)
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def tmem_allocated_columns(needed: int) -> int:

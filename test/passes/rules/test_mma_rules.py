@@ -146,7 +146,7 @@ CHANGES = [
         (
             "op-not-on-target",
             HARDWARE,
-            "compile for sm_100a or sm_103a or sm_107a or sm_110a, or use mma",
+            "compile for sm_100a, sm_103a, sm_107a or sm_110a, or use mma",
         ),
         {"arch": "sm_100a"},
     ),

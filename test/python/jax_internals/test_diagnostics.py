@@ -56,7 +56,7 @@ FAULTS = {
         STORE,
         "512",
     ),
-    "tcgen05_on_hopper": (dense.matmul(arch=HOPPER), TARGET, TCGEN05, "sm_100a or sm_103a"),
+    "tcgen05_on_hopper": (dense.matmul(arch=HOPPER), TARGET, TCGEN05, "sm_100a, sm_103a"),
     "lane_on_hopper": (
         dense.matmul(swizzles=(32, 32), arch=HOPPER, lane=True),
         TARGET,

@@ -87,7 +87,7 @@ def _check_tiled(op: ir.Operation, kernel: Kernel, transforms: Transforms) -> Fi
             f"rows, but this is {format_shape(view.shape)} with {transforms}",
             hint="copy one matrix at a time, into a buffer with the default tiling",
         )
-    if not (each := _tiled_run(*view.shape, bits, swizzle)):
+    if not (each := _tiled_run(view.shape, bits, swizzle)):
         return Finding(
             f"JAX cannot share out {format_shape(view.shape)} elements with {transforms} among "
             f"the threads of a cp.async",
@@ -113,9 +113,9 @@ def _check_tiled(op: ir.Operation, kernel: Kernel, transforms: Transforms) -> Fi
     return _check_starts(op, kernel, {"GMEM": tma.gmem_offset(op)}, each)
 
 
-def _tiled_run(rows: int, columns: int, bits: int, swizzle: int) -> int | None:
+def _tiled_run(shape: Sequence[int], bits: int, swizzle: int) -> int | None:
     """The bytes that a thread moves at once. The four warps take whole tiles, as many each."""
-    tiles = rows // SWIZZLE_ROWS * (columns * bits // 8 // swizzle)
+    tiles = shape[0] // SWIZZLE_ROWS * (shape[1] * bits // 8 // swizzle)
     if not tiles or tiles % 4:
         return None
     return math.gcd(CP_ASYNC_BYTES[-1], tiles * SWIZZLE_ROWS * swizzle // WARPGROUP_THREADS)

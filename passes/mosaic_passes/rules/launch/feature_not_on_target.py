@@ -28,7 +28,7 @@ from mosaic_passes.analysis import tma
 from mosaic_passes.core.diagnostics import position_of
 from mosaic_passes.hardware import instructions
 from mosaic_passes.hardware.mma_limits import FP8
-from mosaic_passes.hardware.targets import Feature, lacks, names_with
+from mosaic_passes.hardware.targets import TARGETS, Feature, any_of, lacks
 from mosaic_passes.ir.buffers import ASYNC_LOAD, ASYNC_STORE, ASYNC_STORE_SMEM, LOAD_TMEM, WARP_MAP
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import LAUNCH, Kernel
@@ -167,8 +167,7 @@ def _check_use(use: FeatureUse) -> Finding | None:
     feature, what, target = use
     if not target or target.has(feature):
         return None
-    capable = names_with(feature)
-    help_ = f"compile for {', '.join(capable[:-1])}{' or ' * (len(capable) > 1)}{capable[-1]}"
+    help_ = f"compile for {any_of(each for each in TARGETS.values() if each.has(feature))}"
     is_jaxs = feature in (Feature.WIDE_F64_MMA, Feature.WIDE_ATOMICS, Feature.INTEGER_PAIRS)
     return Finding(
         f"the kernel uses {what}, which {target.name} does not have",

@@ -10,7 +10,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.core.diagnostics import position_of
 from mosaic_passes.hardware.instructions import without_comments
-from mosaic_passes.hardware.targets import TARGETS
+from mosaic_passes.hardware.targets import TARGETS, any_of
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import TCGEN05_MMA, WGMMA
 from mosaic_passes.ir.ops import INLINE_PTX, ptx_of, string_attribute
@@ -67,7 +67,7 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
         return None
     if family == (available := kernel.target.mma_family):
         return None
-    capable = " or ".join(name for name, t in TARGETS.items() if t.mma_family == family)
+    capable = any_of(target for target in TARGETS.values() if target.mma_family == family)
     return Finding(
         f"the kernel uses {family} instructions, which {kernel.target.name} does not have",
         hint=f"compile for {capable}, or use {available}",
