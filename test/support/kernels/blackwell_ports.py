@@ -47,7 +47,10 @@ def _write(ref, value):
 
 
 def specialized(roles="two warps", tiles=1, lane=False, auto_barriers=True, inside=None):
-    """One team copies and one multiplies, as in JAX's tutorial. Each tile has a stage of TMEM."""
+    """One team copies and one multiplies, as in JAX's tutorial. Each tile has a stage of TMEM.
+
+    `inside(warp, done)` runs last in the `warp_map`.
+    """
 
     def body(a, b, out, a_smem, b_smem, acc, full, free, done):
         def copy(tile, i):
@@ -147,10 +150,10 @@ def in_chunks(width=8):
     return one_product(store)
 
 
-def from_any_column(known):
+def from_any_column(is_hinted):
     def store(acc, out):
         def chunk(i):
-            out[...] = _read(acc.at[:, pl.ds(pl.multiple_of(i, 8) if known else i, 8)])
+            out[...] = _read(acc.at[:, pl.ds(pl.multiple_of(i, 8) if is_hinted else i, 8)])
             return i + 8
 
         lax.while_loop(lambda i: i * i < 100, chunk, 0)

@@ -138,7 +138,7 @@ def _make_ordinary(op: ir.Operation) -> None:
     if op.name.startswith("mosaic_gpu.") and _ORDERS in op.attributes:
         op.attributes[_ORDERS] = ir.BoolAttr.get(False)
     arguments = (value for region in op.regions for block in region for value in block.arguments)
-    for value in (*op.results, *arguments):
+    for value in (*op.operands, *op.results, *arguments):
         if isinstance(old := value.type, ir.MemRefType) and _ORDERS in str(old.element_type):
             plain = mosaic_gpu.BarrierType.get()
             value.set_type(ir.MemRefType.get(old.shape, plain, old.layout, old.memory_space))

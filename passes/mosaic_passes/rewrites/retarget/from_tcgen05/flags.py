@@ -14,7 +14,8 @@ ACCUMULATE_OPERAND = 3
 # "later" is in all steps of the loop around the MMA but the first.
 Accumulates = Literal["always", "never", "later", "unknown"]
 
-_IS_EQUAL = 0
+# The predicates of `cmpi` for "not equal", and for the order of signed numbers.
+_TURNING = range(1, 6)
 _AFFINE = (CONSTANT, STEP, "arith.addi", "arith.subi", "arith.muli", "arith.index_cast")
 
 
@@ -43,7 +44,7 @@ def _turns_once(flag: Formula, step: Formula) -> bool:
     parts = formulas.parts_of(flag.operands)
     products = (part.operands for part in parts if part.name == "arith.muli")
     return (
-        integer_attribute(flag.op, "predicate") != _IS_EQUAL
+        integer_attribute(flag.op, "predicate") in _TURNING
         and all(part.name in _AFFINE for part in parts)
         and not any(all(step in formulas.parts_of([x]) for x in factors) for factors in products)
     )

@@ -148,8 +148,10 @@ def _add_helpers(kernel: Kernel, maps: list[_Map]) -> None:
     targets = [op for op in meetings if not set(ancestors(op)).isdisjoint(rest)]
     if count + len(helped) > _MOST_WARPGROUPS or not first or _counts_on_block_size(kernel):
         raise _declined(maps[0].op, "the block has no room for another warpgroup")
-    if any(op.name == buffers.ASYNC_STORE for each in maps for op in each.others):
-        raise _declined(maps[0].op, "another warp copies to GMEM, which only it can wait for")
+    for op in (op for each in maps for op in each.others):
+        # A thread can wait only for the groups of copies that it has committed itself.
+        if op.name == buffers.ASYNC_STORE or "_group" in _text(op):
+            raise _declined(maps[0].op, f"{scope.named(op)} cannot move to another warp")
     skeleton = Skeleton([*targets, *(each.op for each in maps)], ops[:first])
     if obstacle := skeleton.obstacle:
         raise _declined(maps[0].op, f"its other warps depend on {scope.named(obstacle)}")
@@ -179,14 +181,16 @@ def _add_helpers(kernel: Kernel, maps: list[_Map]) -> None:
 
 def _counts_on_block_size(kernel: Kernel) -> bool:
     """As it does if it shares out the registers, or writes a profile."""
-    texts = (*kernel.op_names, *map(ptx_of, kernel.ops(INLINE_PTX)))
+    texts = map(_text, walk(kernel.root))
     return any(word in text for text in texts for word in ("setmaxnreg", "setmaxregister", "clock"))
 
 
 def _is_for_all_threads(op: ir.Operation) -> bool:
-    if op.name == INLINE_PTX:
-        return "barrier.cluster" in ptx_of(op)
-    return op.name == _BLOCK_BARRIER or op.name.startswith("nvvm.cluster.")
+    return any(word in _text(op) for word in (_BLOCK_BARRIER, "barrier.cluster", "nvvm.cluster."))
+
+
+def _text(op: ir.Operation) -> str:
+    return ptx_of(op) if op.name == INLINE_PTX else op.name
 
 
 def _resize_block(launch: ir.Operation, threads: int) -> None:
