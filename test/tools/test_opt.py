@@ -45,7 +45,8 @@ def test_arch_retargets_the_module(opt, captured):
     assert (
         ".target sm_103a" in opt(captured, "--mosaic-legalize", "--emit=ptx", "--arch=sm_103a").out
     )
-    run = opt(captured, "--mosaic-legalize", "--emit=ptx", "-arch", "sm_90a")
+    assert "wgmma" in opt(captured, "--mosaic-legalize", "--emit=ptx", "-arch", "sm_90a").out
+    run = opt(captured, "--mosaic-reswizzle", "--emit=ptx", "-arch", "sm_90a")
     assert (run.status, run.out) == (1, "")
     assert "[op-not-on-target]" in run.err
 

@@ -33,7 +33,6 @@ def error_of(case):
         partial(ports.reduces_as_it_loads, "absmax"),
         partial(ports.restarts, period=3),
         partial(ports.steps_from_the_data, 0),
-        partial(ports.steps_from_the_data, 3),
         partial(ports.specialized, "two warpgroups"),
         ports.in_chunks,
         ports.lhs_copied_to_tmem,
@@ -50,7 +49,7 @@ def test_without_wgmma_it_goes_on_to_mma():
 
 @pytest.mark.parametrize(
     ("options", "adds"),
-    [({"roles": "one warp"}, False), ({"tiles": 3, "auto_barriers": False}, True)],
+    [({"roles": "one warp"}, False), ({}, True), ({"tiles": 3, "auto_barriers": False}, True)],
 )
 def test_a_warpgroup_takes_the_place_of_the_warp_that_multiplies(options, adds):
     assert ("added a warpgroup" in remarks_of(ports.specialized(**options))) == adds

@@ -75,8 +75,7 @@ def specialized(roles="two warps", tiles=1, lane=False, auto_barriers=True, insi
         def all_steps(tile, *actions):
             return lambda: pl.loop(0, STEPS)(lambda i: [action(tile, i) for action in actions][-1])
 
-        @pl.loop(0, tiles)
-        def _(tile):
+        def one_tile(tile):
             own = lax.axis_index("wg")
 
             def in_warps(warp):
@@ -92,12 +91,14 @@ def specialized(roles="two warps", tiles=1, lane=False, auto_barriers=True, insi
                 pl.when(own == 0)(all_steps(tile, copy))
                 pl.when(own == 1)(all_steps(tile, multiply))
             else:
-                pl.when(own == 0)(lambda: plgpu.warp_map(in_warps))
+                pl.when(warpgroups == 1 or own == 0)(lambda: plgpu.warp_map(in_warps))
 
             @pl.when(own == warpgroups - 1)
             def _():
                 plgpu.barrier_wait(done)
                 out[pl.ds(tile * M, M)] = _read(stage(tile))
+
+        (pl.loop(0, tiles) if tiles > 1 else lambda run: run(0))(one_tile)
 
     warpgroups = 1 + (roles in ("two warpgroups", "another reads"))
     return _case(
@@ -249,11 +250,12 @@ def restarts(period):
 
     def body(a, b, out, a_smem, b_smem, acc, done):
         fetch(a, a_smem), fetch(b, b_smem)
+        plgpu.barrier_arrive(done.at[1])
 
         @pl.loop(0, 5)
         def _(i):
             plgpu.tcgen05_mma(acc, a_smem, b_smem, done.at[i & 1], accumulate=i % period > 0)
-            pl.when(i > 0)(lambda: plgpu.barrier_wait(done.at[(i - 1) & 1]))
+            plgpu.barrier_wait(done.at[(i - 1) & 1])
 
         plgpu.barrier_wait(done.at[0])
         out[...] = _read(acc)

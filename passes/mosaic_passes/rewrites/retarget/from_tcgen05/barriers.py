@@ -38,7 +38,7 @@ from mosaic_passes.rewrites.retarget.from_tcgen05.scope import (
 )
 from mosaic_passes.rewrites.retarget.from_tcgen05.skeleton import is_pure
 
-_ORDERS = "orders_tensor_core"
+_ORDERS, _ARRIVE = "orders_tensor_core", "mosaic_gpu.arrive"
 # Stands for the MMAs before the latest commit to a private barrier.
 _COMMITTED = "committed"
 
@@ -62,7 +62,9 @@ class Barriers:
         users = {group: _users(kernel, group) for group in groups if group is not None}
         private = {group: ops for group, ops in users.items() if _is_private(kernel, ops)}
         self._commits = [(op, group in private) for op, group in commits]
-        self._waits = [op for ops in private.values() for op in ops if op.name != COMMIT]
+        self._waits = [op for ops in private.values() for op in ops if is_wait(op)]
+        # Such as those that let the first wait pass.
+        self._arrivals = [op for ops in private.values() for op in ops if op.name == _ARRIVE]
 
     def apply(self, marks: Marks) -> None:
         root = self._kernel.root
@@ -70,6 +72,8 @@ class Barriers:
             with ir.InsertionPoint.at_block_begin(root.regions[0].blocks[0]):
                 self._latest = memref.alloca(ir.MemRefType.get([], emit.integer(32)), [], [])
                 memref.store(emit.i32(0), self._latest, [])
+        for op in self._arrivals:
+            op.erase()
         for op in self._waits:
             with ir.InsertionPoint(op), op.location:
                 latest = memref.load(self._latest, [])
@@ -119,7 +123,7 @@ def _users(kernel: Kernel, group: int) -> list[ir.Operation]:
 def _is_private(kernel: Kernel, users: list[ir.Operation]) -> bool:
     return (
         any(op.name == COMMIT for op in users)
-        and all(op.name == COMMIT or is_wait(op) for op in users)
+        and all(op.name in (COMMIT, _ARRIVE) or is_wait(op) for op in users)
         and not any(enclosing(op, WARP_MAP, CUSTOM_PRIMITIVE) for op in users)
         and all(runs_in_whole_warpgroups(kernel, op) for op in users)
         and len({number for op in users for number in warpgroups_at(kernel, op)}) == 1

@@ -50,8 +50,8 @@ _FOR_ANY_TEAM = (
 _BLOCK_BARRIER, _THREADS_GROUP = "gpu.barrier", 4
 # JAX takes the named barriers from the first on, one for each warpgroup.
 _LAST_BARRIER = 15
-# With more, a thread has too few registers for the widest wgmma.
-_MOST_WARPGROUPS = 3
+# With more, a thread has under 128 registers.
+_MOST_WARPGROUPS = 4
 # On the ops to erase, so that their clones can be told too.
 _NEEDLESS = "mosaic_opt.needless"
 
@@ -167,6 +167,9 @@ def _add_helpers(kernel: Kernel, maps: list[_Map]) -> None:
     for op in own:
         del op.attributes[_NEEDLESS]
     _map_threads(new.owner.operation, lambda thread: thread + -shift)
+    last = old.operations[0].operation
+    for op in rest:
+        op.move_before(last)
     for each in maps:
         for op, less in ((each.op, 0), (copies[each.op], shift // WARPGROUP_THREADS)):
             for point in (ir.InsertionPoint(op), ir.InsertionPoint.after(op)):
@@ -174,9 +177,6 @@ def _add_helpers(kernel: Kernel, maps: list[_Map]) -> None:
                     number = arith.subi(emit.i32(_LAST_BARRIER + less), emit.warpgroup_index())
                     emit.ptx(f"bar.sync $0, {2 * WARPGROUP_THREADS};", number, convergent=True)
         _leave_to_others(copies[each.op], each.warp)
-    last = old.operations[0].operation
-    for op in rest:
-        op.move_before(last)
 
 
 def _counts_on_block_size(kernel: Kernel) -> bool:
