@@ -349,6 +349,14 @@ _RESIDENT_RHS = Product(b=Operand(k_major=False, resident=True))
             LEGALIZED,
             "",
         ),
+        # Both operands have the same padding zeroed, in several pieces.
+        (
+            {"arch": "sm_100a", "op": "tcgen05", "m": 104, "n": 104, "k": 104, "squares": True}
+            | {"products": (Product(Operand(k=Axis(slack=16, dynamic=True))),)}
+            | {"feed": Feed(steps=2, staging="separate", rolled=True)},
+            LEGALIZED,
+            "",
+        ),
         # A multicast into columns is not contiguous, with tiles or without.
         (
             {"op": "mma", "m": 32, "n": 64, "k": 64, "dtype": "float8_e5m2"}

@@ -91,8 +91,11 @@ def _split(place: int, plan: Plan, storages: dict[ir.Value, Storage]) -> None:
         value, (offsets, sizes) = mma.operand(number), zip(*corner, strict=True)
         if value not in storages:
             return (emit.vector_part if is_vector(value) else emit.subview)(value, offsets, sizes)
-        found = storages[value].part(value, offsets, sizes)
-        if value in plan.dirty:
+        if value not in plan.dirty:
+            return storages[value].part(value, offsets, sizes)
+        # If both operands are one buffer, an earlier piece would be reading what this zeroes.
+        with ir.InsertionPoint(before_all):
+            found = storages[value].part(value, offsets, sizes)
             _clear_neighbours(op, storages[value], value, found, offsets, plan.dirty[value])
         return found
 
@@ -117,10 +120,12 @@ def _split(place: int, plan: Plan, storages: dict[ir.Value, Storage]) -> None:
         return accumulator
 
     with ir.InsertionPoint(op), op.location:
+        before_all = owner(emit.i32(0))
         rows = [[multiply(m, n) for n in starts_of(fit.n)] for m in starts_of(fit.m)]
         if op.results:
             joined = dialect.concatenate([dialect.concatenate(row, 1) for row in rows], 0)
             op.result.replace_all_uses_with(joined)
+    before_all.erase()
     op.erase()
 
 
