@@ -46,6 +46,10 @@ class Allocation(NamedTuple):
     # Bytes of SMEM, or columns of TMEM.
     size: int
     where: Position
+    # Its first dimension, if that counts the stages of a pipeline.
+    stages: int = 1
+    # Buffers that share memory have the same range, or ranges that overlap.
+    offset: int | None = None
 
 
 class SmemUse(NamedTuple):

@@ -9,6 +9,7 @@ from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis import tma
+from mosaic_passes.analysis.slots import stage_count
 from mosaic_passes.core.diagnostics import position_of
 from mosaic_passes.hardware.product import LHS, RHS, Product
 from mosaic_passes.hardware.targets import SWIZZLES, TMEM_LANES, tmem_allocated_columns
@@ -136,9 +137,11 @@ def _product_with(kernel: Kernel, mma: Mma, pins: tuple[Transforms | None, ...])
 # Buffers and barriers
 
 
-def _allocation(buffer: buffers.Buffer) -> Allocation:
+def allocation_of(buffer: buffers.Buffer) -> Allocation:
     description = f"{format_shape(buffer.type.shape)} {buffer.type.element_type}"
-    return Allocation(description, buffer.footprint, position_of(buffer.slices[0].location))
+    where = position_of(buffer.slices[0].location)
+    stages = stage_count(buffer) if is_smem(buffer.type) else 1
+    return Allocation(description, buffer.footprint, where, stages, buffer.offset)
 
 
 @derived
@@ -160,9 +163,9 @@ def _smem_use(op: ir.Operation, kernel: Kernel) -> SmemUse | None:
     found = _data_buffers(kernel)
     if op.name != LAUNCH and not (found and op == found[0].slices[0]):
         return None
-    if not (target := kernel.target) or not (needed := kernel.smem_bytes):
+    if not (target := kernel.target) or (needed := kernel.smem_bytes or 0) <= target.smem_bytes:
         return None
-    return SmemUse(needed, target.smem_bytes, list(map(_allocation, found)), target.name)
+    return SmemUse(needed, target.smem_bytes, list(map(allocation_of, found)), target.name)
 
 
 def _tmem_allocation(op: ir.Operation) -> Allocation:
@@ -182,7 +185,7 @@ def _tmem_use(op: ir.Operation, kernel: Kernel) -> TmemUse | None:
         live = list(map(_tmem_allocation, [*earlier, op]))
         return TmemUse(sum(tmem_allocated_columns(a.size) for a in live), available, live)
     own, slices = _tmem_allocation(op), kernel.buffers(buffers.SLICE_TMEM)
-    return TmemUse(own.size, available, list(map(_allocation, slices)) or [own])
+    return TmemUse(own.size, available, list(map(allocation_of, slices)) or [own])
 
 
 @_reads(SmemBuffer, views.WITH_TRANSFORMS)

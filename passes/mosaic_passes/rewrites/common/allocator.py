@@ -26,6 +26,9 @@ from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import attribute_value, integer_attribute, producer, round_up, uses
 from mosaic_passes.rewrites.common import tmem_shares
 from mosaic_passes.rewrites.common.rewrite import Cost, Declined
+from mosaic_passes.rules.descriptions import Allocation
+from mosaic_passes.rules.ir_reader import allocation_of
+from mosaic_passes.rules.memory.fewer_stages import fewer_stages
 
 # On a slice that reaches past its buffer's end, into bytes that nothing else uses.
 PADDED_VIEW = "mosaic_opt.padded_view"
@@ -37,10 +40,12 @@ TMEM_ALIGNMENT = 8
 
 
 class DoesNotFit(Declined):
-    def __init__(self, needed: int, unit: str, limit: int, target: str) -> None:
+    def __init__(
+        self, needed: int, unit: str, limit: int, target: str, way: str | None = None
+    ) -> None:
         super().__init__(
             f"the kernel would need {needed} {unit}, {needed - limit} more than the {limit} "
-            f"of {target}"
+            f"of {target}" + (f"; to make room, {way}" if way else "")
         )
         self.share = needed / limit
 
@@ -204,7 +209,8 @@ class Allocator:
         """Declines if the plan exceeds the target's memory, with a new allocation of TMEM."""
         target, smem = self._target(), self._smem
         if smem.size > max(target.smem_bytes, smem.initial_size):
-            raise DoesNotFit(smem.size, "bytes of SMEM", target.smem_bytes, target.name)
+            way = fewer_stages(self._planned_buffers(), smem.size - target.smem_bytes)
+            raise DoesNotFit(smem.size, "bytes of SMEM", target.smem_bytes, target.name, way)
         if not (self._tmem or new_tmem_columns):
             return
         needed = [self._tmem_columns(op) for op in self.kernel.ops(TMEM_ALLOC)]
@@ -226,6 +232,14 @@ class Allocator:
             columns += arena.commit() * tmem_copies(allocation)
             tmem_shares.resize(self.kernel.buffer(allocation), arena.size)
         return Cost(smem_bytes, columns)
+
+    def _planned_buffers(self) -> list[Allocation]:
+        blocks = {block.ops[0]: block for block in self._smem.blocks if block.ops}
+        return [
+            allocation_of(buffer)._replace(size=block.size, offset=block.offset)
+            for buffer in self.kernel.buffers(SLICE_SMEM)
+            if (block := blocks.get(buffer.slices[0]))
+        ]
 
     def _target(self) -> targets.Target:
         kernel = self.kernel

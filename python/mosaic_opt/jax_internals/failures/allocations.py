@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import jax
@@ -87,15 +87,26 @@ def _extent(ref: ScopedRef, alignment: int, size: Callable[[Any], int]) -> int:
     )
 
 
-def peak(jaxpr: Any, measure: Callable[[ScopedRef], int]) -> list[Allocation]:
-    """The buffers that are live together when they take the most, by `measure`."""
+def peak(
+    jaxpr: Any, measure: Callable[[ScopedRef], int], staged: Container[Any] = ()
+) -> list[Allocation]:
+    """The buffers that are live together when they take the most, by `measure`.
+
+    The first dimension of the `staged` variables counts the stages of a pipeline.
+    """
+
+    def described(ref: ScopedRef) -> Allocation:
+        stages = ref.aval.shape[0] if ref.variable in staged and not ref.is_union else 1
+        return Allocation(str(ref), measure(ref), ref.where, stages)
 
     def fullest(options: Iterator[list[Allocation]]) -> list[Allocation]:
         return max(options, key=lambda live: sum(a.size for a in live), default=[])
 
     def during(equation: Any) -> list[Allocation]:
-        own = [Allocation(str(ref), measure(ref), ref.where) for ref in _refs_of(equation)]
-        inner = (peak(inner, measure) for inner in jax_core.jaxprs_in_params(equation.params))
+        own = map(described, _refs_of(equation))
+        inner = (
+            peak(inner, measure, staged) for inner in jax_core.jaxprs_in_params(equation.params)
+        )
         return [*(allocation for allocation in own if allocation.size), *fullest(inner)]
 
     return fullest(map(during, jaxpr.eqns if jaxpr else ()))

@@ -8,9 +8,9 @@ from jax._src import dtypes
 from jax._src.pallas.mosaic_gpu import core as pallas_core
 
 from mosaic_opt.jax_internals import locations
-from mosaic_opt.jax_internals.failures import allocations
+from mosaic_opt.jax_internals.failures import allocations, slots
 from mosaic_opt.jax_internals.failures.failure import Failure, Locals, Readers, Reading
-from mosaic_opt.jax_internals.releases import launches
+from mosaic_opt.jax_internals.releases import launches, support
 from mosaic_opt.jax_internals.releases.clues import Function, Words, functions
 from mosaic_opt.jax_internals.releases.names import MOSAIC, PALLAS
 from mosaic_opt.jax_internals.session import current_session
@@ -62,7 +62,10 @@ def _launch(failure: Failure, names: Locals) -> Reading | None:
         return None
     session = current_session()
     gpu = session.target.name if session and session.target else "the GPU"
-    buffers = allocations.peak(failure.jaxpr, allocations.smem_bytes)
+    staged = set()
+    with support.optional("the help of smem-budget names no pipeline"):
+        staged = slots.staged_refs(failure.jaxpr) if failure.jaxpr else staged
+    buffers = allocations.peak(failure.jaxpr, allocations.smem_bytes, staged)
     use = SmemUse(names["smem_bytes"], names["max_smem_bytes"], buffers, gpu)
     return Reading(use, where=_largest(buffers))
 
