@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 import mosaic_opt
-from mosaic_passes.hardware.targets import TARGETS
+from mosaic_passes.hardware.targets import TARGETS, Feature
 from support.composed import children
 from support.composed.building import case_of
 from support.composed.drawing import kernel_for
@@ -38,12 +38,14 @@ def arch_of_gpu() -> str:
         setting = os.environ.get("JAX_PLATFORMS")
         hint = f"JAX_PLATFORMS is '{setting}'" if setting else 'it needs "jax[cuda13]" and a driver'
         raise LookupError(f"JAX finds no NVIDIA GPU; {hint}") from error
-    for target in TARGETS.values():
+    # The generated kernels copy with TMA.
+    suited = {name: target for name, target in TARGETS.items() if target.has(Feature.TMA)}
+    for target in suited.values():
         if device.compute_capability == ".".join(map(str, target.capability)):
             return target.name
     raise LookupError(
         f"the {device.device_kind} has compute capability {device.compute_capability}, "
-        f"but the targets are {', '.join(TARGETS)}"
+        f"but the targets are {', '.join(suited)}"
     )
 
 

@@ -6,8 +6,9 @@ loop is unrolled, by the same constant more than once. A warpgroup's own part is
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.ir.buffers import TMA_COPIES, Buffer
+from mosaic_passes.ir.buffers import TMA_COPIES, Access, Buffer
 from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.indices import constant_index
 from mosaic_passes.ir.ops import LOOPS, outside_warp_map, owner
 
 _REMAINDERS = ("arith.remsi", "arith.remui", "arith.andi")
@@ -22,8 +23,15 @@ def stage_count(buffer: Buffer) -> int:
     if any(0 in copy.view.dims for copy in copies):
         return 1
     cycles = any(_cycles(index) for copy in copies for index in copy.view.extents[0].dynamic)
-    fixed = [(c.op.name, c.view.extents) for c in copies if not c.view.extents[0].dynamic]
+    fixed = [place for place in map(_fixed_place, copies) if place]
     return buffer.type.shape[0] if cycles or len(set(fixed)) < len(fixed) else 1
+
+
+def _fixed_place(copy: Access) -> tuple[object, ...] | None:
+    first, *others = copy.view.extents
+    parts = list(map(constant_index, first.dynamic))
+    start = first.start + sum(filter(None, parts))
+    return None if None in parts else (copy.op.name, start, *others)
 
 
 def _cycles(index: ir.Value) -> bool:

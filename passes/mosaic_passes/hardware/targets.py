@@ -96,8 +96,6 @@ class Target:
     tmem_columns: int
     mma_family: str
     features: Feature = Feature.NONE
-    # CUDA promises 8. For a larger cluster, JAX opts in to the sizes that are not portable.
-    cluster_blocks: int = 16
 
     def has(self, feature: Feature) -> bool:
         return feature in self.features
@@ -127,16 +125,16 @@ _KIB = 1024
 TARGETS = {
     target.name: target
     for target in (
-        Target("sm_80", (8, 0), "NVIDIA A100", 108, 163 * _KIB, 0, "mma", Feature.NONE, 1),
-        Target("sm_86", (8, 6), "NVIDIA RTX A6000", 84, 99 * _KIB, 0, "mma", Feature.NONE, 1),
-        Target("sm_89", (8, 9), "NVIDIA L40", 142, 99 * _KIB, 0, "mma", Feature.FP8, 1),
+        Target("sm_80", (8, 0), "NVIDIA A100", 108, 163 * _KIB, 0, "mma"),
+        Target("sm_86", (8, 6), "NVIDIA RTX A6000", 84, 99 * _KIB, 0, "mma"),
+        Target("sm_89", (8, 9), "NVIDIA L40", 142, 99 * _KIB, 0, "mma", Feature.FP8),
         Target("sm_90a", (9, 0), "NVIDIA H100 80GB HBM3", 132, 227 * _KIB, 0, "wgmma", _SM_90),
         Target("sm_100a", (10, 0), "NVIDIA B200", 148, 227 * _KIB, 512, "tcgen05", _SM_100),
         Target("sm_103a", (10, 3), "NVIDIA B300", 148, 227 * _KIB, 512, "tcgen05", _SM_103),
         Target("sm_107a", (10, 7), "NVIDIA VR200", 212, 227 * _KIB, 576, "tcgen05", _SM_107),
         Target("sm_110a", (11, 0), "NVIDIA Thor", 20, 227 * _KIB, 512, "tcgen05", _SM_110),
-        Target("sm_120", (12, 0), "NVIDIA GeForce RTX 5090", 170, 99 * _KIB, 0, "mma", _SM_120, 8),
-        Target("sm_121", (12, 1), "NVIDIA GB10", 48, 99 * _KIB, 0, "mma", _SM_120, 8),
+        Target("sm_120", (12, 0), "NVIDIA GeForce RTX 5090", 170, 99 * _KIB, 0, "mma", _SM_120),
+        Target("sm_121", (12, 1), "NVIDIA GB10", 48, 99 * _KIB, 0, "mma", _SM_120),
     )
 }
 DEFAULT_ARCH = "sm_100a"

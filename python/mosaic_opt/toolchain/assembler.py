@@ -6,7 +6,7 @@ import re
 import subprocess
 import tempfile
 
-from mosaic_opt.results.errors import LOWERING_FAILED, KernelError
+from mosaic_opt.results.errors import LOWERING_FAILED, KernelError, ToolchainError
 from mosaic_opt.results.kernels import CompiledKernel, LoweredKernel
 from mosaic_opt.results.resources import Limits, Resources
 from mosaic_opt.toolchain.packages import find_ptxas
@@ -21,6 +21,7 @@ from mosaic_passes.rules.rule import Finding
 
 _CAUSE = re.compile(r"LLVM ERROR: .*|\b(?:error|fatal) +: .*|(?<=error: ).*|Check failed.*")
 _MAX_CAUSES = 3
+_UNKNOWN_TO_LLVM = "is not a recognized processor"
 _REFUSED_BY_PTXAS = re.compile(
     r"line (?P<line>\d+); error +: \w+ (?P<what>'[^'\n]+').*(?:requires|not supported on) \.target"
 )
@@ -67,10 +68,22 @@ def _binary(kernel: LoweredKernel, arch: str, result: NativeResult) -> CompiledK
 
 def _compile(kernel: LoweredKernel, arch: str) -> NativeResult:
     result = worker_for(arch).compile(kernel.bytecode)
+    if _UNKNOWN_TO_LLVM in result.stderr:
+        raise ToolchainError(f"the LLVM in jaxlib does not know {arch}; install a newer JAX")
+    if result.failure and not _ptxas_knows(arch):
+        raise ToolchainError(
+            f"{find_ptxas()} does not know {arch}; install a newer one, as with: pip install "
+            "--upgrade nvidia-cuda-nvcc"
+        )
     if result.failure:
         lacking = _not_on_target(kernel, result, arch)
         raise lacking or _failure(kernel, result.failure, result.stderr)
     return result
+
+
+def _ptxas_knows(arch: str) -> bool:
+    run = subprocess.run([find_ptxas(), "--help"], capture_output=True, text=True, check=False)
+    return bool(run.returncode) or f"'{arch}'" in run.stdout
 
 
 def _assemble(kernel: LoweredKernel, ptx: str) -> Assembly:

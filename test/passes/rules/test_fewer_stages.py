@@ -11,7 +11,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from mosaic_passes import load, run_pipeline
-from support.case import HOPPER, Case, array, line_of, swizzled
+from support.case import HOPPER, Case, array, line_of
 from support.kernels import shipped
 
 SMALL = "sm_120"
@@ -50,20 +50,23 @@ def ring(stages, rows=32, unrolled=False):
 
 
 def matmul(stages):
-    """Padding takes a stage from 13 to 16 KiB."""
+    """Padding K takes a stage from 14 to 16 KiB."""
 
     def body(a, b, out, acc):
+        def step(_, lhs, rhs):
+            plgpu.wgmma(acc, lhs, rhs)
+            plgpu.wgmma_wait(0)
+
         specs = [
-            plgpu.BlockSpec((40, 64), lambda i: (0, i), transforms=swizzled(128, "float16")),
-            plgpu.BlockSpec((64, 64), lambda i: (i, 0)),
+            plgpu.BlockSpec((64, 56), lambda i: (0, i)),
+            plgpu.BlockSpec((56, 64), lambda i: (i, 0)),
         ]
-        step = lambda _, lhs, rhs: (plgpu.wgmma(acc, lhs, rhs), plgpu.wgmma_wait(0), None)[2]  # noqa: E731
-        plgpu.emit_pipeline(step, grid=(32,), in_specs=specs, max_concurrent_steps=stages)(a, b)
+        plgpu.emit_pipeline(step, grid=(16,), in_specs=specs, max_concurrent_steps=stages)(a, b)
         out[...] = acc[...]
 
-    out = array((40, 64), "float32")
+    out = array((64, 64), "float32")
     kernel = plgpu.kernel(body, out_type=out, scratch_types=[plgpu.ACC(out.shape, out.dtype)])
-    return Case(kernel, (array((40, 2048), "float16"), array((2048, 64), "float16")), HOPPER)
+    return Case(kernel, (array((64, 896), "float16"), array((896, 64), "float16")), SMALL)
 
 
 def _from_jaxpr(case):
@@ -92,9 +95,9 @@ def test_where_two_stages_are_too_many_it_asks_for_smaller_ones():
 
 
 def test_a_rewrite_counts_the_stages_as_it_would_pad_them():
-    [error] = matmul(17).check(legalize=True).diagnostics
-    [fitting] = re.findall(r"to make room, use (\d+) stages in place of 17", error.message)
-    assert matmul(int(fitting)).check(legalize=True).ok
+    [error] = (d for d in matmul(7).check(legalize=True).diagnostics if d.rule == "mma-k")
+    assert "to make room, use 6 stages in place of 7" in error.message
+    assert matmul(6).check(legalize=True).ok
 
 
 def test_the_help_ports_jaxs_ragged_dot():

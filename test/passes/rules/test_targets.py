@@ -1,5 +1,6 @@
 """What each target has and lacks, and what is said of a GPU that the tables do not know."""
 
+import dataclasses
 import re
 import subprocess
 
@@ -77,6 +78,14 @@ def test_an_instruction_is_known_by_its_opcode_alone():
 def test_an_unknown_name_gets_the_nearest(name, nearest):
     with pytest.raises(ValueError, match=f"the nearest is {nearest}$"):
         target_named(name)
+
+
+def test_a_target_that_the_tools_lack_is_their_fault(monkeypatch):
+    future = dataclasses.replace(TARGETS["sm_121"], name="sm_199", capability=(19, 9))
+    monkeypatch.setitem(TARGETS, future.name, future)
+    case = older.elementwise(lambda x: x + 1, "float32", arch=future.name)
+    with pytest.raises(mosaic_opt.ToolchainError, match="does not know sm_199"):
+        case.compile()
 
 
 def _quads(x):

@@ -207,7 +207,10 @@ class Allocator:
 
     def require_fit(self, new_tmem_columns: int = 0) -> None:
         """Declines if the plan exceeds the target's memory, with a new allocation of TMEM."""
-        target, smem = self._target(), self._smem
+        smem = self._smem
+        if smem.size <= smem.initial_size and not (self._tmem or new_tmem_columns):
+            return
+        target = self._target()
         if smem.size > max(target.smem_bytes, smem.initial_size):
             way = fewer_stages(self._planned_buffers(), smem.size - target.smem_bytes)
             raise DoesNotFit(smem.size, "bytes of SMEM", target.smem_bytes, target.name, way)
