@@ -18,6 +18,8 @@ UNSIGNED_OPERANDS = "mosaic_opt.unsigned_operands"
 KEEP_SIGN = "mosaic_opt.keep_sign"
 # On a `vector.contract` of f32, which is otherwise TF32: how many products of bf16 it takes.
 BF16_PRODUCTS = "mosaic_opt.bf16_products"
+# On the cast of a `vector.contract` to the type of its `dot_general`.
+ROUNDS_PRODUCT = "mosaic_opt.rounds_product"
 # On the ops that Pallas has lowered a cast to bool to.
 CAST_TO_BOOL = "mosaic_opt.cast_to_bool"
 # On a `with_transforms` that Pallas would refuse: the swizzle that it states, or 0.

@@ -17,8 +17,9 @@ from mosaic_opt.jax_internals.hook import dot_types
 from mosaic_opt.jax_internals.marks import signedness
 from mosaic_opt.jax_internals.releases.names import pallas_rules, resolve
 from mosaic_opt.jax_internals.releases.patching import PatchSet
-from mosaic_passes.core.capture_record import BF16_PRODUCTS, UNSIGNED_OPERANDS
+from mosaic_passes.core.capture_record import BF16_PRODUCTS, ROUNDS_PRODUCT, UNSIGNED_OPERANDS
 from mosaic_passes.ir import dots
+from mosaic_passes.ir.ops import owner
 from mosaic_passes.rewrites.common import emit
 
 _AS_TYPE = "jax.experimental.mosaic.gpu.utils:dtype_to_ir_type"
@@ -62,7 +63,10 @@ def _dot(refuse: Callable[..., Any], ctx: Any, *operands: Any, **params: Any) ->
         signedness.expect_mend()
     if types.bf16_products:
         op.attributes[BF16_PRODUCTS] = ir.IntegerAttr.get(emit.integer(32), types.bf16_products)
-    return _converted(ctx, op.result, result.shape, types.accumulator, result.dtype)
+    rounded = _converted(ctx, op.result, result.shape, types.accumulator, result.dtype)
+    if owner(rounded).name == "arith.truncf" and result.dtype.itemsize == 2:
+        owner(rounded).attributes[ROUNDS_PRODUCT] = ir.UnitAttr.get()
+    return rounded
 
 
 def _converted(ctx: Any, value: Any, shape: tuple[int, ...], old: Any, new: Any) -> ir.Value:

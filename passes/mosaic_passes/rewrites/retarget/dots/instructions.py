@@ -15,7 +15,14 @@ from mosaic_passes.hardware.product import Product as Description
 from mosaic_passes.ir import dots
 from mosaic_passes.ir.buffers import TMEM_ALLOC
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.ops import attribute_value, element_bits, is_transposed, owner
+from mosaic_passes.ir.ops import (
+    LOOPS,
+    ancestors,
+    attribute_value,
+    element_bits,
+    is_transposed,
+    owner,
+)
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.retarget.dots.products import Product
 from mosaic_passes.rewrites.retarget.dots.sources import (
@@ -42,6 +49,8 @@ class _Staged:
     tile: Tile
     # Whether the tile holds the operand's transpose.
     is_flipped: bool
+    # The loop before which it is stored, since it is the same in every step.
+    loop: ir.Operation | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,8 +61,10 @@ class Choice:
     places: dict[int, _InPlace | _Staged]
 
     @classmethod
-    def of(cls, product: Product, kernel: Kernel, tiles: Tiles | None) -> "Choice":
-        """Without `tiles`, nothing is staged."""
+    def of(
+        cls, product: Product, kernel: Kernel, tiles: Tiles | None = None, hoists: bool = False
+    ) -> "Choice":
+        """Without `tiles`, nothing is staged. With `hoists`, that happens outside loops if it can."""
         operands = {LHS: product.lhs, RHS: product.rhs}
         places: dict[int, _InPlace | _Staged] = {}
         if not _has_wgmma_for(product, kernel):
@@ -67,16 +78,17 @@ class Choice:
         if RHS not in places and (is_small or not tiles):
             return cls(product, kernel, {})
         for number, value in operands.items():
-            bits, is_flipped = element_bits(value.type), untransposed(value)[1] != [0, 1]
-            suits_registers = number == LHS and bits > 8 and not is_flipped
+            bits, (stored, order) = element_bits(value.type), untransposed(value)
+            loop = _outermost_loop_without(stored, product.op) if hoists else None
+            suits_registers = number == LHS and bits > 8 and order == [0, 1] and not loop
             if number in places or suits_registers or not tiles:
                 continue
             # Only 16-bit operands may be contiguous along M or N.
-            is_flipped = is_flipped if bits == 16 else number == RHS
+            is_flipped = order != [0, 1] if bits == 16 else number == RHS
             shape = value.type.shape[:: -1 if is_flipped else 1]
-            key = number, is_flipped, product.lhs.type, product.rhs.type
-            tile = tiles.get(shape, value.type.element_type, product.op, key)
-            places[number] = _Staged(tile, is_flipped)
+            key = number, is_flipped, product.lhs.type, product.rhs.type, loop and (value, loop)
+            tile = tiles.get(shape, value.type.element_type, loop or product.op, key)
+            places[number] = _Staged(tile, is_flipped, loop)
         return cls(product, kernel, places)
 
     @property
@@ -87,7 +99,9 @@ class Choice:
 
     @property
     def _reads_stores(self) -> bool:
-        return any(isinstance(p, _Staged) or p.is_stored for p in self.places.values())
+        return any(
+            not p.loop if isinstance(p, _Staged) else p.is_stored for p in self.places.values()
+        )
 
     @property
     def _has_proxy_fence(self) -> bool:
@@ -140,11 +154,22 @@ class Choice:
         place = self.places.get(number)
         if not isinstance(place, _Staged):
             return place.source.view() if place else value
-        view, (stored, order) = place.tile.view(), untransposed(value)
-        as_operand = emit.transpose(view, (1, 0)) if place.is_flipped else view
-        is_in_order = place.is_flipped == (order != [0, 1])
-        place.tile.store(stored, view if is_in_order else emit.transpose(view, (1, 0)))
-        return as_operand
+        stored, order = untransposed(value)
+        is_turned = place.is_flipped != (order != [0, 1])
+        with ir.InsertionPoint(place.loop or self.product.op):
+            place.tile.store(stored, (1, 0) if is_turned else (0, 1))
+            if place.loop and _family(self.kernel) != "mma":
+                emit.ptx(PROXY_FENCE)
+                emit.warpgroup_barrier()
+        view = place.tile.view()
+        return emit.transpose(view, (1, 0)) if place.is_flipped else view
+
+
+def _outermost_loop_without(value: ir.Value, user: ir.Operation) -> ir.Operation | None:
+    """Of those around `user`."""
+    around = set(ancestors(owner(value)))
+    loops = [op for op in ancestors(user) if op.name in LOOPS and op not in around]
+    return loops[-1] if loops else None
 
 
 def _family(kernel: Kernel) -> str:

@@ -5,6 +5,7 @@ import dataclasses
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith
 
+from mosaic_passes.core.capture_record import ROUNDS_PRODUCT
 from mosaic_passes.ir import dots, vectors
 from mosaic_passes.ir.ops import owner, precedes, producer, uses
 from mosaic_passes.rewrites.common import emit
@@ -33,26 +34,35 @@ class Product:
     def start(self) -> ir.Value:
         return self.op.operands[_START]
 
-    def absorb_addition(self) -> None:
-        """Makes `acc + x @ y` one op, if `acc` is there by the time of the product."""
-        users = uses(self.op.result)
-        if not self.starts_at_zero or len(users) != 1 or users[0][0].name not in _ADDITIONS:
-            return
-        [(addition, number)] = users
-        other = addition.operands[1 - number]
-        is_there = not producer(other) or precedes(owner(other), self.op)
-        if is_there and addition.block == self.op.block:
-            self.op.operands[_START], self.starts_at_zero = other, False
-            emit.replace(addition, self.op.result)
+    def absorb_addition(self) -> bool:
+        """Makes `acc + x @ y` one op, if `acc` is there by the time of the product.
 
-    @property
-    def is_rounded_and_added(self) -> bool:
-        """As `acc + x @ y` is, if the operands have 16 bits."""
-        users = [user for user, _ in uses(self.op.result)]
-        if not self.starts_at_zero or [user.name for user in users] != ["arith.truncf"]:
+        Returns whether that has saved a rounding to 16 bits, as it may in XLA.
+        """
+        value, casts = self.op.result, list[ir.Operation]()
+        rounding = _only_user(value)
+        widening = (
+            rounding and ROUNDS_PRODUCT in rounding.attributes and _only_user(rounding.result)
+        )
+        if rounding and widening and widening.name == "arith.extf":
+            value, casts = widening.result, [widening, rounding]
+        addition = _only_user(value)
+        if not (self.starts_at_zero and addition and addition.name in _ADDITIONS):
             return False
-        after = [user for user, _ in uses(users[0].result) if user.name == "arith.extf"]
-        return any(user.name in _ADDITIONS for op in after for user, _ in uses(op.result))
+        [other] = (operand for operand in addition.operands if operand != value)
+        is_there = not producer(other) or precedes(owner(other), self.op)
+        if not is_there or addition.block != self.op.block or other.type != self.start.type:
+            return False
+        self.op.operands[_START], self.starts_at_zero = other, False
+        emit.replace(addition, self.op.result)
+        for cast in casts:
+            cast.erase()
+        return bool(casts)
+
+
+def _only_user(value: ir.Value) -> ir.Operation | None:
+    users = uses(value)
+    return users[0][0] if len(users) == 1 else None
 
 
 class Products(list[Product]):

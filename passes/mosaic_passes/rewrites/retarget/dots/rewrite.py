@@ -5,15 +5,15 @@ shape it has. The transposes that are left then come last.
 """
 
 import collections
+import contextlib
 import dataclasses
 
 from jaxlib.mlir import ir
 
 from mosaic_passes.core.diagnostics import Position
-from mosaic_passes.ir import vectors
 from mosaic_passes.ir.dots import CONTRACT, TRANSPOSE
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.ops import native_errors, position
+from mosaic_passes.ir.ops import native_errors, position, uses
 from mosaic_passes.rewrites.common.allocator import Allocator, DoesNotFit
 from mosaic_passes.rewrites.common.rewrite import Cost, Declined, Outcome, Rewrite
 from mosaic_passes.rewrites.layouts.flow import erase_unused
@@ -62,32 +62,30 @@ def _lower(first: ir.Operation, kernel: Kernel) -> Outcome:
 
 
 def _multiply(products: Products, kernel: Kernel, remarks: _Remarks) -> None:
-    tiles = Tiles(allocator := Allocator(kernel))
-    choices = [Choice.of(product, kernel, tiles) for product in products]
-    try:
-        allocator.require_fit()
-        allocator.commit()
-    except DoesNotFit:
-        choices = [Choice.of(product, kernel, None) for product in products]
-    for choice in choices:
-        product = choice.product
-        if choice.can_absorb_addition:
-            product.absorb_addition()
-        description = f"replaced the dot_general by {choice}"
-        if product.is_rounded_and_added:
-            description += (
-                "; its result is rounded before it is added, so the MMA cannot accumulate it "
-                "unless you pass preferred_element_type=jnp.float32"
-            )
+    for choice in _choices_that_fit(products, kernel):
+        product, description = choice.product, f"replaced the dot_general by {choice}"
+        if choice.can_absorb_addition and product.absorb_addition():
+            description += "; it adds to the f32 sum before any rounding to 16 bits"
         remarks[position(product.op)].append(Outcome(description))
         choice.emit()
 
 
+def _choices_that_fit(products: Products, kernel: Kernel) -> list[Choice]:
+    for hoists in (True, False):
+        tiles = Tiles(allocator := Allocator(kernel))
+        choices = [Choice.of(product, kernel, tiles, hoists) for product in products]
+        with contextlib.suppress(DoesNotFit):
+            allocator.require_fit()
+            allocator.commit()
+            return choices
+    return [Choice.of(product, kernel) for product in products]
+
+
 def _transpose(kernel: Kernel, remarks: _Remarks) -> None:
-    """From the last one, which takes in those before it."""
+    """One that is only transposed again is left to the later one."""
     tiles = Tiles(allocator := Allocator(kernel))
-    for op in reversed(kernel.ops(TRANSPOSE)):
-        if not vectors.unused([op]):
+    for op in kernel.ops(TRANSPOSE):
+        if any(user.name != TRANSPOSE for user, _ in uses(op.result)):
             place = position(op)
             remarks[place].append(transposes.replace(op, tiles))
     allocator.commit()

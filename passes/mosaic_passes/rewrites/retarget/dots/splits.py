@@ -16,9 +16,11 @@ from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.retarget.dots.products import Products
 from mosaic_passes.rewrites.retarget.dots.sources import untransposed
 
-# Which parts of the operands are multiplied, with the smallest products first.
-_ALL_PAIRS = sorted(itertools.product(range(3), repeat=2), key=sum, reverse=True)
-BF16_PAIRS = {count: _ALL_PAIRS[-count:] for count in (3, 6, 9)}
+# Which parts of the operands are multiplied. Small products come first, and an RHS is staged once.
+BF16_PAIRS = {
+    count: [(i, j) for j, i in itertools.product((2, 1, 0), repeat=2) if i + j <= most]
+    for count, most in ((3, 1), (6, 2), (9, 4))
+}
 _SUM_BYTES = 4
 
 
@@ -39,7 +41,7 @@ def multiply(
 
 
 def _in_bf16(
-    lhs: ir.Value, rhs: ir.Value, pairs: list[tuple[int, ...]], products: Products
+    lhs: ir.Value, rhs: ir.Value, pairs: list[tuple[int, int]], products: Products
 ) -> ir.Value:
     left, right, rest = _bf16_parts(lhs), _bf16_parts(rhs), None
     for i, j in pairs[:-1]:

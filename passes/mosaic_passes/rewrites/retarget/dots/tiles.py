@@ -16,13 +16,14 @@ from mosaic_passes.rewrites.common.emit import Index
 from mosaic_passes.rewrites.common.staging import fence_store
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(eq=False)
 class Tile:
     allocator: Allocator
     # With the warpgroups as its first dimension.
     type: ir.MemRefType
     block: Block
     alias_id: int
+    _latest_store: object = None
 
     def view(self) -> ir.Value:
         """Emits the running warpgroup's part."""
@@ -34,9 +35,17 @@ class Tile:
             own = arith.index_cast(ir.IndexType.get(), number.value)
         return emit.subview(whole, [own, *[0] * len(shape)], [1, *shape], drop=[0])
 
-    def store(self, value: ir.Value, view: ir.Value) -> None:
-        """After all earlier reads of the warpgroup, and before all later ones."""
-        fence_store(mosaic_gpu.vector_store(value, view), self.allocator.kernel)
+    def store(self, value: ir.Value, order: Sequence[int] = ()) -> None:
+        """Through a view in that order, after the warpgroup's earlier reads and before its later.
+
+        Stores must be emitted in the order of the text, since one that repeats the last is left out.
+        """
+        store = value, order, ir.InsertionPoint.current.block
+        if store != self._latest_store:
+            view = self.view()
+            view = view if list(order) == sorted(order) else emit.transpose(view, order)
+            fence_store(mosaic_gpu.vector_store(value, view), self.allocator.kernel)
+        self._latest_store = store
 
 
 class Tiles:
@@ -47,7 +56,7 @@ class Tiles:
         self._tiles: dict[Hashable, Tile] = {}
 
     def get(
-        self, shape: Sequence[int], element: ir.Type, user: ir.Operation, key: Hashable
+        self, shape: Sequence[int], element: ir.Type, user: ir.Operation, key: Hashable = None
     ) -> Tile:
         """Users with the same `key` take turns with one tile."""
         allocator = self._allocator

@@ -21,9 +21,9 @@ def replace(op: ir.Operation, tiles: Tiles) -> Outcome:
             outcome = Outcome("made a reshape of the transpose")
         elif (result := _loaded_anew(op.result)) is None:
             wide = staging.widened(value)
-            tile = tiles.get(value.type.shape, wide.type.element_type, op, "transpose")
-            tile.store(wide, view := tile.view())
-            loaded = mosaic_gpu.vector_load(emit.transpose(view, order), optimized=False)
+            tile = tiles.get(value.type.shape, wide.type.element_type, op)
+            tile.store(wide)
+            loaded = mosaic_gpu.vector_load(emit.transpose(tile.view(), order), optimized=False)
             result = staging.narrowed(loaded, value.type.element_type)
             slow = slow_in_loop(
                 [op],
