@@ -15,6 +15,7 @@ from mosaic_passes.rewrites.common.rewrite import Declined, Rewrite
 from mosaic_passes.rewrites.copies import edges
 from mosaic_passes.rewrites.order import ALL, IN_ORDER
 from mosaic_passes.rules import Violation, find_violations
+from mosaic_passes.rules.layout.layout_inference import NO_LAYOUTS
 from mosaic_passes.rules.rule import Finding
 
 
@@ -34,7 +35,9 @@ def run_rewrite(name: str, module: ir.Operation, state: PassState) -> None:
     """The pass that runs one rewrite alone. Faults that it has no part in are left to others."""
     account = _rewrite_until_done(module, state, [r for r in ALL if r.name == name])
     declined = [d for v, reason in account.declined for d in diagnose(v, reason, state)]
-    caused = account.errors_caused(_verified(module, state, {}), state) if account.remarks else []
+    after = _verified(module, state, {}) if account.remarks else []
+    # That one is only a rewrite's request to `mosaic-pin-layouts`.
+    caused = account.errors_caused([d for d in after if d.message != NO_LAYOUTS], state)
     _conclude(module, account, state.rules.apply([*(caused or account.remarks), *declined]), state)
 
 

@@ -13,7 +13,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from mosaic_passes.core import releases
 from support import older_pallas
 from support.case import BLACKWELL, HOPPER, Case, array, swizzled
-from support.kernels import any_shape, dense, hopper_ports, sparse
+from support.kernels import any_shape, dense, dots, hopper_ports, sparse
 from support.kernels.transfers import REPLICATED, Swap
 
 INPUTS = pathlib.Path(__file__).parents[2] / "tools" / "Inputs"
@@ -30,6 +30,7 @@ REWRITTEN = {
     "Lane, small transfer": Swap((30,), lane=True).case,
     "wgmma on sm_120": lambda: dataclasses.replace(hopper_ports.rescales(), arch="sm_120"),
     "wgmma on Blackwell": lambda: dataclasses.replace(hopper_ports.rescales(), arch=BLACKWELL),
+    "Lane, jnp.dot": partial(dots.of_values, lambda a: a @ a.T, (16, 16), lane=True),
     "ragged K": partial(any_shape.k_loop, "wgmma", 40, 24, 40, margin=8),
     # LLVM would copy the barrier between the two MMAs into both arms of their condition.
     "ragged K, tall": partial(

@@ -5,7 +5,7 @@ for a transpose or a dynamic index of a value, or for functions such as `jnp.flo
 Of some other primitives it lowers only a part, such as slices without a step. Code for single warps
 has fewer primitives still.
 
-`--mosaic-legalize` lowers `jnp.dot`, `@`, `jnp.einsum` and the transpose of a value.
+Of these, `--mosaic-legalize` lowers only `jnp.dot`, `@`, `jnp.einsum` and the transpose of a value.
 
 One run reports each call whose primitive has no rule. The help says what to write in its place,
 where Pallas has a way. That code is for Warpgroup semantics unless it says otherwise, and a

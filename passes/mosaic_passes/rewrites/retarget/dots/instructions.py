@@ -33,8 +33,10 @@ from mosaic_passes.rewrites.retarget.dots.sources import (
 )
 from mosaic_passes.rewrites.retarget.dots.tiles import Tile, Tiles
 
-# An `mma` takes up to so many rows with less padding, if its RHS takes few registers.
-_FEW_ROWS, _SMALL_RHS = 32, 64 * 64
+# An `mma` takes up to so many rows with less padding than the others.
+_FEW_ROWS = 32
+# Each warp holds all of its RHS, so a larger one is better staged: with few rows, and with more.
+_SMALL_RHS, _TINY_RHS = 64 * 64, 32 * 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Choice:
     def of(
         cls, product: Product, kernel: Kernel, tiles: Tiles | None = None, hoists: bool = False
     ) -> "Choice":
-        """Without `tiles`, nothing is staged. With `hoists`, that happens outside loops if it can."""
+        """Without `tiles`, nothing is staged. With `hoists`, it is staged outside loops."""
         operands = {LHS: product.lhs, RHS: product.rhs}
         places: dict[int, _InPlace | _Staged] = {}
         if not _has_wgmma_for(product, kernel):
@@ -73,9 +75,7 @@ class Choice:
             source = Source.of(value)
             if source and source.is_intact_at(product.op, kernel) and _can_read(source, number):
                 places[number] = _InPlace(source, source.is_written_by_threads(kernel))
-        (m, k), n = product.lhs.type.shape, product.rhs.type.shape[1]
-        is_small = k * n <= _SMALL_RHS and (m <= _FEW_ROWS or _family(kernel) == "mma")
-        if RHS not in places and (is_small or not tiles):
+        if RHS not in places and (_is_small(product, kernel) or not tiles):
             return cls(product, kernel, {})
         for number, value in operands.items():
             bits, (stored, order) = element_bits(value.type), untransposed(value)
@@ -175,6 +175,15 @@ def _outermost_loop_without(value: ir.Value, user: ir.Operation) -> ir.Operation
 def _family(kernel: Kernel) -> str:
     """Every GPU has `mma`."""
     return kernel.target.mma_family if kernel.target else "mma"
+
+
+def _is_small(product: Product, kernel: Kernel) -> bool:
+    (m, k), n = product.lhs.type.shape, product.rhs.type.shape[1]
+    if not mma_limits.LOWERS_MMA:
+        return False
+    if m <= _FEW_ROWS:
+        return k * n <= _SMALL_RHS
+    return k * n <= _TINY_RHS and _family(kernel) == "mma"
 
 
 def _has_wgmma_for(product: Product, kernel: Kernel) -> bool:

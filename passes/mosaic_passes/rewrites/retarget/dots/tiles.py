@@ -38,7 +38,7 @@ class Tile:
     def store(self, value: ir.Value, order: Sequence[int] = ()) -> None:
         """Through a view in that order, after the warpgroup's earlier reads and before its later.
 
-        Stores must be emitted in the order of the text, since one that repeats the last is left out.
+        A repeat of the latest store is left out, so they must come in the order of the text.
         """
         store = value, order, ir.InsertionPoint.current.block
         if store != self._latest_store:
