@@ -9,7 +9,7 @@ from support.manual import PAGES, ROOT, name_of, tokens
 
 def test_the_capture_format_lists_every_attribute():
     sources = (p for folder in ("passes", "python", "tools") for p in (ROOT / folder).rglob("*.py"))
-    constant = re.compile(r'^[A-Z][A-Z_]* = "(mosaic_opt\.\w+)"$', re.MULTILINE)
+    constant = re.compile(r'^[A-Z][A-Z0-9_]* = "(mosaic_opt\.\w+)"$', re.MULTILINE)
     attributes = {name for path in sources for name in constant.findall(path.read_text())}
     page = (ROOT / "docs" / "capture-format.md").read_text(encoding="utf-8")
     assert attributes == set(re.findall(r"`(mosaic_opt\.\w+)`", page))

@@ -15,18 +15,14 @@ from jaxlib.mlir.dialects import vector
 from mosaic_opt.jax_internals.failures import primitives
 from mosaic_opt.jax_internals.hook import dot_types
 from mosaic_opt.jax_internals.marks import signedness
-from mosaic_opt.jax_internals.releases.names import pallas_rules, resolve
+from mosaic_opt.jax_internals.releases.names import pallas_rules
 from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_passes.core.capture_record import BF16_PRODUCTS, ROUNDS_PRODUCT, UNSIGNED_OPERANDS
 from mosaic_passes.ir import dots
 from mosaic_passes.ir.ops import owner
 from mosaic_passes.rewrites.common import emit
 
-_AS_TYPE = "jax.experimental.mosaic.gpu.utils:dtype_to_ir_type"
-PATCHES = PatchSet(
-    "jnp.dot and the transpose of a value cannot be captured or legalized",
-    reads=[_AS_TYPE],
-)
+PATCHES = PatchSet("jnp.dot and the transpose of a value cannot be captured or legalized")
 
 
 @PATCHES.supply_primitive("jax.lax:transpose_p")
@@ -52,7 +48,7 @@ def _dot(refuse: Callable[..., Any], ctx: Any, *operands: Any, **params: Any) ->
     if not summed[0]:  # The op needs a dimension to sum over.
         lhs, rhs = map(_with_unit_dim, (lhs, rhs))
         summed = [[lhs.type.rank - 1], [rhs.type.rank - 1]]
-    element = resolve(_AS_TYPE)(types.accumulator)
+    element = ir.Type.parse(f"{types.accumulator.kind}{8 * types.accumulator.itemsize}")
     zero = emit.splat(element, 0)
     start = emit.broadcast(zero, result.shape) if result.shape else zero
     op = dots.contract(start, lhs, rhs, batch, summed)
