@@ -34,6 +34,7 @@ def error_of(case):
         partial(ports.restarts, period=3),
         partial(ports.steps_from_the_data, 0),
         partial(ports.specialized, "two warpgroups"),
+        partial(ports.among_warpgroups, 2, n=32),
         ports.in_chunks,
         ports.lhs_copied_to_tmem,
         ports.without_an_mma,

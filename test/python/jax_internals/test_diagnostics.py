@@ -71,7 +71,7 @@ FAULTS = {
     ),
 }
 FIXABLE = ["sparse_lane", "short_metadata", "tcgen05_lane", "wgmma_lane", "narrow", "store_lane"]
-FIXABLE += ["wgmma_on_blackwell"]
+FIXABLE += ["wgmma_on_blackwell", "tcgen05_on_hopper", "lane_on_hopper"]
 
 
 @pytest.mark.parametrize("name", FIXABLE)

@@ -28,6 +28,11 @@ def the_warp_that_multiplies_prints(wrong):
     return blackwell_ports.specialized(inside=prints)
 
 
+@declines("warpgroups has only ... for each thread")
+def too_many_warpgroups(wrong):
+    return blackwell_ports.among_warpgroups(4 if wrong else 3, n=256)
+
+
 @declines("registers have no addresses")
 def slice_from_any_column(wrong):
     return blackwell_ports.from_any_column(is_hinted=not wrong)

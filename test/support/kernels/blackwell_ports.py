@@ -213,6 +213,24 @@ def lhs_copied_to_tmem():
     return _case(body, [(M, K), (K, N)], np.matmul, a_smem, smem((K, N)), *in_tmem)
 
 
+def among_warpgroups(count, n):
+    """Only the first of them works."""
+
+    def body(a, b, out, a_smem, b_smem, acc, done):
+        @pl.when(lax.axis_index("wg") == 0)
+        def _():
+            plgpu.copy_gmem_to_smem(a, a_smem, done)
+            plgpu.barrier_wait(done)
+            plgpu.copy_gmem_to_smem(b, b_smem, done)
+            plgpu.barrier_wait(done)
+            plgpu.tcgen05_mma(acc, a_smem, b_smem, done, accumulate=False)
+            plgpu.barrier_wait(done)
+            out[...] = _read(acc)
+
+    scratch = smem((64, K)), smem((K, n)), tmem((64, n)), DONE
+    return _case(body, [(64, K), (K, n)], np.matmul, *scratch, num_threads=count, thread_name="wg")
+
+
 def without_an_mma():
     def body(x, out, total):
         _write(total, jnp.zeros(total.shape, jnp.float32))

@@ -41,6 +41,7 @@ def replace_tmem(kernel: Kernel) -> Outcome:
     if warps.maps_with_tmem(kernel):
         # The driver then comes back for the rest.
         return warps.widen(kernel)
+    scope.require_registers(kernel)
     _plan_mmas(kernel, accesses)
     barriers = Barriers(kernel)
     outcome = Outcome(_description(kernel, accesses))

@@ -7,7 +7,10 @@ from jaxlib.mlir import ir
 from mosaic_passes.analysis import arithmetic
 from mosaic_passes.analysis.aliasing import entangled_with
 from mosaic_passes.analysis.outcomes import may_run
+from mosaic_passes.analysis.register_requests import requests_of
 from mosaic_passes.analysis.signals import WAITS
+from mosaic_passes.hardware.launch_limits import most_registers_at_launch
+from mosaic_passes.hardware.mma_limits import MAX_N
 from mosaic_passes.hardware.targets import WARP_THREADS, WARPGROUP_THREADS
 from mosaic_passes.ir import buffers, views
 from mosaic_passes.ir.buffers import COPY_DATA, LOAD_TMEM, STORE_TMEM, TMEM_ALLOC, Buffer
@@ -19,6 +22,7 @@ from mosaic_passes.ir.ops import (
     INLINE_PTX,
     ancestors,
     attribute_value,
+    element_bits,
     enclosing,
     is_tmem,
     owner,
@@ -39,6 +43,8 @@ _BOOKKEEPING = (
     *(buffers.SLICE_TMEM, views.TMEM_LAYOUT_CAST, views.SUBVIEW, "mosaic_gpu.print_layout"),
     *("nvvm.tcgen05.fence", "nvvm.tcgen05.wait"),
 )
+# The registers that ptxas wants for a wgmma, besides its accumulator.
+_BESIDE_WGMMA = 26
 _ORDERING_PTX = re.compile(r"\s*tcgen05\.(?:wait|fence)::[\w.]+;\s*")
 # A thread of each warp, and the two ends of one.
 _SOME_THREADS = (*range(0, WARPGROUP_THREADS, WARP_THREADS), WARP_THREADS - 1)
@@ -63,6 +69,20 @@ def require_plain_mmas(kernel: Kernel) -> None:
     for op in kernel.ops(COMMIT, COPY_DATA):
         if attribute_value(op, "collective"):
             raise Declined(f"{named(op)} is collective, and so needs the TMEM of two blocks")
+
+
+def require_registers(kernel: Kernel) -> None:
+    """All else can spill, but not the accumulator of one instruction."""
+    if not kernel.target or kernel.target.mma_family != "wgmma" or requests_of(kernel):
+        return
+    most = most_registers_at_launch(kernel.warpgroups or 1)
+    for op in kernel.ops(TCGEN05_MMA):
+        columns = min(op.operands[0].type.shape[1], MAX_N)
+        if (needed := columns * element_bits(op.operands[0].type) // 64 + _BESIDE_WGMMA) > most:
+            raise Declined(
+                f"a wgmma of {columns} columns needs {needed} registers for {named(op)}, and a "
+                f"block of {kernel.warpgroups} warpgroups has only {most} for each thread"
+            )
 
 
 def leftovers(kernel: Kernel) -> list[ir.Operation]:
