@@ -12,7 +12,8 @@ import mosaic_opt
 from support.case import BLACKWELL
 from support.counting import count, counting
 from support.from_file import simulate_text
-from support.kernels import accumulators, hopper_ports, signs
+from support.kernels import accumulators, hopper_ports, pipelines, signs
+from support.kernels.twins import Twins
 from support.kernels.wgmma_types import product, side_by_side
 
 ARCH = "sm_120"
@@ -81,6 +82,13 @@ def test_mmas_in_a_row_share_a_fence():
 def test_ampere_gets_no_proxy_fence():
     assert "by mma" in remarks_of(case := side_by_side(delay_release=0), "sm_80")
     assert "fence.proxy" not in ported(case, "sm_80").compile(legalize=True).ptx
+
+
+def test_ampere_gets_no_proxy_fence_from_a_swap():
+    twins = Twins(partial(pipelines.wgmma, a_in_registers=True), (8, 128, 64), arch="sm_80")
+    kernel = twins.as_written(steps=3).compile(legalize=True)
+    assert any("swapped" in d.message for d in kernel.diagnostics)
+    assert "fence.proxy" not in kernel.ptx
 
 
 def test_ampere_has_no_mma_for_8_bit_floats():

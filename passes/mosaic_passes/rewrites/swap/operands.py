@@ -86,5 +86,5 @@ def _allocate(type_: ir.MemRefType, kernel: Kernel) -> tuple[int, int]:
 
 def _store_for_mma(value: ir.Value, tile: ir.Value, kernel: Kernel) -> None:
     fence_store(mosaic_gpu.vector_store(value, tile, optimized=False), kernel)
-    emit.ptx("fence.proxy.async.shared::cta;")
+    emit.proxy_fence(kernel.root, ".shared::cta")
     emit.warpgroup_barrier()

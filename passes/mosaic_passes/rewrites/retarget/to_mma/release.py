@@ -6,7 +6,6 @@ reads by itself, through the generic proxy. So a proxy fence and a barrier follo
 
 from jaxlib.mlir import ir
 
-from mosaic_passes.hardware.targets import Feature, Target
 from mosaic_passes.ir import vectors
 from mosaic_passes.ir.views import VIEW_OPS
 from mosaic_passes.rewrites.common import emit
@@ -31,7 +30,6 @@ def last_of_each_run(mmas: list[ir.Operation]) -> set[ir.Operation]:
     return last
 
 
-def finish_reads(target: Target) -> None:
-    if target.has(Feature.TMA):
-        emit.ptx("fence.proxy.async.shared::cta;")
+def finish_reads(mma: ir.Operation) -> None:
+    emit.proxy_fence(mma, ".shared::cta")
     emit.warpgroup_barrier()

@@ -7,7 +7,7 @@ The first only marks the kernel. The others then fit its `wgmma`s as they would 
 from jaxlib.mlir import ir
 
 from mosaic_passes.hardware.mma_limits import FP8
-from mosaic_passes.hardware.targets import Feature, Target
+from mosaic_passes.hardware.targets import Feature
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import WGMMA, Mma
 from mosaic_passes.rewrites.common import emit
@@ -42,26 +42,25 @@ def take_on(kernel: Kernel, which: str = ALL, because: str = "") -> Outcome:
 
 
 def finish(_: ir.Operation, kernel: Kernel) -> Outcome:
-    assert kernel.target
     ops, dead = _taken_on(kernel), _faulty_but_dead(kernel)
     plans = {op: Multiplication(Mma(op), kernel) for op in ops if op not in dead}
     # The port of any other wgmmas still needs these.
     for sync in wgmma_ops.syncs_of(kernel) if len(ops) == len(kernel.ops(WGMMA)) else ():
         sync.op.erase()
-    _replace(plans, kernel.target)
+    _replace(plans)
     for op in dead:
         emit.replace(op, op.operands[0])
     del kernel.root.attributes[BY_MMA]
     return Outcome("")
 
 
-def _replace(plans: dict[ir.Operation, Multiplication], target: Target) -> None:
+def _replace(plans: dict[ir.Operation, Multiplication]) -> None:
     last = release.last_of_each_run(list(plans))
     for op, plan, is_last in [(op, plan, op in last) for op, plan in plans.items()]:
         with ir.InsertionPoint(op), op.location:
             result = plan.emit()
             if is_last:
-                release.finish_reads(target)
+                release.finish_reads(op)
         emit.replace(op, result)
 
 
