@@ -62,7 +62,7 @@ def _launch(failure: Failure, names: Locals) -> Reading | None:
         return None
     session = current_session()
     gpu = session.target.name if session and session.target else "the GPU"
-    staged = set()
+    staged: set[object] = set()
     with support.optional("the help of smem-budget names no pipeline"):
         staged = slots.staged_refs(failure.jaxpr) if failure.jaxpr else staged
     buffers = allocations.peak(failure.jaxpr, allocations.smem_bytes, staged)
