@@ -114,6 +114,7 @@ MENDED = {
     "unaligned rows": (lambda: older.window((64, 68), (64, 64), swizzle=128), CP_ASYNC),
     "inside a tile": (lambda: older.window((128, 64), (64, 64), (4, 0), 128), CP_ASYNC),
     "an odd pipeline": (lambda: older.pipelined_matmul(5, 7, 9), CP_ASYNC),
+    "a delay": (lambda: older.pipelined_matmul(64, 32, 64, 6, delays=(0, 1), stages=3), CP_ASYNC),
     "a TMA store": (older.staged_store, MISSING),
     "pairs of i16": (lambda: older.elementwise(lambda x: jnp.maximum(x, 1), "int16"), MISSING),
     "i8 to bf16": (

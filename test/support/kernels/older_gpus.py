@@ -38,20 +38,23 @@ def window(whole, part, start=(0, 0), swizzle=None, dtype="float16", arch=AMPERE
     return _case(body, *shapes, lambda x: 2 * x[cut], arch, lane, scratch_types=scratch)
 
 
-def pipelined_matmul(m, n, k, steps=4, dtype="float16", arch=AMPERE):
-    """`k` is that of one step."""
+def pipelined_matmul(m, n, k, steps=4, dtype="float16", arch=AMPERE, delays=(0, 0), stages=2):
+    """`k` is that of one step. `delays` are the `delay_release` of each operand."""
     wide = "int32" if dtype == "int8" else "float32"
 
     def body(a, b, out):
         def step(_, a_smem, b_smem, acc):
             return plgpu.mma(acc, a_smem[...], b_smem.transpose((1, 0))[...])
 
-        specs = [plgpu.BlockSpec((rows, k), lambda i: (0, i)) for rows in (m, n)]
+        specs = [
+            plgpu.BlockSpec((rows, k), lambda i: (0, i), delay_release=delay)
+            for rows, delay in zip((m, n), delays, strict=True)
+        ]
         total = plgpu.emit_pipeline(
             step,
             grid=(steps,),
             in_specs=specs,
-            max_concurrent_steps=2,
+            max_concurrent_steps=stages,
             init_carry=jnp.zeros((m, n), wide),
         )(a, b)
         plgpu.store(out, total, optimized=False)

@@ -121,6 +121,8 @@ def by_threads(rule: Rule, op: ir.Operation, kernel: Kernel) -> Outcome:
 
 
 def _mend(rule: Rule, op: ir.Operation, kernel: Kernel) -> Outcome:
+    if op.name == cp_async.WAIT:
+        return _wait_longer(kernel)
     alike = _alike(rule, op, kernel)
     for end in _ends_of(alike, kernel):
         if tiles := tmem_sources.tiles_to_give(end):
@@ -145,6 +147,13 @@ def _mend(rule: Rule, op: ir.Operation, kernel: Kernel) -> Outcome:
     if mma := _unsettled_mma(alike, kernel):
         return fit(mma.op, kernel)
     return _by_threads(alike, rule, kernel)
+
+
+def _wait_longer(kernel: Kernel) -> Outcome:
+    for wait in cp_async.early_waits(kernel):
+        wait.attributes["n"] = wait.attributes[cp_async.SAFE_GROUPS]
+        del wait.attributes[cp_async.SAFE_GROUPS]
+    return Outcome("had the pipeline's waits allow for its delay_release")
 
 
 def _unsettled_mma(ops: list[ir.Operation], kernel: Kernel) -> Mma | None:

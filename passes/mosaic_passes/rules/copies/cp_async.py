@@ -9,7 +9,8 @@ Each thread moves 4, 8 or 16 bytes at a time, and every row must start at a mult
 copy takes no predicate, no gather and no `oob_mode` but `PROMISE_IN_BOUNDS`.
 
 JAX does not check that an untiled copy is contiguous. Given some columns of a wider array, it
-copies the elements that follow the first, and the result is wrong.
+copies the elements that follow the first, and the result is wrong. The waits of an `emit_pipeline`
+ignore `delay_release`, so with one a step may read its blocks before they have arrived.
 """
 
 import math
@@ -28,6 +29,10 @@ from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.ops import element_bits, format_shape, integers_attribute, strides_of
 from mosaic_passes.ir.vectors import is_vector
 from mosaic_passes.rules.rule import HARDWARE_LIMIT, JAX, JAX_LIMIT, Finding, Rule
+
+WAIT = "nvvm.cp.async.wait.group"
+# On a wait that lets too many groups of copies stay under way: how many may.
+SAFE_GROUPS = "mosaic_opt.safe_groups"
 
 _FAULT = f"this is a fault of {JAX}"
 # The most bytes that a thread moves at once into an untiled buffer.
@@ -135,7 +140,23 @@ def _check_starts(
     return None
 
 
+def early_waits(kernel: Kernel) -> list[ir.Operation]:
+    return [op for op in kernel.ops(WAIT) if SAFE_GROUPS in op.attributes]
+
+
+def _check_wait(op: ir.Operation) -> Finding | None:
+    if SAFE_GROUPS not in op.attributes:
+        return None
+    return Finding(
+        "a pipeline with delay_release does not wait for its cp.async copies long enough",
+        hint="drop delay_release",
+        limit=_FAULT,
+    )
+
+
 def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
+    if op.name == WAIT:
+        return _check_wait(op)
     if not tma.uses_cp_async(op):
         return None
     if any(map(is_vector, op.operands)):
@@ -151,7 +172,7 @@ def _check(op: ir.Operation, kernel: Kernel) -> Finding | None:
 
 RULE = Rule(
     "cp-async",
-    candidates=lambda kernel: kernel.ops(ASYNC_LOAD),
+    candidates=lambda kernel: [*kernel.ops(ASYNC_LOAD), *early_waits(kernel)[:1]],
     check=_check,
     help="give the copy a form that cp.async has, or load the values with plgpu.load",
     note=JAX_LIMIT,

@@ -33,7 +33,7 @@ from mosaic_opt.jax_internals.hook import (
     layout_retry,
 )
 from mosaic_opt.jax_internals.hook.findings import Findings, collecting
-from mosaic_opt.jax_internals.marks import bool_casts, signedness, wrapping_casts
+from mosaic_opt.jax_internals.marks import bool_casts, pipeline_waits, signedness, wrapping_casts
 from mosaic_opt.jax_internals.op_lines import locating_ops
 from mosaic_opt.jax_internals.releases import backports, pallas, patching, support
 from mosaic_opt.jax_internals.releases.buffers import modernize
@@ -63,6 +63,7 @@ PATCHES = (
     *locations.PATCHES,
     *signedness.PATCHES,
     bool_casts.PATCHES,
+    pipeline_waits.PATCHES,
     wrapping_casts.PATCHES,
 )
 _HOOK = f"{core.__name__}._launch"
