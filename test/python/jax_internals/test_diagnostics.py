@@ -57,7 +57,7 @@ FAULTS = {
         "512",
     ),
     "tcgen05_on_hopper": (dense.matmul(arch=HOPPER), TARGET, TCGEN05, "sm_100a, sm_103a"),
-    "lane_on_hopper": (
+    "on_hopper_lane": (
         dense.matmul(swizzles=(32, 32), arch=HOPPER, lane=True),
         TARGET,
         TCGEN05,
@@ -71,7 +71,7 @@ FAULTS = {
     ),
 }
 FIXABLE = ["sparse_lane", "short_metadata", "tcgen05_lane", "wgmma_lane", "narrow", "store_lane"]
-FIXABLE += ["wgmma_on_blackwell", "tcgen05_on_hopper", "lane_on_hopper"]
+FIXABLE += ["wgmma_on_blackwell", "tcgen05_on_hopper", "on_hopper_lane"]
 
 
 @pytest.mark.parametrize("name", FIXABLE)
