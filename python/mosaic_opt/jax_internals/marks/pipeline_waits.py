@@ -8,13 +8,13 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jax._src.pallas.mosaic_gpu import primitives
 from jaxlib.mlir import ir
 
 from mosaic_opt.jax_internals.marks import emitted
 from mosaic_opt.jax_internals.releases.names import PALLAS
 from mosaic_opt.jax_internals.releases.patching import PatchSet
 from mosaic_opt.jax_internals.session import current_session
+from mosaic_passes.core import releases
 from mosaic_passes.rules.copies.cp_async import SAFE_GROUPS, WAIT
 
 PATCHES = PatchSet("before Hopper, only the simulator finds the race of a delay_release")
@@ -61,7 +61,7 @@ def _lower_wait(original: Callable[..., Any], ctx: Any, *, n: int) -> Any:
     return results
 
 
-if hasattr(primitives, "wait_gmem_to_smem"):
+if releases.NUMBERS >= (0, 12, 1):
     PATCHES.wrap(f"{PALLAS}.primitives:wait_gmem_to_smem")(_trace_wait)
     for _semantics in ("WGxWG", "LANExWG"):
         PATCHES.wrap_primitive(f"{PALLAS}.primitives:wait_gmem_to_smem_p", _semantics)(_lower_wait)
