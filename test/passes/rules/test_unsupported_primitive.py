@@ -133,7 +133,8 @@ def test_the_help_offers_the_replacement(group):
     table, x, _ = GROUPS[group]
     for key, code in table.items():
         [error] = kernel_of([code], x).check().diagnostics
-        assert (error.rule, error.help) == (RULE, str(REPLACEMENTS[key])), code
+        replacement, _, _ = error.help.partition(", or let --mosaic-legalize")
+        assert (error.rule, replacement) == (RULE, str(REPLACEMENTS[key])), code
 
 
 @pytest.mark.parametrize("group", GROUPS)

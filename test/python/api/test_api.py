@@ -62,8 +62,8 @@ def test_an_abort_in_native_code_becomes_a_diagnostic():
 
     case = Case(plgpu.kernel(body, out_type=plain.VECTOR), (plain.VECTOR,), HOPPER)
     [error] = case.check().diagnostics
-    assert error.rule == "lowering-failed"
-    assert "crashed (Aborted): LLVM ERROR: Cannot select" in error.message
+    assert error.rule == "feature-not-on-target"
+    assert "uses tcgen05.fence.before.thread.sync, which sm_90a does not have" in error.message
     assert mosaic_opt.check(plain.add_one().fn, plain.VECTOR, arch=HOPPER).ok
 
 
