@@ -25,6 +25,7 @@ def simulate(
     lockstep: bool = True,
     checks: bool = True,
     exact_mma: bool = False,
+    workers: int | None = None,
     on_diagnostic: Callable[[Diagnostic], object] = print_diagnostic,
 ) -> Any:
     """`fn(*arrays)`, with the PTX of its kernels run by the simulator and the rest by JAX.
@@ -33,11 +34,12 @@ def simulate(
     cluster that takes more than `step_limit` steps counts as endless. Without `lockstep`, the
     warps of a warpgroup run one at a time. `checks` looks for races, stray accesses and uses of
     uninitialized memory. With `exact_mma`, MMAs round as the target's tensor cores do, which is
-    slower. `time_limit` is as in `check`, and the other settings are as in `enable`.
+    slower. A long kernel runs in up to `workers` processes, by default one for each core.
+    `time_limit` is as in `check`, and the other settings are as in `enable`.
     """
     target, settings = target_named(arch), RuleSettings.of(rules)
     simulation = Simulation(
-        step_limit, lockstep, checks, settings, on_diagnostic, exact_mma=exact_mma
+        step_limit, lockstep, checks, settings, on_diagnostic, exact_mma=exact_mma, workers=workers
     )
     session = Session(Mode.SIMULATE, target, legalize, settings, time_limit, simulation)
     worker_for(arch).start()

@@ -45,6 +45,7 @@ class SimulatedGpu:
         lockstep: bool = True,
         checks: bool = True,
         exact_mma: bool = False,
+        workers: int | None = None,
         on_diagnostic: Callable[[Diagnostic], object] = print_diagnostic,
         on_fault: Callable[[KernelError], object] = lambda fault: None,
     ) -> None:
@@ -52,10 +53,18 @@ class SimulatedGpu:
         find_toolchain()
         self._target = target
         self._simulation = simulation = Simulation(
-            step_limit, lockstep, checks, settings, on_diagnostic, on_fault, check_only, keep_going
+            step_limit,
+            lockstep,
+            checks,
+            settings,
+            on_diagnostic,
+            on_fault,
+            check_only,
+            keep_going,
+            dump=None if dump is None else Dump(dump),
+            exact_mma=exact_mma,
+            workers=workers,
         )
-        simulation.dump = None if dump is None else Dump(dump)
-        simulation.exact_mma = exact_mma
         self._session = Session(
             Mode.PROGRAM, target, legalize, settings, time_limit, simulation, simulation.report
         )

@@ -29,11 +29,16 @@ class Simulation:
     keep_going: bool = False
     dump: Dump | None = None
     exact_mma: bool = False
+    # None is one for each core.
+    workers: int | None = None
 
     def __post_init__(self) -> None:
         limit = self.step_limit
         if limit is not None and not (isinstance(limit, numbers.Real) and limit >= 1):
             raise ValueError(f"step_limit is a positive number or None, not {limit!r}")
+        workers = self.workers
+        if workers is not None and not (isinstance(workers, numbers.Integral) and workers >= 1):
+            raise ValueError(f"workers is a positive integer or None, not {workers!r}")
         self.cancelled = threading.Event()
         self.lowered_kernels = 0
         # The calls that have given zeros in place of results.

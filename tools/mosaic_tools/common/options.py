@@ -26,6 +26,12 @@ def _steps(text: str) -> int:
     return int(text)
 
 
+def _workers(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a count of at least 1, but got '{text}'")
+    return int(text)
+
+
 def _add(add: Callable[..., object], prefix: str, name: str, help_: str, **details: Any) -> None:
     """The results have one name under any prefix, and that cannot clash with pytest's."""
     dest = details.pop("dest", name.replace("-", "_"))
@@ -54,6 +60,7 @@ def declare_gpu(add_argument: Callable[..., object], prefix: str, arch_help: str
     add("no-checks", "do not look for races and bad memory accesses", action="store_true")
     add("no-lockstep", "run the warps of a warpgroup one at a time", action="store_true")
     add("exact-mma", "round products as the tensor cores do; slower", action="store_true")
+    add("workers", "processes for a long kernel; by default, the cores", type=_workers, metavar="N")
 
 
 def any_given(options: argparse.Namespace) -> bool:
@@ -90,6 +97,7 @@ def gpu_settings(options: argparse.Namespace) -> dict[str, Any]:
         "checks": not options.mosaic_no_checks,
         "lockstep": not options.mosaic_no_lockstep,
         "exact_mma": options.mosaic_exact_mma,
+        "workers": options.mosaic_workers,
         "dump": None if dump is None else _writable_folder(dump),
     }
 
