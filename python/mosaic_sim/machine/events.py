@@ -3,7 +3,7 @@
 An event is a `NamedTuple`, defined beside the part that emits it. A part that appears during a run
 is announced by the one that holds it, so a listener starts from the `Device` and follows:
 
-    Device         ClusterStarted, Reached, Printed
+    Device         ClusterStarted, Reached, Multiplied, Printed
     instruction    Issued, Executing, Executed
     Cluster        OperationStarted, MmaRunning, RoundStarted, MBarrierInitialized,
                    TensorLoadIssued, TensorMemoryUsed, ClusterFinished

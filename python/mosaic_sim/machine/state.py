@@ -74,6 +74,15 @@ class TensorMemoryUsed(NamedTuple):
     memory: TensorMemory
 
 
+class Multiplied(NamedTuple):
+    """The actor starts this MMA so many `times`. K counts the zeros of a sparse A."""
+
+    m: int
+    n: int
+    k: int
+    times: int = 1
+
+
 class Printed(NamedTuple):
     text: str
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mosaic_sim.machine.masks import WARP
-from mosaic_sim.machine.state import Threads
+from mosaic_sim.machine.state import Multiplied, Threads
 from mosaic_sim.ops.decoding import Op, Step, instruction
 from mosaic_sim.ops.mma.exact_products import Multiplicand, Unit, multiply_exactly
 from mosaic_sim.ops.mma.fragments import accumulator_fragments, require_whole
@@ -53,6 +53,7 @@ def warp_product(
 
     def step(t: Threads) -> None:
         require_whole(t, name)
+        t.block.device.events.emit(Multiplied(m, n, k, len(t.mask.warps)))
         lhs, rhs, addend = read_a(t), read_b(t), read_c(t).view(dtype)
         if t.block.device.exact_mma and not is_integer:
             factors = Multiplicand(lhs, a_type), Multiplicand(rhs, b_type)

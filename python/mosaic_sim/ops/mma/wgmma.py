@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mosaic_sim.machine.masks import WARPGROUP, WARPS
-from mosaic_sim.machine.state import Threads
+from mosaic_sim.machine.state import Multiplied, Threads
 from mosaic_sim.ops.decoding import Op, Step, instruction, without_effect
 from mosaic_sim.ops.mma.accumulators import Accumulator
 from mosaic_sim.ops.mma.exact_products import Multiplicand, Unit, multiply_exactly
@@ -43,6 +43,7 @@ def _warpgroup_mma(op: Op) -> Step:
 
     def step(t: Threads) -> None:
         require_whole(t, op.name, WARPGROUP)
+        t.block.device.events.emit(Multiplied(_M, n, k))
         a, b, selected = read_factors(t)
         adds = uniform(accumulates(t), "the scale-d operand of wgmma")
         if t.block.device.exact_mma and not is_integer:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mosaic_sim.machine.state import Block, Threads
+from mosaic_sim.machine.state import Block, Multiplied, Threads
 from mosaic_sim.machine.tensor_memory import LANES, MmaRunning, split_address
 from mosaic_sim.ops.decoding import Op, Step, instruction
 from mosaic_sim.ops.mma.exact_products import Unit
@@ -38,6 +38,7 @@ def _mma(op: Op) -> Step:
             return int(read(t)[thread])
 
         mma = decode_descriptor(value(operands.descriptor), form)
+        t.block.device.events.emit(Multiplied(mma.m, mma.n, mma.k))
         d, a, b = value(operands.d), value(operands.a), value(operands.b)
         path, stored = data_paths.data_path(mma, form, d), mma.k // (1 + form.is_sparse)
         disabled = [value(read) for read in operands.disabled_lanes]
