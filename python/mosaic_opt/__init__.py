@@ -17,6 +17,7 @@ with naming_what_is_missing():
     from mosaic_opt.api.simulate import simulate
     from mosaic_opt.api.simulated_gpu import SimulatedGpu
     from mosaic_opt.results.kernels import CompiledKernel
+    from mosaic_opt.results.profile import KernelProfile, LineCounts, Profile
     from mosaic_opt.results.resources import Advisory, Limits, MemoryBuffer, Resources
 
 __version__ = importlib.metadata.version("mosaic-opt")
@@ -27,9 +28,12 @@ __all__ = [
     "Diagnostic",
     "Enabled",
     "KernelError",
+    "KernelProfile",
     "Limits",
+    "LineCounts",
     "MemoryBuffer",
     "Note",
+    "Profile",
     "Report",
     "Resources",
     "SimulatedGpu",

@@ -74,7 +74,7 @@ def run_suite(folder, *flags):
 
 
 def test_a_fault_fails_its_own_test_also_under_xdist(tmp_path):
-    run, outcomes = run_suite(tmp_path, "-n2", "--mosaic-exact-mma")
+    run, outcomes = run_suite(tmp_path, "-n2", "--mosaic-exact-mma", "--mosaic-profile")
     failed = ["test_unused_result", "test_lost_in_thread", "test_not_compiled"]
     assert {name for name in outcomes if outcomes[name] == "FAILED"} == set(failed), run.stdout
     assert "3 failed, 6 passed, 1 xfailed" in run.stdout
@@ -82,6 +82,8 @@ def test_a_fault_fails_its_own_test_also_under_xdist(tmp_path):
     assert failures.count("[deadlock]") == 2
     assert "site-packages" not in failures.partition("FAILURES")[2]
     assert remarks.count("remark:") == 1
+    # The two calls of test_padded, in whichever processes they ran.
+    assert re.search(r"Mosaic GPU profile(.|\n)* 50%", remarks)
 
 
 def test_check_only_skips_the_tests_that_compare_results(tmp_path):

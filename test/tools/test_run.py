@@ -276,6 +276,7 @@ def test_ctrl_c_stops_a_simulation_and_its_worker(tmp_path):
         (["--step-limit=-1", __file__], "expected a count"),
         (["--disable-rule=dedlock", __file__], "deadlock"),
         (["--dump", __file__, __file__], "it is not a folder"),
+        (["--profile", "--check-only", __file__], "needs the kernels to run"),
     ],
 )
 def test_a_wrong_call(arguments, message, capsys):

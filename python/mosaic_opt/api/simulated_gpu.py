@@ -13,6 +13,7 @@ from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Mode, Session
 from mosaic_opt.launch.simulation import Simulation
 from mosaic_opt.results.dump import Dump
 from mosaic_opt.results.errors import KernelError
+from mosaic_opt.results.profile import Profile
 from mosaic_opt.toolchain.packages import find_toolchain
 from mosaic_passes import Diagnostic
 from mosaic_passes.driver.rule_settings import RuleLevels, RuleSettings
@@ -46,6 +47,7 @@ class SimulatedGpu:
         checks: bool = True,
         exact_mma: bool = False,
         workers: int | None = None,
+        profile: Profile | None = None,
         on_diagnostic: Callable[[Diagnostic], object] = print_diagnostic,
         on_fault: Callable[[KernelError], object] = lambda fault: None,
     ) -> None:
@@ -64,6 +66,7 @@ class SimulatedGpu:
             dump=None if dump is None else Dump(dump),
             exact_mma=exact_mma,
             workers=workers,
+            profile=profile,
         )
         self._session = Session(
             Mode.PROGRAM, target, legalize, settings, time_limit, simulation, simulation.report

@@ -15,7 +15,7 @@ from mosaic_passes.rules.at_run_time import UNFENCED_REFILL, UNFINISHED_COPY
 from mosaic_sim.checks.findings import Finding, Regions
 
 # What the PTX names for an op without a location.
-_NO_FILE = "<unknown>"
+NO_FILE = "<unknown>"
 _BUILT_TOO_EARLY = Note(
     "this is where the kernel is called; to get the line of the statement, call as_gpu_kernel "
     "inside the function that is simulated, or under SimulatedGpu"
@@ -56,13 +56,13 @@ def _is_shipped(finding: Diagnostic) -> bool:
 
 
 def _diagnostic(error: mosaic_sim.SimulationError, kernel: LoweredKernel) -> Diagnostic:
-    notes = [Note(message, *_position(site)) for message, site in error.notes]
+    notes = [Note(message, *position_at(site)) for message, site in error.notes]
     if error.site and error.site.text and not notes:
         who = f"in {error.threads}, at" if error.threads else "at"
         notes.append(Note(f"{who} line {error.site.ptx_line} of the PTX: {error.site.text}"))
     if error.because:
         notes.append(Note(f"by the PTX ISA, {error.because}"))
-    where = _position(error.site) if error.site else Position()
+    where = position_at(error.site) if error.site else Position()
     if not where.file:
         where = kernel.position
         notes += [] if kernel.has_lines else [_BUILT_TOO_EARLY]
@@ -74,8 +74,8 @@ def _diagnostic(error: mosaic_sim.SimulationError, kernel: LoweredKernel) -> Dia
     )
 
 
-def _position(site: mosaic_sim.Site) -> Position:
-    if site.file in (None, _NO_FILE):
+def position_at(site: mosaic_sim.Site) -> Position:
+    if site.file in (None, NO_FILE):
         return Position()
     return Position.at_offset(site.file, site.line, site.column or 0)
 

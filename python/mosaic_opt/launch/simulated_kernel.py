@@ -12,8 +12,9 @@ import ml_dtypes
 import numpy as np
 
 import mosaic_sim
-from mosaic_opt.launch import run_faults
+from mosaic_opt.launch import padding_marks, run_faults
 from mosaic_opt.launch.host_runtime import launch_of
+from mosaic_opt.launch.profiling import Profiler
 from mosaic_opt.launch.simulation import Simulation
 from mosaic_opt.results.errors import KernelError
 from mosaic_opt.results.kernels import LoweredKernel
@@ -52,12 +53,16 @@ class SimulatedKernel:
 
     def __post_init__(self, ptx: str) -> None:
         with self._diagnosing(None):
-            self._program = mosaic_sim.Program(ptx)
+            self._program = mosaic_sim.Program(padding_marks.unmarked(ptx))
+        profile, padding = self.simulation.profile, padding_marks.shares_by_line(ptx)
+        self._profiler = profile and Profiler(profile, self.kernel, padding)
         self._can_start_early = "griddepcontrol.wait" in ptx
 
     def __call__(self, *operands: Array) -> list[Array]:
         checks = run_faults.checks_for(self.kernel) if self.simulation.checks else None
-        with self._diagnosing(checks):
+        profiler = self._profiler
+        counting = profiler.counting(self._program) if profiler else contextlib.nullcontext()
+        with self._diagnosing(checks), counting:
             results = self.simulation.last_results = self._run(operands, checks)
         return results
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from mosaic_opt.results.dump import Dump
 from mosaic_opt.results.errors import KernelError
+from mosaic_opt.results.profile import Profile
 from mosaic_passes import Diagnostic
 from mosaic_passes.driver.rule_settings import RuleSettings
 from mosaic_sim import DEFAULT_STEP_LIMIT
@@ -31,6 +32,7 @@ class Simulation:
     exact_mma: bool = False
     # None is one for each core.
     workers: int | None = None
+    profile: Profile | None = None
 
     def __post_init__(self) -> None:
         limit = self.step_limit
@@ -39,6 +41,8 @@ class Simulation:
         workers = self.workers
         if workers is not None and not (isinstance(workers, numbers.Integral) and workers >= 1):
             raise ValueError(f"workers is a positive integer or None, not {workers!r}")
+        if not isinstance(self.profile, Profile | None):
+            raise TypeError(f"profile is a mosaic_opt.Profile() or None, not {self.profile!r}")
         self.cancelled = threading.Event()
         self.lowered_kernels = 0
         # The calls that have given zeros in place of results.

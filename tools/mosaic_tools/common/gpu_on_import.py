@@ -14,17 +14,21 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from mosaic_passes.core.releases import UnsupportedRelease
 
 if TYPE_CHECKING:
-    from mosaic_opt import SimulatedGpu
+    from mosaic_opt import Profile, SimulatedGpu
 
 # `mosaic_opt` imports JAX, and is of no use until its own import has ended.
 _WATCHED = ("jax", "mosaic_opt")
 
 
 class GpuOnImport:
-    def __init__(self, refuse: Callable[[str], NoReturn], **settings: Any) -> None:
+    def __init__(
+        self, refuse: Callable[[str], NoReturn], profile: bool = False, **settings: Any
+    ) -> None:
         """`refuse` gets the reason if the GPU cannot start. `settings` are `SimulatedGpu`'s."""
         self.gpu: SimulatedGpu | None = None
-        self._refuse, self._settings = refuse, settings
+        # Only if one is wanted, and once the GPU has started.
+        self.profile: Profile | None = None
+        self._refuse, self._settings, self._wants_profile = refuse, settings, profile
         self._stack = contextlib.ExitStack()
         if "jax" in sys.modules:
             self._start()
@@ -65,9 +69,11 @@ class GpuOnImport:
 
     def _start(self) -> None:
         with self._refusing_unsupported_jax():
-            from mosaic_opt import SimulatedGpu, ToolchainError
+            from mosaic_opt import Profile, SimulatedGpu, ToolchainError
 
+        self.profile = Profile() if self._wants_profile else None
         try:
-            self.gpu = self._stack.enter_context(SimulatedGpu(**self._settings))
+            gpu = SimulatedGpu(**self._settings, profile=self.profile)
+            self.gpu = self._stack.enter_context(gpu)
         except (ToolchainError, OSError) as error:
             self._refuse(str(error))

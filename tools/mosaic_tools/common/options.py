@@ -61,6 +61,7 @@ def declare_gpu(add_argument: Callable[..., object], prefix: str, arch_help: str
     add("no-lockstep", "run the warps of a warpgroup one at a time", action="store_true")
     add("exact-mma", "round products as the tensor cores do; slower", action="store_true")
     add("workers", "processes for a long kernel; by default, the cores", type=_workers, metavar="N")
+    add("profile", "print counts of the kernels' work for each Python line", action="store_true")
 
 
 def any_given(options: argparse.Namespace) -> bool:
@@ -82,7 +83,9 @@ def rule_settings(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def gpu_settings(options: argparse.Namespace) -> dict[str, Any]:
-    """The arguments of `SimulatedGpu`. Raises `ValueError` for a wrong call."""
+    """The settings of `GpuOnImport`. Raises `ValueError` for a wrong call."""
+    if options.mosaic_profile and options.mosaic_check_only:
+        raise ValueError("a profile needs the kernels to run, so it cannot go with check-only")
     # jaxlib reads this as it loads, here before JAX has had its chance to set it.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
     from mosaic_passes.hardware.targets import DEFAULT_ARCH, target_named
@@ -98,6 +101,7 @@ def gpu_settings(options: argparse.Namespace) -> dict[str, Any]:
         "lockstep": not options.mosaic_no_lockstep,
         "exact_mma": options.mosaic_exact_mma,
         "workers": options.mosaic_workers,
+        "profile": options.mosaic_profile,
         "dump": None if dump is None else _writable_folder(dump),
     }
 

@@ -1,5 +1,6 @@
 """The hooks of the pytest plugin that are in force under `--mosaic-arch`."""
 
+import pickle
 import traceback
 from collections.abc import Generator
 from typing import Any, NoReturn
@@ -23,6 +24,7 @@ class SimulatedSuite:
         # The rendered remarks and warnings of all processes, in order and without repeats.
         self._summary: dict[str, None] = {}
         self._skipped_before_test = 0
+        self._workers_profiles: list[bytes] = []
         self._start = GpuOnImport(
             _refuse, **settings, on_diagnostic=self._remarks.append, on_fault=self._faults.append
         )
@@ -84,6 +86,16 @@ class SimulatedSuite:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._summary.update(dict.fromkeys(getattr(report, "mosaic_remarks", ())))
 
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._start.profile and hasattr(session.config, "workeroutput"):
+            session.config.workeroutput["mosaic_profile"] = pickle.dumps(self._start.profile)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        """xdist's, in the process that prints."""
+        if profile := getattr(node, "workeroutput", {}).pop("mosaic_profile", None):
+            self._workers_profiles.append(profile)
+
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         self._summary.update(dict.fromkeys(map(str, _drain(self._remarks))))
         if self._summary:
@@ -92,6 +104,17 @@ class SimulatedSuite:
                 terminalreporter.line(text)
         if self._settings["check_only"]:
             terminalreporter.line(f"mosaic: {ZEROS_NOTICE}")
+        if self._settings["profile"]:
+            terminalreporter.section("Mosaic GPU profile")
+            terminalreporter.line(str(self._whole_profile()))
+
+    def _whole_profile(self) -> object:
+        from mosaic_opt import Profile
+
+        whole = self._start.profile or Profile()
+        for part in _drain(self._workers_profiles):
+            whole.add(pickle.loads(part))
+        return whole
 
 
 def _refuse(reason: str) -> NoReturn:

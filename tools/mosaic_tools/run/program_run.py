@@ -1,5 +1,6 @@
 """One run of a program on a simulated GPU: what is printed, and the exit status."""
 
+import contextlib
 import signal
 import sys
 import threading
@@ -49,7 +50,14 @@ class ProgramRun:
             return _INTERRUPTED
         if not (status or self._has_faults):
             self._warn_if_no_kernel()
+        self._print_profile()
         return status or int(self._has_faults)
+
+    def _print_profile(self) -> None:
+        if self._start.profile and self._start.profile.kernels and sys.__stderr__:
+            with contextlib.suppress(OSError, ValueError, AttributeError):
+                sys.stdout.flush()  # Where both streams go to one file, the table comes last.
+            print(self._start.profile, file=sys.__stderr__)
 
     def _warn_if_no_kernel(self) -> None:
         if self._start.gpu and not self._start.gpu.has_seen_kernels:

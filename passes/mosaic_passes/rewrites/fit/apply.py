@@ -1,6 +1,7 @@
 """Carries out a plan."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 from jaxlib.mlir import ir
@@ -10,6 +11,7 @@ from mosaic_passes.ir import dialect
 from mosaic_passes.ir.buffers import VECTOR_LOAD
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import ancestors, owner, uses
+from mosaic_passes.ir.padding_share import note_padding
 from mosaic_passes.ir.vectors import is_vector
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.rewrite import Cost
@@ -85,6 +87,7 @@ def _split(place: int, plan: Plan, storages: dict[ir.Value, Storage]) -> None:
     """Replaces one of the plan's MMAs by legal ones, one for each piece of its padded product."""
     mma, product, fit = plan.mmas[place]
     op, blocks, density = mma.op, 1 + product.collective, 1 + product.sparse
+    note_padding(op, product.m * product.n * product.k, math.prod(fit.shape))
 
     @functools.cache
     def part(number: int, *corner: tuple[int, int]) -> ir.Value:

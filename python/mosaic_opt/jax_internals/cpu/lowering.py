@@ -20,6 +20,7 @@ from mosaic_opt.jax_internals.releases.names import MOSAIC, resolve
 from mosaic_opt.jax_internals.releases.patching import PatchSet, bound
 from mosaic_opt.jax_internals.releases.ptx import with_true_locations
 from mosaic_opt.jax_internals.session import current_session, current_simulation
+from mosaic_opt.launch import padding_marks
 from mosaic_opt.launch.simulated_kernel import SimulatedKernel
 from mosaic_opt.launch.simulation import Simulation
 from mosaic_opt.results.errors import KernelError
@@ -122,13 +123,13 @@ def _call_simulator(original: Callable[..., Any], ctx: Any, *operands: Any, **pa
     for i in range(1, len(params["inout_types"]) + 1):
         aliases[len(results) - i] = len(operands) - i
     results[0].owner.erase()
-    found.ptx, host_code, resources = assembler.to_launchable(kernel, target.name)
+    ptx, host_code, resources = assembler.to_launchable(kernel, target.name)
+    found.ptx = padding_marks.unmarked(ptx)
     if "MOSAIC_GPU_DUMP_PTX" in os.environ:  # As JAX does when it compiles for a GPU.
         print(found.ptx, flush=True)
     run: Callable[..., Any] = functools.partial(_skip, simulation, ctx.avals_out)
     if not simulation.check_only:
-        ptx = with_true_locations(found.ptx)
-        built = ptx, host_code, _semaphores(ctx), resources
+        built = with_true_locations(ptx), host_code, _semaphores(ctx), resources
         run = SimulatedKernel(kernel, target, ctx.avals_out, aliases, simulation, *built)
     run = faults.with_tickets(run)
     outputs, _, _ = resolve(_CALLBACK)(

@@ -41,6 +41,7 @@ from mosaic_opt.jax_internals.releases.names import MOSAIC
 from mosaic_opt.jax_internals.releases.patching import PatchSet, bound
 from mosaic_opt.jax_internals.session import Mode, Session, current_session, thread_session
 from mosaic_opt.jax_internals.user_lines import caller_position, keeping_frames, lowering_position
+from mosaic_opt.launch import padding_marks
 from mosaic_opt.results.errors import KernelError, ToolchainError
 from mosaic_opt.results.kernels import LoweredKernel
 from mosaic_opt.results.memory_map import memory_map
@@ -282,6 +283,8 @@ def _serialize(original: Callable[..., Any], module: ir.Module, **options: Any) 
     """Every kernel passes here last, also one that was built before the session began."""
     serialized = original(module, **options)
     found, session = collecting.get(), current_session()
+    if session and session.simulation and session.simulation.profile:
+        padding_marks.mark(serialized.operation)
     if found and session:
         fields = next((fields for seen, fields in found.hooked if seen is module), None)
         if session.mode is not Mode.CAPTURE:
