@@ -19,6 +19,7 @@ python3 tools/dev.py benchmark          the same as `benchmark simulator`
     benchmark speed ARGS                time verifying and compiling beside unmodified JAX
     benchmark rewrites ARGS             count what each rewrite costs beside padding by hand
     benchmark mutations ARGS            remove each wait of a matmul, and count what is caught
+    benchmark sweep ARGS                time a sweep of a tuning space beside a loop over `check`
 python3 tools/dev.py setup              do nothing else
 """
 
@@ -87,7 +88,7 @@ TASKS = {
     "benchmark": [["python"]],
 }
 # Scripts in tools/benchmarks. The first is the default.
-BENCHMARKS = ("simulator", "rewrites", "mutations", "speed", "global_races")
+BENCHMARKS = ("simulator", "rewrites", "mutations", "speed", "global_races", "sweep")
 # These use the kernels of the test suite, and take arguments.
 ON_TEST_KERNELS = ("differential", "numerics", "generate", "unguarded", "benchmark")
 

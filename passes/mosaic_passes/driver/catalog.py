@@ -57,6 +57,14 @@ NOT_ASSEMBLED = Rule(
     unnoticed. Raise this to an error where `ok` has to mean that the kernels compile.
     """,
 )
+NOT_CHECKED = Rule(
+    "not-checked",
+    doc="""`sweep` got no verdict for a configuration.
+
+    The process that checked it crashed or exited, or it ran past `timeout`, or the configuration
+    could not be sent to that process. The other rows are not affected.
+    """,
+)
 NO_KERNEL = Rule(
     "no-kernel",
     severity="warning",
@@ -87,6 +95,7 @@ BUILT_IN = (
     VERIFY_DIAGNOSTICS,
     SPILL_BUDGET,
     NOT_ASSEMBLED,
+    NOT_CHECKED,
     NO_KERNEL,
     SLOW_REWRITE,
     *at_run_time.FAULTS,

@@ -1,37 +1,23 @@
 """`check`, `compile` and `capture`: JAX's lowering for a GPU that need not be there."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mosaic_opt.jax_internals.offline import lower_kernels
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Mode, Session
 from mosaic_opt.results.errors import KernelError, ToolchainError
-from mosaic_opt.results.kernels import CompiledKernel, LoweredKernel
+from mosaic_opt.results.kernels import CompiledKernel
+from mosaic_opt.results.report import Report
+from mosaic_opt.results.resources import Resources
 from mosaic_opt.results.rewrite_costs import cost_warnings, likeliest_cause
 from mosaic_opt.toolchain import assembler
 from mosaic_opt.toolchain.workers import worker_for
-from mosaic_passes import Diagnostic, format_diagnostics
+from mosaic_passes import Diagnostic
 from mosaic_passes.core.diagnostics import has_errors
 from mosaic_passes.driver.catalog import NO_KERNEL, NOT_ASSEMBLED
 from mosaic_passes.driver.rule_settings import RuleLevels, RuleSettings
 from mosaic_passes.hardware.targets import DEFAULT_ARCH, target_named
-
-
-@dataclasses.dataclass(frozen=True)
-class Report:
-    diagnostics: tuple[Diagnostic, ...]
-
-    @property
-    def ok(self) -> bool:
-        return not has_errors(self.diagnostics)
-
-    def format(self, output_format: str = "text") -> str:
-        """The report as "text", "json", "sarif" or "github"."""
-        return format_diagnostics(self.diagnostics, output_format)
-
-    def __str__(self) -> str:
-        return self.format()
 
 
 def check(
@@ -47,8 +33,24 @@ def check(
     `rules` sets rules to "off" or "error" by name. `time_limit` is the seconds that layout
     inference may take for all of them together, or None for no limit.
     """
-    target, settings = target_named(arch), RuleSettings.of(rules)
-    session = Session(Mode.COMPILE, target, legalize, settings, time_limit)
+    session = compiling_session(arch, legalize, rules, time_limit)
+    diagnostics, _ = examine(fn, args, session, wants_resources=False)
+    return Report(diagnostics)
+
+
+def compiling_session(
+    arch: str, legalize: bool, rules: RuleLevels | None, time_limit: float | None
+) -> Session:
+    """Raises `ValueError` for a setting that makes no sense."""
+    return Session(Mode.COMPILE, target_named(arch), legalize, RuleSettings.of(rules), time_limit)
+
+
+def examine(
+    fn: Callable[..., Any], args: Sequence[Any], session: Session, *, wants_resources: bool
+) -> tuple[tuple[Diagnostic, ...], tuple[Resources, ...]]:
+    """The work of `check`. Resources can take a second run of ptxas, so they come on request."""
+    assert session.target
+    arch, resources = session.target.name, []
     missing = None
     try:
         worker_for(arch).start()
@@ -66,18 +68,14 @@ def check(
     else:
         for kernel in found.kernels:
             try:
-                diagnostics += _assemble_for_warnings(kernel, arch)
+                if wants_resources or likeliest_cause(kernel.diagnostics):
+                    resources.append(assembler.to_binary(kernel, arch).resources)
+                    diagnostics += cost_warnings(kernel.diagnostics, resources[-1])
+                else:
+                    assembler.to_ptx_and_host_code(kernel, arch)
             except KernelError as error:
                 diagnostics += [d for d in error.diagnostics if d.severity == "error"]
-    return Report(tuple(session.rules.apply(diagnostics)))
-
-
-def _assemble_for_warnings(kernel: LoweredKernel, arch: str) -> list[Diagnostic]:
-    if likeliest_cause(kernel.diagnostics):
-        return cost_warnings(kernel.diagnostics, assembler.to_binary(kernel, arch).resources)
-    # The resources can take a second run of ptxas.
-    assembler.to_ptx_and_host_code(kernel, arch)
-    return []
+    return tuple(session.rules.apply(diagnostics)), tuple(resources) if wants_resources else ()
 
 
 def compile(
@@ -89,12 +87,11 @@ def compile(
     time_limit: float | None = DEFAULT_TIME_LIMIT,
 ) -> list[CompiledKernel]:
     """Compiles each kernel in `fn(*args)`. Raises `KernelError` for a fault in any."""
-    target, settings = target_named(arch), RuleSettings.of(rules)
-    session = Session(Mode.COMPILE, target, legalize, settings, time_limit)
+    session = compiling_session(arch, legalize, rules, time_limit)
     worker_for(arch).start()
     found = lower_kernels(fn, args, session)
     found.raise_errors()
-    return [_with_costs(assembler.to_binary(kernel, arch), settings) for kernel in found.kernels]
+    return [_with_costs(assembler.to_binary(each, arch), session.rules) for each in found.kernels]
 
 
 def _with_costs(kernel: CompiledKernel, settings: RuleSettings) -> CompiledKernel:

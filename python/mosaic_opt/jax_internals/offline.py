@@ -9,6 +9,7 @@ import jax
 from mosaic_opt.jax_internals import devices, failures, inference
 from mosaic_opt.jax_internals.hook import caches, hooks
 from mosaic_opt.jax_internals.hook.findings import Findings, collecting
+from mosaic_opt.jax_internals.releases.names import resolve
 from mosaic_opt.jax_internals.releases.patching import bound
 from mosaic_opt.jax_internals.session import Session, current_simulation, thread_session
 from mosaic_opt.jax_internals.user_lines import keeping_frames
@@ -20,7 +21,7 @@ def lower_kernels(fn: Callable[..., Any], args: Sequence[Any], session: Session)
     if not callable(fn):
         raise TypeError(f"expected a function, but got {type(fn).__name__}")
     devices.start_backends_quietly()
-    shapes = jax.tree.map(_abstract, tuple(args))
+    shapes = shapes_of(args)
     found, session = Findings(), dataclasses.replace(session, call=object())
 
     def lower() -> Any:
@@ -47,6 +48,17 @@ def lower_kernels(fn: Callable[..., Any], args: Sequence[Any], session: Session)
     caches.count_call()
     found.hooked.clear()
     return found
+
+
+def shapes_of(args: Sequence[Any]) -> tuple[Any, ...]:
+    """All that `lower_kernels` reads of its arguments."""
+    return jax.tree.map(_abstract, tuple(args))
+
+
+def outside_of_tracing(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls `function` under the session, but with arrays that have values."""
+    with resolve("jax._src.core:eval_context")():
+        return function(*args)
 
 
 def _abstract(argument: Any) -> jax.ShapeDtypeStruct:
