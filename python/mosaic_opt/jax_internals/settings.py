@@ -3,9 +3,12 @@
 import contextlib
 import dataclasses
 import enum
+from collections.abc import Iterator
 from typing import Any
 
 import jax
+from jax.interpreters import mlir
+from jaxlib.mlir import ir
 
 from mosaic_opt.jax_internals.releases import support
 from mosaic_opt.jax_internals.releases.names import resolve
@@ -19,6 +22,8 @@ _PLAIN = bool | int | float | str | enum.Enum | None
 class JaxSettings:
     options: dict[str, Any]
     mesh: Any
+    # `as_gpu_kernel` builds in the caller's.
+    has_ir_context: bool
 
     @classmethod
     def of_this_thread(cls) -> "JaxSettings":
@@ -30,7 +35,7 @@ class JaxSettings:
         with support.optional("a sweep may see fewer devices than its caller"):
             if resolve("jax._src.xla_bridge:backends_are_initialized")():
                 options["jax_num_cpu_devices"] = jax.device_count()
-        return cls(options, jax.sharding.get_abstract_mesh())
+        return cls(options, jax.sharding.get_abstract_mesh(), ir.Context.current is not None)
 
     def set_options(self) -> None:
         """Those that exist: a module may define more when it is imported."""
@@ -38,7 +43,12 @@ class JaxSettings:
             if (wanted := self.options.get(name, value)) != value:
                 jax.config.update(name, wanted)
 
-    def using_mesh(self) -> contextlib.AbstractContextManager[object]:
-        if self.mesh.empty:
-            return contextlib.nullcontext()
-        return jax.sharding.use_abstract_mesh(self.mesh)
+    @contextlib.contextmanager
+    def contexts(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if not self.mesh.empty:
+                stack.enter_context(jax.sharding.use_abstract_mesh(self.mesh))
+            if self.has_ir_context:
+                stack.enter_context(mlir.make_ir_context())
+                stack.enter_context(ir.Location.unknown())
+            yield

@@ -16,7 +16,10 @@ import numpy as np
 import pandas
 import psutil
 import pytest
+from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.interpreters import mlir
+from jaxlib.mlir import ir
 
 import mosaic_opt
 from mosaic_opt import Diagnostic, Resources, SweepRow, SweepRows
@@ -160,6 +163,26 @@ def test_the_check_sees_the_callers_options_pytrees_and_target():
     with jax.enable_x64(True):
         [row] = sweep(report, [1], Pair(terabytes, 2.0), arch="sm_90a")
     assert row.diagnostics[0].message == f"ValueError: ('float64', {2**40}, True, '9.0')"
+
+
+def test_the_check_has_the_callers_mesh_and_mlir_context():
+    def build_plain():
+        def body(context, x, out, scratch):
+            mgpu.FragmentedArray.load_strided(x).store_untiled(out)
+
+        return mgpu.as_gpu_kernel(body, (1, 1, 1), (128, 1, 1), *[programs.VECTOR] * 2, ())
+
+    whole = jax.sharding.PartitionSpec()
+    sharded = functools.partial(jax.shard_map, in_specs=whole, out_specs=whole, check_vma=False)
+    mesh = jax.make_mesh((1,), ("devices",))
+    space = [
+        build_plain,
+        lambda: sharded(programs.double),
+        lambda: sharded(programs.double, mesh=mesh),
+    ]
+    with jax.set_mesh(mesh), mlir.make_ir_context(), ir.Location.unknown():
+        found = sweep(lambda make: make(), space, programs.X)
+    assert [(row.diagnostics, len(row.kernel_resources)) for row in found] == [((), 1)] * 3
 
 
 def test_an_empty_space_has_no_rows():

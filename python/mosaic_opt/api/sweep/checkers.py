@@ -138,6 +138,7 @@ def _environment() -> dict[str, str]:
 def _last_outcome(checker: ChildProcess, reason: str, help: str | None = None) -> Outcome:
     stdout, stderr = checker.take_output()
     said, _, stack = stderr.partition(_STACK)
+    stack = stack.encode().decode("unicode_escape", "replace")  # It escapes all but ASCII.
     frames = (Position(file, int(line)) for file, line in _FRAME.findall(stack))
     where = next((frame for frame in frames if is_users(frame.file)), None)
     notes = (Note(f"its last message was: {words}"),) if (words := _last_words(said)) else ()

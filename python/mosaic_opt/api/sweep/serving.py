@@ -37,7 +37,8 @@ def serve(connection: Connection) -> None:
             return
         connection.send(None)
         while True:
-            connection.send(_answer(build, connection.recv_bytes(), shapes, job.session))
+            with job.surroundings.jax.contexts():
+                connection.send(_answer(build, connection.recv_bytes(), shapes, job.session))
 
 
 @contextlib.contextmanager
@@ -50,7 +51,7 @@ def _recreated(surroundings: Surroundings) -> Iterator[None]:
     linecache.cache.update(surroundings.sources)
     surroundings.jax.set_options()
     arch = surroundings.simulated_arch
-    with SimulatedGpu(arch) if arch else contextlib.nullcontext(), surroundings.jax.using_mesh():
+    with SimulatedGpu(arch) if arch else contextlib.nullcontext():
         yield
 
 
