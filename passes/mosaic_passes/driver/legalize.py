@@ -1,7 +1,8 @@
 """Runs rewrites over the violations that they fix, and accepts the result only if it verifies."""
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 from jaxlib.mlir import ir
 
@@ -70,13 +71,13 @@ def _rewrite_until_done(
         account.declined, changed = [], False
         # Their other violations may be of ops that are gone, and wait for the next round.
         outdated = set()
-        for violation in find_violations(module, rules):
+        for violation, peers in _with_peers(find_violations(module, rules)):
             suited = [r for r in rewrites if r.rule is violation.rule]
             if violation.kernel in outdated or (changed and suited[0].is_last):
                 continue
             account.original = account.original or module.clone(ip=False).operation
             try:
-                used = _rewrite(suited, violation, state, account)
+                used = _rewrite(suited, violation, peers, state, account)
             except Declined as reason:
                 account.declined.append((violation, str(reason)))
                 continue
@@ -89,8 +90,20 @@ def _rewrite_until_done(
             return account
 
 
+def _with_peers(violations: list[Violation]) -> Iterator[tuple[Violation, list[ir.Operation]]]:
+    """Each with the later ops of its kernel that break the same rule."""
+    for _, run in itertools.groupby(violations, lambda v: (v.kernel, v.rule)):
+        alike = list(run)
+        ops = [each.op for each in alike]
+        yield from ((each, ops[number:]) for number, each in enumerate(alike, 1))
+
+
 def _rewrite(
-    rewrites: Sequence[Rewrite], violation: Violation, state: PassState, account: Account
+    rewrites: Sequence[Rewrite],
+    violation: Violation,
+    peers: list[ir.Operation],
+    state: PassState,
+    account: Account,
 ) -> Rewrite | None:
     """Applies the first of `rewrites` that does not decline, and returns it."""
     op, kernel, reasons = violation.op, violation.kernel, list[Declined]()
@@ -104,8 +117,7 @@ def _rewrite(
             reasons = reasons or [Declined(str(rewrite.outlived_because))]
             continue
         try:
-            with op.location:
-                outcome = rewrite.apply(op, kernel)
+            outcome = rewrite.run(op, kernel, peers)
         except Declined as reason:
             reasons.append(reason)
             continue

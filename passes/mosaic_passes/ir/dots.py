@@ -9,8 +9,6 @@ from jaxlib.mlir.dialects import vector
 
 from mosaic_passes.ir.ops import array_attribute
 
-CONTRACT, TRANSPOSE = "vector.contract", "vector.transpose"
-
 
 class Labelled(NamedTuple):
     """A value with a label for each dimension, as in `einsum`."""

@@ -16,6 +16,7 @@ SHAPE_CAST, SLICE = "vector.shape_cast", "vector.extract_strided_slice"
 BROADCAST, BROADCAST_IN_DIM = "vector.broadcast", "mosaic_gpu.broadcast_in_dim"
 CONCAT, CONSTANT = "mosaic_gpu.vector_concat", "arith.constant"
 EXTRACT, INSERT = "vector.extract", "vector.insert_strided_slice"
+CONTRACT, TRANSPOSE = "vector.contract", "vector.transpose"
 DEBUG_PRINT = "mosaic_gpu.debug_print"
 LOADS, STORES = (VECTOR_LOAD, LOAD_TMEM), (VECTOR_STORE, STORE_TMEM)
 TERMINATORS = ("scf.yield", "scf.condition")
@@ -25,7 +26,7 @@ ARITHMETIC = ("arith.", "math.")
 MOVES = (SLICE, CONCAT, SHAPE_CAST, BROADCAST, BROADCAST_IN_DIM, EXTRACT, INSERT)
 _WITHOUT_EFFECT = (
     *(*ARITHMETIC, *MOVES, IOTA, LAYOUT_CAST, MULTI_REDUCTION, REDUCTION, VECTOR_LOAD),
-    "vector.transpose",
+    TRANSPOSE,
 )
 
 # The operands of an `scf.for` before those that it carries.

@@ -14,6 +14,7 @@ from mosaic_passes.core.capture_record import KEEP_SIGN, UNSIGNED_OPERANDS
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import INLINE_PTX, integer_attribute, position
 from mosaic_passes.rewrites import instruction_signs
+from mosaic_passes.rewrites.common.batches import one_by_one
 from mosaic_passes.rewrites.common.rewrite import Outcome, Rewrite
 from mosaic_passes.rules.async_store import signed_comparison
 from mosaic_passes.rules.copies import tma_types
@@ -63,7 +64,7 @@ def _reduction_of(store: ir.Operation) -> str:
 
 
 REWRITES = tuple(
-    Rewrite("mosaic-keep-signs", rule, apply)
+    Rewrite("mosaic-keep-signs", rule, one_by_one(apply))
     for rule, apply in (
         (unsigned_operands.RULE, _multiply_as_unsigned),
         (atomic_signed.RULE, _compare_as_signed),

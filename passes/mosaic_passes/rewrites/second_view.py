@@ -7,6 +7,7 @@ from jaxlib.mosaic.python import mosaic_gpu
 from mosaic_passes.hardware.product import RHS
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.batches import one_by_one
 from mosaic_passes.rewrites.common.rewrite import Outcome, Rewrite
 from mosaic_passes.rules.mma import same_operand
 
@@ -24,4 +25,4 @@ def _rename(op: ir.Operation, kernel: Kernel) -> Outcome:
     return Outcome("gave the RHS a view of its own, of the same bytes")
 
 
-REWRITE = Rewrite("mosaic-fit-mma", same_operand.RULE, _rename)
+REWRITE = Rewrite("mosaic-fit-mma", same_operand.RULE, one_by_one(_rename))

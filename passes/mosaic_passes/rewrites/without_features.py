@@ -14,10 +14,10 @@ from mosaic_passes.analysis import tma
 from mosaic_passes.ir.buffers import ASYNC_STORE
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.replacements import Replacement, replace_all
 from mosaic_passes.rewrites.common.rewrite import Outcome, Rewrite
-from mosaic_passes.rewrites.copies.rewrite import by_threads
+from mosaic_passes.rewrites.copies.rewrite import by_threads, mending
 from mosaic_passes.rewrites.element_types.bits import disguised, like
-from mosaic_passes.rewrites.element_types.replacements import Replacement, replace_all
 from mosaic_passes.rules.launch import feature_not_on_target
 from mosaic_passes.rules.launch.feature_not_on_target import EXTREMA, is_dispensable, ops_lacking
 
@@ -57,5 +57,5 @@ _STORES, _OTHERS = (
 )
 REWRITES = tuple(
     Rewrite("mosaic-retarget", rule, run, erases_others=True)
-    for rule, run in ((_STORES, functools.partial(by_threads, _STORES)), (_OTHERS, _do_without))
+    for rule, run in ((_STORES, mending(_STORES, by_threads)), (_OTHERS, _do_without))
 )

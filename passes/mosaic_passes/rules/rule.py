@@ -60,7 +60,7 @@ def _no_finding(op: ir.Operation, kernel: Kernel) -> Finding | None:
     return None
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Rule:
     """`candidates` and `check` follow from `conditions`, unless the rule needs more of the IR."""
 

@@ -1,6 +1,5 @@
 """The work of the passes grows in step with the kernel, and each step is rewritten right."""
 
-import cProfile
 import functools
 
 import pytest
@@ -10,6 +9,7 @@ from mosaic_passes import load, run_pipeline
 from mosaic_passes.ir.mma import TCGEN05_MMA
 from mosaic_passes.ir.ops import walk
 from support.kernels import any_shape, unrolled
+from support.work import calls_to_legalize
 
 pytestmark = pytest.mark.slow
 
@@ -23,18 +23,10 @@ KERNELS = {
 }
 
 
-def calls_to_legalize(case):
-    module = load(case.capture())
-    with cProfile.Profile() as profile:
-        diagnostics = run_pipeline(module, "mosaic-legalize")
-    assert [d for d in diagnostics if d.severity == "error"] == []
-    return sum(entry.callcount for entry in profile.getstats())
-
-
 @pytest.mark.parametrize("name", KERNELS)
 def test_each_further_step_takes_as_many_calls(name):
     build, _ = KERNELS[name]
-    _, few, more, most = (calls_to_legalize(build(steps)) for steps in (2, 2, 12, 22))
+    _, few, more, most = (calls_to_legalize(build(steps).capture()) for steps in (2, 2, 12, 22))
     assert most - more <= 1.05 * (more - few)
 
 

@@ -1,10 +1,12 @@
 """Makes room in SMEM and TMEM. It plans on a copy, so that a rewrite can still decline."""
 
+import collections
+import copy
 import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from jaxlib.mlir import ir
 
@@ -23,7 +25,14 @@ from mosaic_passes.ir.buffers import (
 )
 from mosaic_passes.ir.dialect import constant
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.ops import attribute_value, integer_attribute, producer, round_up, uses
+from mosaic_passes.ir.ops import (
+    attribute_value,
+    integer_attribute,
+    is_tmem,
+    producer,
+    round_up,
+    uses,
+)
 from mosaic_passes.rewrites.common import tmem_shares
 from mosaic_passes.rewrites.common.rewrite import Cost, Declined
 from mosaic_passes.rules.descriptions import Allocation
@@ -85,8 +94,14 @@ class _Arena:
         self.initial_size = size
         self.size = max([size, *(block.end for block in blocks)])
 
+    def copy(self) -> "_Arena":
+        twin = copy.copy(self)
+        twin.blocks = [Block(b.offset, b.size, b.ops, b.is_idle) for b in self.blocks]
+        return twin
+
     def block_of(self, buffer: Buffer) -> Block:
-        return next(block for block in self.blocks if buffer.slices[0] in block.ops)
+        first = buffer.slices[0]
+        return next(block for block in self.blocks if first in block.ops)
 
     def append(self, block: Block, alignment: int | None = None) -> Block:
         block.offset = round_up(self.size, alignment or self.alignment)
@@ -94,33 +109,39 @@ class _Arena:
         self.blocks.append(block)
         return block
 
-    def grow(self, buffer: Buffer, size: int, may_overlap: bool = False) -> None:
-        """Pushes the later buffers up if it can, and otherwise moves `buffer` to the end."""
-        block = self.block_of(buffer)
+    def grow(self, buffer: Buffer, size: int, may_overlap: bool = False) -> int:
+        """Pushes the later buffers up if it can, and otherwise moves `buffer` to the end.
+
+        Returns by how much the arena has grown.
+        """
+        block, before = self.block_of(buffer), self.size
         others = [other for other in self.blocks if other is not block]
-        is_shared = any(o.overlaps(block.offset, block.end) and not o.is_idle for o in others)
+        start, end = block.offset, block.end
+        is_shared = any(o.overlaps(start, end) and not o.is_idle for o in others)
         if not self.movable or (is_shared and not may_overlap):
             self.blocks = others
             if self.movable and size >= block.size:
                 self._close_gap(block)
             block.size = size
             self.append(block)
-            return
-        later = [other for other in others if other.offset >= block.end]
+            return self.size - before
+        later = [other for other in others if other.offset >= end]
         block.size = size
-        overrun = max([0, *(block.end - other.offset for other in later)])
+        overrun = max(0, block.end - min([block.end] + [other.offset for other in later]))
         shift = round_up(overrun, self.alignment)
         for other in later:
             other.offset += shift
         self.size = max(self.size + shift, block.end)
+        return self.size - before
 
     def _close_gap(self, vacated: Block) -> None:
         """The later blocks come down into the part of it that no other scope uses."""
-        ends = (block.end for block in self.blocks if block.offset < vacated.end)
-        unused = max(vacated.end - max([vacated.offset, *ends]), 0)
+        end = vacated.end
+        ends = [block.offset + block.size for block in self.blocks if block.offset < end]
+        unused = max(end - max([vacated.offset, *ends]), 0)
         shift = unused // self.alignment * self.alignment
-        for block in self.blocks:
-            block.offset -= shift * (block.offset >= vacated.end)
+        for block in self.blocks if shift else ():
+            block.offset -= shift * (block.offset >= end)
         self.size -= shift
 
     def align(self, alignments: Mapping[Buffer, int]) -> None:
@@ -143,12 +164,14 @@ class _Arena:
 
 
 class Allocator:
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: Kernel, like: "Allocator | None" = None) -> None:
+        """`like` is one that never plans. Copying its blocks is cheaper than reading them."""
+        self.kernel, self._like = kernel, like
         self._tmem: dict[ir.Value, _Arena] = {}
         self._new_scratch: list[Scratch] = []
-        ids = (attribute_value(op, "alias_id") or 0 for op in kernel.ops(SLICE_SMEM, SLICE_TMEM))
-        self._last_alias_id = max([0, *(i for i in ids if i < MAX_SCOPED_ALIAS_ID)])
+        self._last_alias_id: int = like._last_alias_id if like else _last_alias_id(kernel)
+        # What each buffer has added by growing: bytes of SMEM, or columns of TMEM.
+        self.growth = collections.Counter[Buffer]()
 
     @property
     def added_smem(self) -> int:
@@ -159,7 +182,13 @@ class Allocator:
         return self._last_alias_id
 
     def grow_smem(self, buffer: Buffer, size: int) -> None:
-        self._smem.grow(buffer, size)
+        self.growth[buffer] += self._smem.grow(buffer, size)
+
+    def cost_of_growing(self, buffers: Iterable[Buffer]) -> Cost:
+        added = [0, 0]
+        for buffer in buffers:
+            added[is_tmem(buffer.type)] += self.growth[buffer]
+        return Cost(*added)
 
     def align_smem(self, alignments: Mapping[Buffer, int]) -> None:
         if not self._smem.movable:
@@ -168,7 +197,8 @@ class Allocator:
 
     def grow_tmem(self, buffer: Buffer, columns: int, *, may_overlap: bool = False) -> None:
         """With `may_overlap`, it goes on sharing its columns with the buffers that it does now."""
-        self._tmem_arena(buffer).grow(buffer, columns, may_overlap)
+        added = self._tmem_arena(buffer).grow(buffer, columns, may_overlap)
+        self.growth[buffer] += added * tmem_copies(root_of(buffer.slices[0].operands[0]))
 
     def owns_padding(self, buffer: Buffer, size: int) -> bool:
         """Whether nothing else uses the bytes from the buffer's end up to `size`."""
@@ -252,6 +282,8 @@ class Allocator:
 
     @functools.cached_property
     def _smem(self) -> _Arena:
+        if self._like:
+            return self._like._smem.copy()
         kernel = self.kernel
         if kernel.smem_bytes is None:
             raise Declined("there is no gpu.launch with a constant SMEM size to allocate from")
@@ -270,6 +302,8 @@ class Allocator:
 
     def _tmem_arena(self, buffer: Buffer) -> _Arena:
         allocation = root_of(buffer.slices[0].operands[0])
+        if allocation not in self._tmem and self._like:
+            self._tmem[allocation] = self._like._tmem_arena(buffer).copy()
         if allocation not in self._tmem:
             op, whole = producer(allocation), self.kernel.buffer(allocation)
             own = own_part(allocation)
@@ -291,6 +325,11 @@ class Allocator:
         if op.result in self._tmem:
             return self._tmem[op.result].size * tmem_copies(op.result)
         return op.result.type.shape[1] // (attribute_value(op, "packing") or 1)
+
+
+def _last_alias_id(kernel: Kernel) -> int:
+    ids = (attribute_value(op, "alias_id") or 0 for op in kernel.ops(SLICE_SMEM, SLICE_TMEM))
+    return max([0, *(i for i in ids if i < MAX_SCOPED_ALIAS_ID)])
 
 
 def _is_idle(buffer: Buffer) -> bool:

@@ -1,7 +1,7 @@
 """What every rewrite consists of."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from jaxlib.mlir import ir
@@ -13,6 +13,10 @@ from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import LOOPS, enclosing
 from mosaic_passes.rules.layout.wording import pallas_name
 from mosaic_passes.rules.rule import Rule
+
+# Fewer are taken one at a time, so that each is chosen in view of the memory that is left, and is
+# offered to the earlier rewrites first.
+LEAST_PEERS = 4
 
 
 class Declined(Exception):
@@ -63,6 +67,28 @@ class Outcome:
         )
 
 
+def joined(outcomes: Iterable[tuple[Position, Outcome]]) -> Outcome:
+    """The first is for the op that woke the rewrite."""
+    (_, first), *others = outcomes
+    return dataclasses.replace(first, others=tuple(others))
+
+
+@dataclasses.dataclass(frozen=True)
+class WithPeers:
+    """Marks an `apply` that also takes the kernel's later ops that break the same rule.
+
+    It mends as many of those as it can, since each rewrite is followed by a new analysis. It
+    declines only for its own op, and a peer that it leaves out gets its own turn.
+    """
+
+    function: Callable[[ir.Operation, Kernel, Iterable[ir.Operation]], Outcome]
+
+    def __call__(
+        self, op: ir.Operation, kernel: Kernel, peers: Iterable[ir.Operation] = ()
+    ) -> Outcome:
+        return self.function(op, kernel, peers)
+
+
 @dataclasses.dataclass(frozen=True)
 class Rewrite:
     name: str
@@ -76,6 +102,12 @@ class Rewrite:
     is_last: bool = False
     # For one that remakes the whole kernel, and so runs once: why a fault may outlive it.
     outlived_because: str | None = None
+
+    def run(self, op: ir.Operation, kernel: Kernel, peers: Sequence[ir.Operation]) -> Outcome:
+        with op.location:
+            if isinstance(self.apply, WithPeers) and len(peers) >= LEAST_PEERS:
+                return self.apply(op, kernel, peers)
+            return self.apply(op, kernel)
 
 
 def require_sole_owner(kernel: Kernel, buffer: Buffer) -> None:

@@ -9,7 +9,7 @@ lost a tensor map that clipped it, so it gets this unless it surely does not, or
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from jaxlib.mlir import ir
@@ -24,7 +24,15 @@ from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.ops import position
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.allocator import Allocator
-from mosaic_passes.rewrites.common.rewrite import Outcome, Rewrite, slow_in_loop
+from mosaic_passes.rewrites.common.batches import faulty_in_statement, first_of_each, plan_each
+from mosaic_passes.rewrites.common.rewrite import (
+    Outcome,
+    Rewrite,
+    Slow,
+    WithPeers,
+    joined,
+    slow_in_loop,
+)
 from mosaic_passes.rewrites.copies.by_threads import ThreadCopy
 from mosaic_passes.rules.copies import tma_overhang
 
@@ -68,35 +76,49 @@ def _lowered(op: ir.Operation, kernel: Kernel) -> tma.TmaCopy:
     return copy
 
 
-def _guard(op: ir.Operation, kernel: Kernel) -> Outcome:
-    """Also the other copies of its statement."""
-    alike = [
-        each
-        for each in kernel.ops(op.name)
-        if position(each) == position(op) and tma_overhang.RULE.check(each, kernel)
-    ]
+class _Guards(NamedTuple):
+    """For the copies of one statement."""
+
+    copies: list[tuple[ir.Operation, ThreadCopy, list[overhang.Bound]]]
+    where: Position
+    slow: Slow | None
+
+
+@WithPeers
+def _guard(op: ir.Operation, kernel: Kernel, peers: Iterable[ir.Operation]) -> Outcome:
+    """Also the other copies of their statements."""
+    firsts = first_of_each((op, *peers), lambda each: (each.name, position(each)))
+    planned = plan_each(firsts, functools.partial(_plan_guards, Allocator(kernel)))
+    copies = [each for guards in planned for each in guards.copies]
+    buffers = dict.fromkeys(tma.smem_buffer(each, kernel) for each, *_ in copies)
+    for access in (access for buffer in buffers if not buffer.pins for access in buffer.accesses):
+        emit.drop_optimized(access.op)  # The threads' code holds the buffer to no swizzle.
+    for each, move, bounds in copies:
+        _keep_for_inside(each, bounds)
+        move.apply()
+    description = (
+        "had threads make the copy wherever it overhangs its array, because JAX does not clip a "
+        "contiguous one"
+    )
+    return joined((guards.where, Outcome(description, slow=guards.slow)) for guards in planned)
+
+
+def _plan_guards(allocator: Allocator, op: ir.Operation) -> _Guards:
+    kernel, where = allocator.kernel, position(op)
+    faulty = faulty_in_statement(kernel, tma_overhang.RULE, where)
+    alike = [each for each in faulty if each.name == op.name]
     slow = slow_in_loop(
         [each for each in alike if tma_overhang.sure_overhang(each, kernel)],
         "threads make this copy if it overhangs",
         "pad the array to a whole number of blocks",
     )
-    allocator, guards = Allocator(kernel), []
+    copies = []
     for each in alike:
         copy, buffer = _lowered(each, kernel), tma.smem_buffer(each, kernel)
         transforms = {buffer: copy.transforms or buffer.transforms or Transforms()}
         move = ThreadCopy(each, allocator, transforms.__getitem__)
-        guards.append((each, move, overhang.unproven_bounds(each, copy, kernel)))
-    buffers = dict.fromkeys(tma.smem_buffer(each, kernel) for each in alike)
-    for access in (access for buffer in buffers if not buffer.pins for access in buffer.accesses):
-        emit.drop_optimized(access.op)  # The threads' code holds the buffer to no swizzle.
-    for each, move, bounds in guards:
-        _keep_for_inside(each, bounds)
-        move.apply()
-    return Outcome(
-        "had threads make the copy wherever it overhangs its array, because JAX does not clip a "
-        "contiguous one",
-        slow=slow,
-    )
+        copies.append((each, move, overhang.unproven_bounds(each, copy, kernel)))
+    return _Guards(copies, where, slow)
 
 
 def _keep_for_inside(op: ir.Operation, bounds: list[overhang.Bound]) -> None:

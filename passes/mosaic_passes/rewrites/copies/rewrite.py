@@ -2,6 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
@@ -9,23 +12,33 @@ from mosaic_passes.analysis import tma
 from mosaic_passes.analysis.aliasing import entangled_with
 from mosaic_passes.analysis.tiling import sure_transforms
 from mosaic_passes.core.capture_record import SWIZZLE
+from mosaic_passes.core.diagnostics import Position
 from mosaic_passes.ir.buffers import COPY_DATA, SMEM_COPY, TMA_COPIES, Access, Buffer
+from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.mma import Mma
 from mosaic_passes.ir.ops import is_smem, position, strides_of, string_attribute
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.allocator import Allocator
+from mosaic_passes.rewrites.common.batches import (
+    faulty_in_statement,
+    first_of_each,
+    plan_and_allocate,
+)
 from mosaic_passes.rewrites.common.rewrite import (
     Declined,
     Outcome,
     Rewrite,
+    WithPeers,
+    joined,
     require_unentangled,
     slow_in_loop,
 )
 from mosaic_passes.rewrites.copies import any_row, boxes, tmem_sources
 from mosaic_passes.rewrites.copies.by_threads import ThreadCopy
 from mosaic_passes.rewrites.fit import foresight
+from mosaic_passes.rewrites.fit.groups import sharing_a_swizzle
 from mosaic_passes.rewrites.fit.planner import fit, transforms_for
 from mosaic_passes.rules.copies import (
     cp_async,
@@ -110,46 +123,105 @@ _REFUSED = dataclasses.replace(_FORESEEN[0], check=_refused, follows=())
 _PARTICULAR = any_row.FORESEEN, tmem_sources.FORESEEN, _REFUSED
 
 
-def _alike(rule: Rule, op: ir.Operation, kernel: Kernel) -> list[ir.Operation]:
-    ops = rule.candidates(kernel)
-    return [each for each in ops if position(each) == position(op) and rule.check(each, kernel)]
+# It takes one copy of each statement that it is to mend.
+_Way = Callable[[Rule, Iterable[ir.Operation], Kernel], Outcome]
 
 
-def by_threads(rule: Rule, op: ir.Operation, kernel: Kernel) -> Outcome:
-    """For all the copies of `op`'s statement that break `rule`."""
-    return _by_threads(_alike(rule, op, kernel), rule, kernel)
+def mending(rule: Rule, way: _Way | None = None) -> WithPeers:
+    """Takes along the peers that are mended in the same way, by default the cheapest."""
+
+    def mend(op: ir.Operation, kernel: Kernel, peers: Iterable[ir.Operation]) -> Outcome:
+        own = way or _way_for(rule, op, kernel)
+        if own in (_wait_longer, _give_tiles):
+            return own(rule, [op], kernel)
+        # Tiles belong to a buffer, and one statement may copy many.
+        key = (lambda each: tma.smem_buffer(each, kernel)) if own is _untile else position
+        copies = (each for each in itertools.chain([op], peers) if each.name != cp_async.WAIT)
+        firsts = first_of_each(copies, key)
+        alike = (each for each in firsts if way or _way_for(rule, each, kernel) is own)
+        return own(rule, _independent(rule, alike, kernel, own is _untile), kernel)
+
+    return WithPeers(mend)
 
 
-def _mend(rule: Rule, op: ir.Operation, kernel: Kernel) -> Outcome:
+def _way_for(rule: Rule, op: ir.Operation, kernel: Kernel) -> _Way:
     if op.name == cp_async.WAIT:
-        return _wait_longer(kernel)
-    alike = _alike(rule, op, kernel)
-    for end in _ends_of(alike, kernel):
-        if tiles := tmem_sources.tiles_to_give(end):
-            require_unentangled(kernel, end)
-            tmem_sources.leave_odd_copies_to_threads(end, tiles)
-            _pin(end, tiles)
-            return Outcome(f"gave {end} {tiles}, for its copy to TMEM")
+        return _wait_longer
+    if _end_to_tile(kernel, rule, position(op)):
+        return _give_tiles
     buffer = tma.smem_buffer(op, kernel)
     if rule not in (*_LEFT_OVER, cp_async.RULE) and _is_better_untiled(op, buffer, kernel):
+        return _untile
+    alike = faulty_in_statement(kernel, rule, position(op))
+    if rule.name == tma_box.RULE.name and all(piece for _, piece in _pieces(alike, kernel)):
+        return _split
+    return _fit_first if _unsettled_mma(alike, kernel) else by_threads
+
+
+def _independent(
+    rule: Rule, ops: Iterable[ir.Operation], kernel: Kernel, is_alone: bool
+) -> Iterator[ir.Operation]:
+    """Mending a copy settles the transforms of its buffers, by which the next is to be judged."""
+    settled: set[Buffer] = set()
+    for op in ops:
+        alike = [op] if is_alone else faulty_in_statement(kernel, rule, position(op))
+        open_ = [end for end in _ends_of(alike, kernel) if not end.pins]
+        if settled.isdisjoint(open_):
+            for end in open_:
+                settled.update(sharing_a_swizzle(kernel, end)[0], entangled_with(kernel, end))
+            yield op
+
+
+@derived
+def _end_to_tile(kernel: Kernel, rule: Rule, where: Position) -> tuple[Buffer, Transforms] | None:
+    ends = _ends_of(faulty_in_statement(kernel, rule, where), kernel)
+    return next(((end, tiles) for end in ends if (tiles := tmem_sources.tiles_to_give(end))), None)
+
+
+def _give_tiles(rule: Rule, ops: Iterable[ir.Operation], kernel: Kernel) -> Outcome:
+    [op] = ops
+    found = _end_to_tile(kernel, rule, position(op))
+    assert found
+    end, tiles = found
+    require_unentangled(kernel, end)
+    tmem_sources.leave_odd_copies_to_threads(end, tiles)
+    _pin(end, tiles)
+    return Outcome(f"gave {end} {tiles}, for its copy to TMEM")
+
+
+def _untile(rule: Rule, ops: Iterable[ir.Operation], kernel: Kernel) -> Outcome:
+    places = {tma.smem_buffer(op, kernel): position(op) for op in ops}
+    for buffer in places:
         _pin(buffer, Transforms())
         for access in (each for each in buffer.accesses if tma.REFUSED in each.op.attributes):
             del access.op.attributes[tma.REFUSED]
-        return Outcome(f"kept {buffer} untiled, so that TMA can copy any part of its array")
-    if rule.name == tma_box.RULE.name:
-        accesses = [_access_of(each, tma.smem_buffer(each, kernel)) for each in alike]
-        pieces = [boxes.piece_of(access, kernel) for access in accesses]
-        if all(pieces):
-            for each in dict.fromkeys(tma.smem_buffer(each, kernel) for each in alike):
-                _pin(each, Transforms())
-            counts = list(map(boxes.split, accesses, pieces))
-            return Outcome(f"split the copy into {counts[0]}")
-    if mma := _unsettled_mma(alike, kernel):
-        return fit(mma.op, kernel)
-    return _by_threads(alike, rule, kernel)
+    return joined(
+        (where, Outcome(f"kept {buffer} untiled, so that TMA can copy any part of its array"))
+        for buffer, where in places.items()
+    )
 
 
-def _wait_longer(kernel: Kernel) -> Outcome:
+def _pieces(ops: list[ir.Operation], kernel: Kernel) -> list[tuple[Access, list[int]]]:
+    accesses = (_access_of(op, tma.smem_buffer(op, kernel)) for op in ops)
+    return [(access, boxes.piece_of(access, kernel)) for access in accesses]
+
+
+def _split(rule: Rule, ops: Iterable[ir.Operation], kernel: Kernel) -> Outcome:
+    statements = {where: faulty_in_statement(kernel, rule, where) for where in map(position, ops)}
+    planned = {where: _pieces(alike, kernel) for where, alike in statements.items()}
+    for buffer in _ends_of(list(itertools.chain(*statements.values())), kernel):
+        _pin(buffer, Transforms())
+    counts = {where: [boxes.split(*each) for each in pieces] for where, pieces in planned.items()}
+    return joined((at, Outcome(f"split the copy into {each[0]}")) for at, each in counts.items())
+
+
+def _fit_first(rule: Rule, ops: Iterable[ir.Operation], kernel: Kernel) -> Outcome:
+    mmas = (_unsettled_mma(faulty_in_statement(kernel, rule, position(op)), kernel) for op in ops)
+    first, *peers = (mma.op for mma in mmas if mma)
+    return fit(first, kernel, peers)
+
+
+def _wait_longer(rule: Rule, ops: Iterable[ir.Operation], kernel: Kernel) -> Outcome:
     for wait in cp_async.early_waits(kernel):
         wait.attributes["n"] = wait.attributes[cp_async.SAFE_GROUPS]
         del wait.attributes[cp_async.SAFE_GROUPS]
@@ -177,8 +249,29 @@ def _ends_of(ops: list[ir.Operation], kernel: Kernel) -> list[Buffer]:
     return list(dict.fromkeys(map(kernel.buffer, ends)))
 
 
-def _by_threads(ops: list[ir.Operation], rule: Rule, kernel: Kernel) -> Outcome:
-    first, allocator = ops[0], Allocator(kernel)
+class _Moves(NamedTuple):
+    """For the copies of one statement."""
+
+    moves: list[ThreadCopy]
+    transforms: dict[Buffer, Transforms]
+    where: Position
+    outcome: Outcome
+
+
+def by_threads(rule: Rule, ops: Iterable[ir.Operation], kernel: Kernel) -> Outcome:
+    planned = plan_and_allocate(ops, kernel, functools.partial(_plan_moves, rule))
+    chosen = {buffer: each for plan, _ in planned for buffer, each in plan.transforms.items()}
+    for buffer, transforms in chosen.items():
+        if not buffer.pins and not transforms.swizzle:
+            _relax(buffer)
+    for move in (move for plan, _ in planned for move in plan.moves):
+        move.apply()
+    return joined((p.where, dataclasses.replace(p.outcome, cost=cost)) for p, cost in planned)
+
+
+def _plan_moves(rule: Rule, op: ir.Operation, allocator: Allocator) -> _Moves:
+    kernel = allocator.kernel
+    first, *_ = ops = faulty_in_statement(kernel, rule, position(op))
     finding, chosen = rule.check(first, kernel), dict[Buffer, Transforms]()
     assert finding
 
@@ -187,21 +280,15 @@ def _by_threads(ops: list[ir.Operation], rule: Rule, kernel: Kernel) -> Outcome:
             chosen[buffer] = _lasting_transforms(buffer, kernel)
         return chosen[buffer]
 
-    if any(SWIZZLE in op.attributes for op in ops):
+    if any(SWIZZLE in each.attributes for each in ops):
         raise Declined("the copy states a swizzle that its buffer does not have")
-    moves = [ThreadCopy(op, allocator, transforms_of) for op in ops]
-    allocator.require_fit()
-    outcome = Outcome(f"had threads make the copy, because {finding.message}", allocator.commit())
+    moves = [ThreadCopy(each, allocator, transforms_of) for each in ops]
     if first.name == SMEM_COPY:
         outcome = Outcome("had threads copy the operand into its own buffer")
-    elif slow := slow_in_loop(ops, "threads make this copy", _advice(rule, finding)):
-        outcome = dataclasses.replace(outcome, slow=slow)
-    for buffer, transforms in chosen.items():
-        if not buffer.pins and not transforms.swizzle:
-            _relax(buffer)
-    for move in moves:
-        move.apply()
-    return outcome
+    else:
+        slow = slow_in_loop(ops, "threads make this copy", _advice(rule, finding))
+        outcome = Outcome(f"had threads make the copy, because {finding.message}", slow=slow)
+    return _Moves(moves, chosen, position(op), outcome)
 
 
 def _advice(rule: Rule, finding: Finding) -> str:
@@ -226,6 +313,7 @@ def _lasting_transforms(buffer: Buffer, kernel: Kernel) -> Transforms:
     return buffer.transforms or Transforms()
 
 
+@derived
 def _has_unfitted_mma(buffer: Buffer, kernel: Kernel) -> bool:
     return any(foresight.has_stated_fault(mma.op, kernel) for mma in _mmas_of(buffer))
 
@@ -265,6 +353,7 @@ def _relax(buffer: Buffer) -> None:
         emit.drop_optimized(access.op)
 
 
+@derived
 def _mmas_of(buffer: Buffer) -> list[Mma]:
     return [mma for access in buffer.accesses if (mma := Mma.of(access.op))]
 
@@ -274,7 +363,7 @@ def _access_of(op: ir.Operation, buffer: Buffer) -> Access:
 
 
 def _rewrite(name: str, rule: Rule) -> Rewrite:
-    return Rewrite(name, rule, functools.partial(_mend, rule), erases_others=True)
+    return Rewrite(name, rule, mending(rule), erases_others=True)
 
 
 # Until it has run, a fitted buffer has views that are no whole tiles.

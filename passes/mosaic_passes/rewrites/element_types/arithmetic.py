@@ -13,6 +13,7 @@ from jaxlib.mlir.dialects import math as math_dialect
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import element_bits, integer_attribute
 from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.replacements import Replacement, replace_all
 from mosaic_passes.rewrites.common.rewrite import Outcome, Rewrite
 from mosaic_passes.rewrites.element_types.bits import (
     bitcast,
@@ -21,7 +22,6 @@ from mosaic_passes.rewrites.element_types.bits import (
     float_that_fills,
     like,
 )
-from mosaic_passes.rewrites.element_types.replacements import Replacement, replace_all
 from mosaic_passes.rules.values.narrow_arithmetic import (
     NARROWED,
     RULE,

@@ -9,9 +9,9 @@ from mosaic_passes.hardware.mma_limits import FP4
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import element_bits, producer
 from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common.replacements import Replacement, replace_all
 from mosaic_passes.rewrites.common.rewrite import Outcome, Rewrite
 from mosaic_passes.rewrites.element_types.bits import bits_of, disguised, float_that_fills, like
-from mosaic_passes.rewrites.element_types.replacements import Replacement, replace_all
 from mosaic_passes.rules.values.narrow_cast import (
     FROM_INTEGERS,
     RULE,

@@ -14,10 +14,10 @@ from mosaic_passes.hardware.product import RHS, Product
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import TiledLayout
 from mosaic_passes.ir.mma import MMA, WGMMA, Mma
+from mosaic_passes.rewrites.common.replacements import Replacement, replace_all
 from mosaic_passes.rewrites.common.rewrite import Declined, Outcome, Rewrite
 from mosaic_passes.rewrites.element_types import mma_sync, rhs_loads, tcgen05, wgmma
 from mosaic_passes.rewrites.element_types.operand_transforms import transforms_of
-from mosaic_passes.rewrites.element_types.replacements import Replacement, replace_all
 from mosaic_passes.rewrites.fit import groups
 from mosaic_passes.rules import RULES
 from mosaic_passes.rules.mma import element_types

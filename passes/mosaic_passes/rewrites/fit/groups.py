@@ -1,5 +1,6 @@
 """Which MMAs have to be planned together."""
 
+import collections
 from collections.abc import Iterable, Iterator
 
 from jaxlib.mlir import ir
@@ -38,12 +39,14 @@ _OTHER_FAULTS = (
 )
 
 
+@derived
 def sound_mmas(kernel: Kernel) -> list[Mma]:
-    return [mma for op in kernel.ops(*MMAS) if (mma := Mma.of(op)) and _is_sound(mma, kernel)]
+    return [mma for op in kernel.ops(*MMAS) if (mma := Mma.of(op)) and is_sound(mma, kernel)]
 
 
-def _is_sound(mma: Mma, kernel: Kernel) -> bool:
-    return bool(product_of(mma, kernel)) and not any(faults_of(mma, kernel, _OTHER_FAULTS))
+def is_sound(mma: Mma, kernel: Kernel) -> bool:
+    is_product = bool(Mma.of(mma.op) and product_of(mma, kernel))
+    return is_product and not any(faults_of(mma, kernel, _OTHER_FAULTS))
 
 
 def faults_of(mma: Mma, kernel: Kernel, rules: Iterable[Rule]) -> Iterator[Finding]:
@@ -76,12 +79,19 @@ def sharing_data(seeds: list[Mma], mmas: list[Mma], ties: Ties) -> list[list[Mma
     return list(groups.values())
 
 
-def repeats_of(first: Mma, mmas: list[Mma], kernel: Kernel) -> list[Mma]:
+def repeats_of(first: Mma, kernel: Kernel) -> list[Mma]:
     """The MMAs that an unrolled loop makes of the same statement, if their shape is at fault."""
     if not any(rule.check(first.op, kernel) for rule in _SHAPE_RULES):
         return []
-    where, product = position(first.op), product_of(first, kernel)
-    return [m for m in mmas if product_of(m, kernel) == product and position(m.op) == where]
+    return _by_statement(kernel)[position(first.op), product_of(first, kernel)]
+
+
+@derived
+def _by_statement(kernel: Kernel) -> dict[object, list[Mma]]:
+    found: dict[object, list[Mma]] = collections.defaultdict(list)
+    for mma in sound_mmas(kernel):
+        found[position(mma.op), product_of(mma, kernel)].append(mma)
+    return found
 
 
 def transfers_of_legal_mmas(kernel: Kernel, mmas: list[Mma]) -> set[ir.Operation]:

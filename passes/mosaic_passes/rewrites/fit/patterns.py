@@ -68,10 +68,18 @@ def pattern_of(op: ir.Operation) -> Pattern:
     return _PATTERNS.get(op.name) or _PATTERNS.get(dialect) or _NO_PATTERN
 
 
-def find_ties(kernel: Kernel, mmas: list[Mma], at_boundary: Collection[ir.Operation]) -> Ties:
-    """Follows the data of the whole kernel."""
-    ties = Ties(kernel, mmas, at_boundary)
-    ops = [op for op in walk(kernel.root) if _matters(op)]
+def ops_with_data(kernel: Kernel) -> list[ir.Operation]:
+    return [op for op in walk(kernel.root) if _matters(op)]
+
+
+def find_ties(
+    kernel: Kernel,
+    mmas: list[Mma],
+    at_boundary: Collection[ir.Operation],
+    ops: list[ir.Operation] | None = None,
+) -> Ties:
+    """Follows the data of `ops`, and by default of the whole kernel."""
+    ties, ops = Ties(kernel, mmas, at_boundary), ops or ops_with_data(kernel)
     # The load of an operand is rewritten with its buffer, so it needs its padding.
     ties.unused = [op for op in vectors.unused(ops) if not _loads_an_operand(op, ties)]
     unused = set(ties.unused)

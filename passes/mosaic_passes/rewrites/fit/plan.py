@@ -9,6 +9,8 @@ from mosaic_passes.analysis import tma
 from mosaic_passes.hardware.product import LHS, RHS, Product
 from mosaic_passes.hardware.targets import TMEM_LANES
 from mosaic_passes.ir import buffers
+from mosaic_passes.ir.caching import derived
+from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import TiledLayout, Transforms
 from mosaic_passes.ir.mma import Mma
 from mosaic_passes.ir.ops import enclosing, is_tmem, producer
@@ -83,7 +85,7 @@ def plan_swizzles(ties: Ties, mmas: list[Mma], choice: Choice) -> Plan:
 
 def plan_padding(ties: Ties, mmas: list[Mma], choice: Choice) -> Plan:
     """Raises `Declined`, or else gives a plan whose application cannot fail."""
-    allocator = Allocator(ties.kernel)
+    allocator = Allocator(ties.kernel, like=_as_allocated(ties.kernel))
     choice |= side_operands.paddings(mmas, choice, ties)
     choice = tmem_plan.completed(choice, ties, mmas)
     choice |= Choice(odd_shapes.paddings_besides(ties, choice.paddings))
@@ -115,6 +117,11 @@ def plan_padding(ties: Ties, mmas: list[Mma], choice: Choice) -> Plan:
                 _plan_zeros_in_smem(plan, mma, number, padding.size, allocator)
     allocator.require_fit()
     return plan
+
+
+@derived
+def _as_allocated(kernel: Kernel) -> Allocator:
+    return Allocator(kernel)
 
 
 def _paddings_of(value: ir.Value, ties: Ties, choice: Choice) -> list[Padding]:

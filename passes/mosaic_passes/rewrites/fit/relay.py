@@ -10,7 +10,8 @@ the first block of the pair fills the relays of both.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, builtin, gpu, llvm, memref
@@ -22,13 +23,14 @@ from mosaic_passes.hardware.targets import SWIZZLES
 from mosaic_passes.ir.buffers import SMEM_COPY, TMA_COPIES, Buffer
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.mma import Mma
+from mosaic_passes.ir.mma import MMAS, Mma
 from mosaic_passes.ir.ops import is_transposed, position, size_in_bytes
 from mosaic_passes.rewrites.common import emit, tiles
 from mosaic_passes.rewrites.common.addressing import smem_pointer
-from mosaic_passes.rewrites.common.allocator import Allocator
+from mosaic_passes.rewrites.common.allocator import Allocator, Block
+from mosaic_passes.rewrites.common.batches import first_of_each, plan_and_allocate
 from mosaic_passes.rewrites.common.emit import Index
-from mosaic_passes.rewrites.common.rewrite import Declined, Outcome, slow_in_loop
+from mosaic_passes.rewrites.common.rewrite import Cost, Declined, Outcome, joined, slow_in_loop
 from mosaic_passes.rewrites.common.team import Team
 from mosaic_passes.rewrites.fit.buffers.smem import require_paddable
 
@@ -73,29 +75,59 @@ def _why_it_cannot_grow(buffer: Buffer, kernel: Kernel) -> str | None:
     return f"a view of {buffer} is not known to start and end at the edge of a tile"
 
 
-def relay(
-    first: Mma,
-    number: int,
-    why: str,
-    kernel: Kernel,
-    avoided_by: str,
-    element: ir.Type | None = None,
-) -> Outcome:
-    """For this operand of `first`, and of the MMAs that an unrolled loop makes of its statement.
+class Request(NamedTuple):
+    """For an operand of `first`, and of the MMAs that an unrolled loop makes of its statement."""
 
-    With an `element`, the copy widens to that type.
-    """
+    first: Mma
+    number: int
+    why: str
+    avoided_by: str
+    # The type to which the copy widens.
+    element: ir.Type | None = None
+
+
+class _Relay(NamedTuple):
+    request: Request
+    mmas: list[Mma]
+    teams: list[int]
+    type_: ir.MemRefType
+    block: Block
+    alias_id: int
+    barriers: Block | None
+
+
+def relay(requests: Iterable[Request], kernel: Kernel) -> Outcome:
+    """Declines only for the first. Each statement gets one relay at a time."""
+    firsts = first_of_each(requests, lambda request: _statement(request.first))
+    planned = plan_and_allocate(firsts, kernel, _plan)
+    outcomes = [(position(r.request.first.op), _outcome(r, cost, kernel)) for r, cost in planned]
+    for each, _ in planned:
+        _apply(each)
+    return joined(outcomes)
+
+
+def _statement(mma: Mma) -> Hashable:
+    return mma.op.name, position(mma.op), mma.product
+
+
+@derived
+def _by_statement(kernel: Kernel) -> dict[Hashable, list[Mma]]:
+    found: dict[Hashable, list[Mma]] = {}
+    for mma in map(Mma, kernel.ops(*MMAS)):
+        found.setdefault(_statement(mma), []).append(mma)
+    return found
+
+
+def _plan(request: Request, allocator: Allocator) -> _Relay:
+    (first, number, *_, element), kernel = request, allocator.kernel
     if element and first.product.collective:
         raise Declined("the operands of a collective MMA are not widened")
-    source, team = kernel.buffer(first.operand(number)), Team.of(first.op)
+    team = Team.of(first.op)
     mmas = [
         mma
-        for mma in map(Mma, kernel.ops(first.op.name))
-        if (position(mma.op), mma.product) == (position(first.op), first.product)
-        and Team.of(mma.op) == team
-        and not _is_relay(kernel.buffer(mma.operand(number)))
+        for mma in _by_statement(kernel)[_statement(first)]
+        if Team.of(mma.op) == team and not _is_relay(kernel.buffer(mma.operand(number)))
     ]
-    allocator = Allocator(kernel)
     teams = sorted({n for mma in mmas for n in groups_that_run(kernel, mma.op, team.threads)}) or [
         0
     ]
@@ -106,8 +138,12 @@ def relay(
     block, alias_id = allocator.reserve(size_in_bytes(type_)), allocator.new_alias_id()
     needs_barriers = first.is_tcgen05 and any(_AWAITED not in mma.op.attributes for mma in mmas)
     barriers = allocator.reserve(len(teams) * _BARRIER_BYTES) if needs_barriers else None
-    allocator.require_fit()
-    cost = allocator.commit()
+    return _Relay(request, mmas, teams, type_, block, alias_id, barriers)
+
+
+def _apply(planned: _Relay) -> None:
+    request, mmas, teams, type_, block, alias_id, barriers = planned
+    number, team, matrix = request.number, Team.of(request.first.op), type_.shape[1:]
     for mma in mmas:
         op = mma.op
         with ir.InsertionPoint(op), op.location:
@@ -122,6 +158,11 @@ def relay(
         if mma.product.collective:
             copy.attributes["collective"] = ir.BoolAttr.get(True)
         op.operands[number] = view
+
+
+def _outcome(planned: _Relay, cost: Cost, kernel: Kernel) -> Outcome:
+    (first, number, why, avoided_by, element), mmas = planned.request, planned.mmas
+    source, like = kernel.buffer(first.operand(number)), first.operand(number).type
     name, turned = OPERAND_NAMES[number], is_transposed(like) != (number == RHS)
     how = "widened" if element else "transposed" if turned else "copied"
     slow = slow_in_loop(

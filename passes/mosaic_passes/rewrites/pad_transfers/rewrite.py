@@ -4,15 +4,14 @@ The value first goes to staging memory in the sender's block. JAX can store any 
 and afterwards any thread can fetch any element, so neither strategy depends on the layout.
 """
 
-from typing import NamedTuple
-
 from jaxlib.mlir import ir
 
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import position
-from mosaic_passes.rewrites.common.allocator import Allocator, DoesNotFit
+from mosaic_passes.rewrites.common.allocator import Allocator
+from mosaic_passes.rewrites.common.batches import plan_and_allocate
 from mosaic_passes.rewrites.common.remote_stores import Transfer
-from mosaic_passes.rewrites.common.rewrite import Cost, Declined, Outcome, Rewrite
+from mosaic_passes.rewrites.common.rewrite import Outcome, Rewrite
 from mosaic_passes.rewrites.pad_transfers.exact import ExactTransfer
 from mosaic_passes.rewrites.pad_transfers.padded import PaddedTransfer, can_pad
 from mosaic_passes.rewrites.pad_transfers.small_values import help_small_values
@@ -21,34 +20,12 @@ from mosaic_passes.rules.async_store import atomic_type, transfer_size
 _RULES = transfer_size.RULE, atomic_type.RULE
 
 
-class _Planned(NamedTuple):
-    transfer: Transfer
-    plan: PaddedTransfer | ExactTransfer
-    cost: Cost
-
-
-def _plan(op: ir.Operation, kernel: Kernel, allocator: Allocator) -> _Planned:
-    transfer, before = Transfer(op, kernel), allocator.added_smem
+def _plan(
+    op: ir.Operation, allocator: Allocator
+) -> tuple[Transfer, PaddedTransfer | ExactTransfer]:
+    transfer = Transfer(op, allocator.kernel)
     strategy = PaddedTransfer if can_pad(transfer, allocator) else ExactTransfer
-    plan = strategy(transfer, allocator)
-    return _Planned(transfer, plan, Cost(allocator.added_smem - before))
-
-
-def _plan_together(ops: list[ir.Operation], kernel: Kernel) -> tuple[Allocator, list[_Planned]]:
-    """Declines for the first op only. One that is left out gets its own turn, and its reason."""
-    allocator = Allocator(kernel)
-    plans = [_plan(ops[0], kernel, allocator)]
-    allocator.require_fit()
-    for op in ops[1:]:
-        try:
-            planned = _plan(op, kernel, allocator)
-            allocator.require_fit()
-        except DoesNotFit:
-            return _plan_together([planned.transfer.op for planned in plans], kernel)
-        except Declined:
-            continue
-        plans.append(planned)
-    return allocator, plans
+    return transfer, strategy(transfer, allocator)
 
 
 def _pad_or_store_exactly(op: ir.Operation, kernel: Kernel) -> Outcome:
@@ -56,15 +33,13 @@ def _pad_or_store_exactly(op: ir.Operation, kernel: Kernel) -> Outcome:
     ops = kernel.ops(op.name)
     later = ops[ops.index(op) + 1 :]
     faulty = [op, *(each for each in later if any(rule.check(each, kernel) for rule in _RULES))]
-    allocator, plans = _plan_together(faulty, kernel)
-
-    allocator.commit()
+    plans = plan_and_allocate(faulty, kernel, _plan)
     outcomes = []
-    for transfer, plan, cost in plans:
+    for (transfer, plan), cost in plans:
         with ir.InsertionPoint(transfer.op), transfer.op.location:
             outcomes.append((position(transfer.op), Outcome(plan.apply() + transfer.caveat, cost)))
-    for planned in plans:
-        planned.transfer.op.erase()
+    for (transfer, _), _ in plans:
+        transfer.op.erase()
     kernel.refresh()
     (_, first), *others = outcomes
     description = first.description

@@ -69,7 +69,7 @@ def _swap_all(here: Position, kernel: Kernel) -> Outcome:
     _drop_unit_dims(kernel)
     own, apart = _fit_all(region.mmas, kernel)
     kernel.root.attributes[REFUSED] = ir.UnitAttr.get()
-    _apply(layouts.REWRITE, kernel.root, kernel)
+    _apply(layouts.REWRITE, [kernel.root], kernel)
 
     description = f"swapped the operands of the {product}, so that M={product.m} becomes N"
     description += f", and those of {len(others)} more" * bool(others)
@@ -97,26 +97,30 @@ def _fit_all(
     """Gives the outcomes for the swapped MMAs, and those for the others with their places."""
     for mma in swapped:
         mma.op.attributes[_SWAPPED] = ir.UnitAttr.get()
-    own, apart = [], []
+    own, apart = list[Outcome](), list[tuple[Position, Outcome]]()
     while found := next(_faults(kernel), None):
-        rewrite, op = found
-        if _SWAPPED in op.attributes:
-            own.append(_apply(rewrite, op, kernel))
+        rewrite, [op, *peers] = found
+        is_swapped = _SWAPPED in op.attributes
+        alike = [each for each in peers if (_SWAPPED in each.attributes) == is_swapped]
+        outcomes = _apply(rewrite, [op, *alike], kernel)
+        if is_swapped:
+            own += (outcome for _, outcome in outcomes)
         else:
-            apart.append((position(op), _apply(rewrite, op, kernel)))
+            apart += outcomes
     # Layout inference may choose a swizzle that the new order of the operands does not allow.
     while unpinned := [op for op in kernel.ops(*MMAS) if _is_left_to_inference(op, kernel)]:
-        _apply(_FIT, unpinned[0], kernel)
+        _apply(_FIT, unpinned, kernel)
     for op in kernel.ops(*MMAS):
         if _SWAPPED in op.attributes:
             del op.attributes[_SWAPPED]
     return own, apart
 
 
-def _faults(kernel: Kernel) -> Iterator[tuple[Rewrite, ir.Operation]]:
+def _faults(kernel: Kernel) -> Iterator[tuple[Rewrite, list[ir.Operation]]]:
     for rewrite in (FINISH_FITTING, *planner.FIT_MMA, *refit.REWRITES):
         rule = rewrite.rule
-        yield from ((rewrite, op) for op in rule.candidates(kernel) if rule.check(op, kernel))
+        if faulty := [op for op in rule.candidates(kernel) if rule.check(op, kernel)]:
+            yield rewrite, faulty
 
 
 def _is_left_to_inference(op: ir.Operation, kernel: Kernel) -> bool:
@@ -126,14 +130,18 @@ def _is_left_to_inference(op: ir.Operation, kernel: Kernel) -> bool:
     return not all(kernel.buffer(mma.operand(number)).pins for number in mma.smem_operands)
 
 
-def _apply(rewrite: Rewrite, op: ir.Operation, kernel: Kernel) -> Outcome:
-    with op.location:
-        outcome = rewrite.apply(op, kernel)
+def _apply(
+    rewrite: Rewrite, ops: list[ir.Operation], kernel: Kernel
+) -> list[tuple[Position, Outcome]]:
+    """To the first of `ops`, and to as many of the others as it takes along."""
+    where, outcome = position(ops[0]), rewrite.run(ops[0], kernel, ops[1:])
     kernel.refresh()
+    outcomes = [(where, dataclasses.replace(outcome, others=())), *outcome.others]
     # A copy that TMA cannot make is as slow either way.
-    if outcome.slow and rewrite is not FINISH_FITTING:
-        raise Declined(outcome.slow.message)
-    return outcome
+    for _, each in outcomes if rewrite is not FINISH_FITTING else ():
+        if each.slow:
+            raise Declined(each.slow.message)
+    return outcomes
 
 
 def _memory(kernel: Kernel) -> tuple[int, int]:

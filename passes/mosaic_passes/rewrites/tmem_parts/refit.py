@@ -1,12 +1,14 @@
 """Starts the planner for a fault of a buffer in TMEM, where no MMA has an illegal shape."""
 
+from collections.abc import Iterable
+
 from jaxlib.mlir import ir
 
 from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import Mma
 from mosaic_passes.ir.ops import format_shape, is_tmem, round_up
-from mosaic_passes.rewrites.common.rewrite import Declined, Outcome, Rewrite
+from mosaic_passes.rewrites.common.rewrite import Declined, Outcome, Rewrite, WithPeers
 from mosaic_passes.rewrites.fit import patterns, planner
 from mosaic_passes.rewrites.fit.apply import apply
 from mosaic_passes.rewrites.fit.axes import Padding
@@ -22,13 +24,23 @@ from mosaic_passes.rules.mma import scales
 RULES = (scales.RULE, tmem_slice.RULE, tmem_shape.RULE, tmem_copy.RULE, side_stores.STORED_METADATA)
 
 
-def _refit(op: ir.Operation, kernel: Kernel) -> Outcome:
+@WithPeers
+def _refit(op: ir.Operation, kernel: Kernel, peers: Iterable[ir.Operation]) -> Outcome:
+    if mma := _mma_near(op, kernel):
+        others = (_mma_near(each, kernel) for each in peers)
+        return planner.fit(mma.op, kernel, (each.op for each in others if each))
+    buffer = _buffers_of(op, kernel)[0]
+    return simplify(buffer, kernel) or _pad_alone(buffer, kernel)
+
+
+def _buffers_of(op: ir.Operation, kernel: Kernel) -> list[Buffer]:
     values = op.results if op.results and is_tmem(op.results[0].type) else op.operands
-    buffers = [kernel.buffer(value) for value in values if is_tmem(value.type)]
-    users = (op, *(access.op for buffer in buffers for access in buffer.accesses))
-    if mma := next(filter(None, map(Mma.of, users)), None):
-        return planner.fit(mma.op, kernel)
-    return simplify(buffers[0], kernel) or _pad_alone(buffers[0], kernel)
+    return [kernel.buffer(value) for value in values if is_tmem(value.type)]
+
+
+def _mma_near(op: ir.Operation, kernel: Kernel) -> Mma | None:
+    users = (access.op for buffer in _buffers_of(op, kernel) for access in buffer.accesses)
+    return Mma.of(op) or next(filter(None, map(Mma.of, users)), None)
 
 
 def _pad_alone(buffer: Buffer, kernel: Kernel) -> Outcome:

@@ -18,8 +18,8 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.core.diagnostics import Diagnostic
 from mosaic_passes.hardware.targets import DEFAULT_ARCH, TARGETS
-from mosaic_passes.ir.dots import CONTRACT, TRANSPOSE
 from mosaic_passes.ir.kernel import Kernel
+from mosaic_passes.ir.vectors import CONTRACT, TRANSPOSE
 from mosaic_passes.rules.descriptions import UnloweredPrimitive
 from mosaic_passes.rules.rule import JAX_LIMIT, Condition, Finding, Rule
 from mosaic_passes.rules.values import replacements

@@ -17,6 +17,7 @@ from mosaic_passes.hardware.product import LHS
 from mosaic_passes.hardware.targets import TMEM_LANES
 from mosaic_passes.ir import dialect, layouts
 from mosaic_passes.ir.buffers import COPY_DATA, LOAD_TMEM, STORE_TMEM, TMEM_ALLOC, Access, Buffer
+from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import TiledLayout
 from mosaic_passes.ir.mma import TCGEN05_MMA
@@ -82,6 +83,7 @@ def can_be_rounded_up(buffer: Buffer, access: Access, dim: int) -> bool:
     return not any(is_partial(buffer, view, dim) for view in writes)
 
 
+@derived
 def is_collective(kernel: Kernel) -> bool:
     return any(attribute_value(op, "collective") for op in kernel.ops(TMEM_ALLOC))
 

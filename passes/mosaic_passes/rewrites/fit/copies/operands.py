@@ -28,8 +28,9 @@ from mosaic_passes.hardware.memory_limits import (
 from mosaic_passes.hardware.targets import SWIZZLE_FOLLOWS_TILING
 from mosaic_passes.ir import dialect
 from mosaic_passes.ir.buffers import ASYNC_LOAD, Access
+from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.ops import format_shape, operand_group, size_in_bytes, strides_of, uses, walk
+from mosaic_passes.ir.ops import format_shape, operand_group, size_in_bytes, strides_of, walk
 from mosaic_passes.rewrites.common import copies, emit, tiles
 from mosaic_passes.rewrites.common.announcements import shared_expectation
 from mosaic_passes.rewrites.common.rewrite import Declined
@@ -137,7 +138,7 @@ class OperandCopy:
         earliest = facts_of(op.operands[axis.index_operand], self._kernel).least
         ends_early = earliest is None or earliest + axis.length < axis.gmem_size
         if op.name == ASYNC_LOAD:
-            self._expectation, self._announced = _expectation_of(op)
+            self._expectation, self._announced = _expectation_of(op, self._kernel)
             self.reads_neighbours = ends_early or self._is_partitioned(self._columns)
         elif ends_early and not self.leave_out_neighbours():
             raise Declined(f"a copy from {self.storage.buffer} to GMEM ends inside a tile")
@@ -207,15 +208,24 @@ class OperandCopy:
         return self._window.redirect(piece, offsets[self._columns]) if self._window else piece
 
 
-def _expectation_of(copy: ir.Operation) -> tuple[ir.Operation, int]:
+@derived
+def _predecessors(kernel: Kernel, block: ir.Block) -> dict[ir.Operation, ir.Operation]:
+    ops = [op.operation for op in block.operations]
+    return {op: previous for previous, op in itertools.pairwise(ops)}
+
+
+def _expectation_of(copy: ir.Operation, kernel: Kernel) -> tuple[ir.Operation, int]:
     """Pallas announces the bytes of a copy right before it, perhaps under a condition."""
     barrier = copy.operands[operand_group(copy, BARRIER_GROUP)[0]]
-    announced = {user for user, _ in uses(barrier) if user.name == dialect.EXPECT}
-    size = size_in_bytes(copy.operands[1].type)
-    earlier = itertools.takewhile(lambda op: op.operation != copy, copy.block.operations)
-    for previous in reversed(list(earlier)):
-        found = [op for op in walk(previous.operation) if op in announced]
-        if previous.operation.name == ASYNC_LOAD or len(found) > 1:
+    size, previous = size_in_bytes(copy.operands[1].type), copy
+    while previous in (earlier := _predecessors(kernel, copy.block)):
+        previous = earlier[previous]
+        found = [
+            op
+            for op in walk(previous)
+            if op.name == dialect.EXPECT and barrier in list(op.operands)
+        ]
+        if previous.name == ASYNC_LOAD or len(found) > 1:
             break
         if found:
             # A pair's leader counts both blocks' bytes.

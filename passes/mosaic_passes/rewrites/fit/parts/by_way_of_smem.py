@@ -134,7 +134,7 @@ def lhs_that_an_mma_wrote(first: Mma, kernel: Kernel) -> Outcome | None:
         mma.op.operands[LHS] = tile
     kernel.refresh()
     edit = "load the accumulator, and store it to an LHS of its own"
-    relayed = relay.relay(Mma(first.op), LHS, "", kernel, edit)
+    relayed = relay.relay([relay.Request(Mma(first.op), LHS, "", edit)], kernel)
     cost = Cost(cost.smem_bytes + relayed.cost.smem_bytes)
     return Outcome(f"took the LHS from {buffer} to SMEM: an MMA writes it", cost, slow=relayed.slow)
 

@@ -7,7 +7,7 @@ import collections
 from collections.abc import Mapping
 
 from mosaic_passes.ir import buffers, layouts, vectors
-from mosaic_passes.ir.ops import is_smem, owner, round_up, uses
+from mosaic_passes.ir.ops import is_smem, is_tmem, owner, round_up, uses
 from mosaic_passes.ir.vectors import Vector
 from mosaic_passes.rewrites.fit.axes import Axis, Padding
 from mosaic_passes.rewrites.fit.ties import Obstructed, Ties
@@ -62,7 +62,8 @@ def _row_tile(rows: int) -> int:
 
 def _taken(ties: Ties) -> set[Axis]:
     operands = (mma.operand(number) for mma in ties.mmas for number in range(3))
-    grown = (*ties.operands, *ties.kernel.buffers(buffers.SLICE_TMEM))
+    in_tmem = (value for op in ties.ops for value in op.operands if is_tmem(value.type))
+    grown = (*ties.operands, *(each for each in map(ties.kernel.buffer, in_tmem) if each.slices))
     return {
         *(ties.axis(value, dim) for value in operands for dim in range(2)),
         *(ties.buffer_axis(each, dim) for each in grown for dim in range(each.type.rank)),

@@ -20,6 +20,7 @@ from mosaic_passes.ir.buffers import (
     VECTOR_LOAD,
     VECTOR_STORE,
 )
+from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import MMAS
 from mosaic_passes.ir.ops import ancestors, enclosing, integer_attribute, owner, uses, walk
@@ -50,15 +51,24 @@ class _Line(NamedTuple):
 
 def drop(kernel: Kernel) -> bool:
     """Returns whether that changed anything."""
-    has_changed = False
+    if not _has_work(kernel):
+        return False
     for line in list(_lines(kernel)):
-        if _is_worth_it(line, kernel) and _is_free(line, kernel):
+        if _can_drop(line, kernel):
             _make_vectors(line, kernel)
-            has_changed = True
-    for op in walk(kernel.root) if has_changed else ():
+    for op in walk(kernel.root):
         if op.name in _RESHAPING and op.operands[0].type == op.result.type:
             emit.replace(op, op.operands[0])
-    return has_changed
+    return True
+
+
+@derived
+def _has_work(kernel: Kernel) -> bool:
+    return any(_can_drop(line, kernel) for line in _lines(kernel))
+
+
+def _can_drop(line: _Line, kernel: Kernel) -> bool:
+    return _is_worth_it(line, kernel) and _is_free(line, kernel)
 
 
 def _lines(kernel: Kernel) -> Iterator[_Line]:

@@ -12,7 +12,7 @@ from mosaic_passes.core.capture_record import UNSIGNED_OPERANDS
 from mosaic_passes.hardware import mma_limits
 from mosaic_passes.hardware.product import LHS, OPERAND_NAMES, RHS, Matrix
 from mosaic_passes.hardware.product import Product as Description
-from mosaic_passes.ir import dots
+from mosaic_passes.ir import vectors
 from mosaic_passes.ir.buffers import TMEM_ALLOC
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import (
@@ -206,7 +206,7 @@ def _can_read(source: Source, number: int) -> bool:
     """Whether the operand lies in an order that the tensor cores take."""
     if element_bits(source.memory.type) == 16:
         return True
-    swaps = [op for op in source.moves if op.name == dots.TRANSPOSE]
+    swaps = [op for op in source.moves if op.name == vectors.TRANSPOSE]
     if any(op.result.type.rank != 2 for op in swaps):
         return False
     return (is_transposed(source.memory.type) + len(swaps)) % 2 == (number == RHS)

@@ -11,9 +11,9 @@ import dataclasses
 from jaxlib.mlir import ir
 
 from mosaic_passes.core.diagnostics import Position
-from mosaic_passes.ir.dots import CONTRACT, TRANSPOSE
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import native_errors, position, uses
+from mosaic_passes.ir.vectors import CONTRACT, TRANSPOSE
 from mosaic_passes.rewrites.common.allocator import Allocator, DoesNotFit
 from mosaic_passes.rewrites.common.rewrite import Cost, Declined, Outcome, Rewrite
 from mosaic_passes.rewrites.layouts.flow import erase_unused

@@ -7,9 +7,7 @@ from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.reductions import scratch_bytes
 from mosaic_passes.ir import buffers, vectors, views
-from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.ir.caching import derived
-from mosaic_passes.ir.dots import CONTRACT, TRANSPOSE
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.mma import MMA, WGMMA
 from mosaic_passes.ir.ops import (
@@ -23,6 +21,7 @@ from mosaic_passes.ir.ops import (
     producer,
     walk,
 )
+from mosaic_passes.ir.vectors import CONTRACT, TRANSPOSE
 from mosaic_passes.rewrites.common import emit
 
 PROXY_FENCE = "fence.proxy.async.shared::cta;"
@@ -84,16 +83,15 @@ class Source:
         buffer = kernel.buffer(self.memory)
         if not (buffer.slices and buffer.is_traced):
             return False
-        writers = _writers(kernel, buffer)
+        writers = _writers(kernel, buffer.offset, buffer.end)
         is_alone = kernel.warpgroups == 1 and set(kernel.cluster or [0]) == {1}
-        return not any(
-            op in writers or (not is_alone and _may_signal(op)) for op in _between(self.load, user)
-        )
+        between = _between(self.load, user, kernel)
+        return not any(op in writers or (not is_alone and _may_signal(op)) for op in between)
 
     def is_written_by_threads(self, kernel: Kernel) -> bool:
         """The tensor cores see such data only after a proxy fence."""
-        accesses = (a for b in _overlapping(kernel, kernel.buffer(self.memory)) for a in b.accesses)
-        return any(a.may_write and not _is_tma_load(a.op) for a in accesses)
+        buffer = kernel.buffer(self.memory)
+        return _do_threads_write(kernel, buffer.offset, buffer.end)
 
 
 def untransposed(value: ir.Value) -> tuple[ir.Value, list[int]]:
@@ -138,34 +136,45 @@ def _may_signal(op: ir.Operation) -> bool:
 
 
 @derived
-def _overlapping(kernel: Kernel, buffer: Buffer) -> list[Buffer]:
-    others = kernel.buffers(buffers.SLICE_SMEM)
-    return [other for other in others if other.offset < buffer.end and buffer.offset < other.end]
+def _writes(kernel: Kernel, start: int, end: int) -> list[ir.Operation]:
+    """To these bytes of SMEM. The buffers of successive scopes ask for the same ones."""
+    others = (b for b in kernel.buffers(buffers.SLICE_SMEM) if b.offset < end and start < b.end)
+    return [access.op for other in others for access in other.accesses if access.may_write]
 
 
 @derived
-def _writers(kernel: Kernel, buffer: Buffer) -> set[ir.Operation]:
+def _do_threads_write(kernel: Kernel, start: int, end: int) -> bool:
+    return not all(map(_is_tma_load, _writes(kernel, start, end)))
+
+
+@derived
+def _writers(kernel: Kernel, start: int, end: int) -> set[ir.Operation]:
     """Once its scope has ended, other buffers and the scratch of reductions may take its bytes."""
-    accesses = (access for other in _overlapping(kernel, buffer) for access in other.accesses)
-    found = {a.op for a in accesses if a.may_write and a.op.name != "memref.load"}
+    found = {op for op in _writes(kernel, start, end) if op.name != "memref.load"}
     for op in kernel.reductions:
-        start = attribute_value(op, "offset") or 0
-        if start < buffer.end and buffer.offset < start + scratch_bytes(op):
+        offset = attribute_value(op, "offset") or 0
+        if offset < end and start < offset + scratch_bytes(op):
             found.add(op)
     # These reach SMEM by addresses of their own.
     return found | set(kernel.ops(buffers.INITIALIZE_BARRIER, buffers.TMEM_ALLOC))
 
 
-def _between(first: ir.Operation, last: ir.Operation) -> Iterator[ir.Operation]:
+@derived
+def _numbered(kernel: Kernel, block: ir.Block) -> tuple[list[ir.Operation], dict[object, int]]:
+    ops = [each.operation for each in block]
+    return ops, {op: number for number, op in enumerate(ops)}
+
+
+def _between(first: ir.Operation, last: ir.Operation, kernel: Kernel) -> Iterator[ir.Operation]:
     """The ops that may run after `first` and before `last`, which takes its result."""
     path = list(ancestors(last))
     outermost = next(op for op in path if op.block == first.block)
     path = path[: path.index(outermost) + 1]
     for step in reversed(path):
-        ops = [each.operation for each in step.block]
-        begin = ops.index(first) + 1 if step == outermost else 0
+        ops, numbers = _numbered(kernel, step.block)
+        begin = numbers[first] + 1 if step == outermost else 0
         is_repeated = step.name in LOOPS
-        for op in ops[begin : ops.index(step) + is_repeated]:
+        for op in ops[begin : numbers[step] + is_repeated]:
             yield from walk(op)
         if is_repeated:
             return
