@@ -34,9 +34,9 @@ def main(small_path: str, large_path: str, pass_name: str, rounds: str) -> None:
     seconds(small, pass_name)  # The first has imports to do.
     print(peak_bytes(large, pass_name), peak_bytes(small, pass_name))
     for _ in range(int(rounds)):
-        before = [seconds(small, pass_name) for _ in range(5)]
+        before = [seconds(small, pass_name) for _ in range(3)]
         between = seconds(large, pass_name)
-        print(between, statistics.mean(before + [seconds(small, pass_name) for _ in range(5)]))
+        print(between, statistics.mean(before + [seconds(small, pass_name) for _ in range(3)]))
 
 
 if __name__ == "__main__":

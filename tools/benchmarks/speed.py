@@ -5,7 +5,6 @@ import compileall
 import concurrent.futures
 import contextlib
 import gc
-import math
 import multiprocessing
 import os
 import pathlib
@@ -23,25 +22,28 @@ import jax
 import mosaic_opt
 import mosaic_passes
 import mosaic_tools
-from mosaic_passes import load
-from mosaic_passes.ir.ops import walk
 from support import under_jit
-from support.kernels import shipped, unrolled
+from support.kernels import shipped, statements, unrolled
 
 _HERE = pathlib.Path(__file__).parent
 _UNSWIZZLED = partial(unrolled.matmul, swizzle=16)
 _SHORT = partial(unrolled.matmul, m=32)
 # Small and few, since each step's padded buffers get SMEM of their own.
 _SEPARATE = partial(_SHORT, n=16, k=16, swizzle=32, shared=False)
-# By name: an unrolled kernel, the steps of its smaller form, and the pass.
-_GROWING = {
-    "verifying a valid kernel": (unrolled.matmul, 20, "verify"),
-    "verifying a fault in each step": (partial(_UNSWIZZLED, shared=False), 20, "verify"),
-    "re-swizzling shared buffers": (_UNSWIZZLED, 20, "legalize"),
-    "re-swizzling each step's buffers": (partial(_UNSWIZZLED, shared=False), 20, "legalize"),
-    "padding each step's transfer": (unrolled.transfers, 20, "legalize"),
-    "padding MMAs that share buffers": (_SHORT, 20, "legalize"),
+_UNLIKE = partial(statements.products, shape=statements.unlike_shapes, is_loop=True)
+# By name: a kernel of so many steps, the steps of its smaller form, and the pass.
+_GROWING: dict[str, tuple[Callable[[int], Any], int, str]] = {
+    "verifying a valid kernel": (unrolled.matmul, 12, "verify"),
+    "verifying a fault in each step": (partial(_UNSWIZZLED, shared=False), 12, "verify"),
+    "re-swizzling shared buffers": (_UNSWIZZLED, 12, "legalize"),
+    "re-swizzling each step's buffers": (partial(_UNSWIZZLED, shared=False), 12, "legalize"),
+    "padding each step's transfer": (unrolled.transfers, 12, "legalize"),
+    "padding MMAs that share buffers": (_SHORT, 12, "legalize"),
     "padding MMAs that share nothing": (_SEPARATE, 8, "legalize"),
+    "padding steps of unlike shapes": (_UNLIKE, 6, "legalize"),
+    "padding independent statements": (statements.products, 6, "legalize"),
+    "replacing independent dots": (partial(statements.products, op="dot"), 6, "legalize"),
+    "mending independent copies": (statements.copies, 12, "legalize"),
 }
 
 
@@ -124,11 +126,12 @@ def enabling(folder: pathlib.Path, repeats: int) -> Iterator[Row]:
     def one_round() -> tuple[float, float]:
         seconds = dict.fromkeys((True, False), 0.0)
         for case in shipped.CASES.values():
-            _seconds_to_lower(case, True)  # Whichever side came first would fill Python's caches.
             for enabled in (True, False, False, True):
                 seconds[enabled] += _seconds_to_lower(case, enabled) / 2
         return seconds[True], seconds[False]
 
+    for case in shipped.CASES.values():
+        _seconds_to_lower(case, True)  # Whichever side came first would fill Python's caches.
     rounds = [one_round() for _ in range(repeats)]
     yield _median_ratio("Lowering with / without `enable()`", rounds, 1.03)
 
@@ -173,20 +176,15 @@ def compiling(folder: pathlib.Path, repeats: int) -> Iterator[Row]:
     yield _median_ratio("`compile` / JAX's lowering and compiling", rounds, 1.15)
 
 
-def _op_count(case: Any) -> int:
-    return len(walk(load(case.capture()).operation))
-
-
 def growth(folder: pathlib.Path, repeats: int) -> Iterator[Row]:
+    """In steps and not in ops, of which a kernel has many that are the same at every size."""
     for name, (build, steps, pass_name) in _GROWING.items():
-        ops = _op_count(build(steps))
-        more_steps = steps + math.ceil(9 * ops / (_op_count(build(steps + 1)) - ops))
-        files = (_saved(build(n), folder / f"{n}.mlir") for n in (steps, more_steps))
+        files = (_saved(build(n), folder / f"{n}.mlir") for n in (steps, 10 * steps))
         large, small, *seconds = _numbers_from(
             _HERE / "passes_alone.py", *files, f"mosaic-{pass_name}", str(repeats)
         )
         rounds = zip(seconds[::2], seconds[1::2], strict=True)
-        yield _median_ratio(f"Ten times the ops, {name}: time", rounds, 12)
+        yield _median_ratio(f"Ten times the steps, {name}: time", rounds, 12)
         yield _ratio("The same: memory", large / 1e6, small / 1e6, 12, "MB")
 
 
