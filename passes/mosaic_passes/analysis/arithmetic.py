@@ -58,15 +58,20 @@ def wrapped(number: int, width: int) -> int:
     return (number + half) % (2 * half) - half
 
 
-def unwrapped_result(op: ir.Operation, name: str, operands: Sequence[int]) -> int | None:
-    """Of one of `OPS`, before it is cut to its width. None for a division by zero."""
+def function_of(op: ir.Operation, name: str) -> Callable[..., int]:
+    """What one of `OPS` computes, before that is cut to its width. It may divide by zero."""
     number = integer_attribute(op, "predicate") if name == "arith.cmpi" else None
     function = _SIGNED.get(name) or _UNSIGNED[name] if number is None else _COMPARISONS[number]
-    if name in _UNSIGNED or (number is not None and number not in range(2, 6)):
-        modulus = 1 << width_of(op.operands[0])
-        operands = [each % modulus for each in operands]
+    if name not in _UNSIGNED and (number is None or number in range(2, 6)):
+        return function
+    modulus = 1 << width_of(op.operands[0])
+    return lambda *operands: function(*[each % modulus for each in operands])
+
+
+def unwrapped_result(op: ir.Operation, name: str, operands: Sequence[int]) -> int | None:
+    """None for a division by zero."""
     try:
-        return int(function(*operands))
+        return int(function_of(op, name)(*operands))
     except ZeroDivisionError:
         return None
 

@@ -83,7 +83,7 @@ class Guard(NamedTuple):
     is_loop: bool
 
 
-# The value of each variable. One that is missing is 0.
+# The value of each variable.
 Point = Mapping[Formula, int]
 
 
@@ -98,15 +98,20 @@ def parts_of(formulas: Iterable[Formula]) -> list[Formula]:
     return sorted(seen, key=lambda part: part.serial)
 
 
-def evaluate(parts: Iterable[Formula], point: Point) -> dict[Formula, Number | None]:
-    """`parts` come from `parts_of`. None stands for a value that depends on the kernel's data."""
+def evaluate(
+    parts: Iterable[Formula], point: Point, missing: int | None = 0
+) -> dict[Formula, Number | None]:
+    """`parts` come from `parts_of`. None stands for a value that depends on the kernel's data.
+
+    A variable that `point` lacks has the value `missing`.
+    """
     numbers: dict[Formula, Number | None] = {}
     for part in parts:
         if part.operands:
             numbers[part] = _result(part, [numbers[operand] for operand in part.operands])
         else:
-            value = part.number if part.name == CONSTANT else point.get(part, 0)
-            numbers[part] = None if part.name == _UNKNOWN else Number(value, value)
+            value = part.number if part.name == CONSTANT else point.get(part, missing)
+            numbers[part] = None if part.name == _UNKNOWN or value is None else Number(value, value)
     return numbers
 
 

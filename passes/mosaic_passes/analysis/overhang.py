@@ -14,11 +14,12 @@ from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.analysis import tma
 from mosaic_passes.analysis.integers import facts_of
-from mosaic_passes.analysis.sampling import samples, values_taken
+from mosaic_passes.analysis.sampling import always_holds
 from mosaic_passes.ir.buffers import ASYNC_STORE
+from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import Transforms
-from mosaic_passes.ir.ops import attribute_value, outside_warp_map, producer
+from mosaic_passes.ir.ops import attribute_value, constant_value, outside_warp_map, owner, producer
 
 
 class Bound(NamedTuple):
@@ -70,9 +71,16 @@ def _always_holds(bound: Bound, start: ir.Value, op: ir.Operation, kernel: Kerne
     # The copies of an unrolled loop share this, which is cheap beside following their conditions.
     while (cast := producer(source)) and cast.name == "arith.index_cast":
         source = outside_warp_map(cast.operands[0])
-    if producer(source) and all(map(bound.holds_for, values_taken(kernel, source))):
+    if producer(source) and _holds_where_computed(kernel, bound, source):
         return True
-    return all(bound.holds_for(at) for [at] in samples(kernel, op, [start]))
+    return always_holds(kernel, op, start, bound.holds_for)
+
+
+@derived
+def _holds_where_computed(kernel: Kernel, bound: Bound, start: ir.Value) -> bool:
+    if (constant := constant_value(start)) is not None:
+        return bound.holds_for(constant)
+    return always_holds(kernel, owner(start), start, bound.holds_for)
 
 
 class Run(NamedTuple):

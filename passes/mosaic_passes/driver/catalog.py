@@ -1,6 +1,5 @@
 """Every name that a diagnostic can carry: the rules, and the failures that no rule explains."""
 
-import difflib
 import inspect
 
 from mosaic_passes.reading import loader
@@ -108,6 +107,8 @@ CATALOG = {
 
 def rule_named(name: str) -> Rule:
     if name not in CATALOG:
+        import difflib  # Verifying should not pay for it.
+
         [nearest] = difflib.get_close_matches(str(name).lower(), CATALOG, n=1, cutoff=0)
         raise ValueError(
             f"unknown rule {name!r}; the nearest is {nearest!r}, "

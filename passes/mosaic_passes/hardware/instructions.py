@@ -3,7 +3,7 @@
 import functools
 import re
 
-from mosaic_passes.hardware.targets import Feature
+from mosaic_passes.hardware.targets import Feature, Target, lacks
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _OPCODE = re.compile(r"(?<![\w%$.])[a-z]\w*(?:\.[\w:]+)*")
@@ -32,11 +32,11 @@ def without_comments(ptx: str) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def needs_of(ptx: str) -> tuple[tuple[Feature, str], ...]:
-    """Each feature that the instructions in `ptx` need, with the opcode that does."""
+def unmet_needs(ptx: str, target: Target | None) -> tuple[tuple[Feature, str], ...]:
+    """Each feature that `target` lacks and an instruction in `ptx` needs, with its opcode."""
     return tuple(
         (feature, opcode)
         for opcode in _OPCODE.findall(without_comments(ptx))
         for feature, pattern in _OPCODES.items()
-        if re.search(pattern, opcode)
+        if lacks(target, feature) and re.search(pattern, opcode)
     )

@@ -61,15 +61,21 @@ def _first_deep_line(code: str) -> int | None:
     return None
 
 
+def _brackets(code: str) -> int:
+    return sum(map(code.count, "([{<"))
+
+
 def _check_aliases(code: str, deepest: int) -> None:
     _, *pieces = _DEFINITION.split(code)
-    if len(pieces) // 2 * deepest <= MAX_NESTING_THROUGH_ALIASES:
+    # No chain of aliases has more brackets than all of them. The module follows the longest.
+    longest = max(pieces, key=len, default="")
+    if _brackets("".join(pieces)) - _brackets(longest) + deepest <= MAX_NESTING_THROUGH_ALIASES:
         return
     depths: dict[str, int] = {}
     for alias, rest in zip(pieces[::2], pieces[1::2], strict=True):
         named = max((depths.get(name, 0) for name in _ALIAS.findall(rest)), default=0)
         # The number of brackets bounds their depth, and is quicker to find.
-        depths[alias] = named + min(sum(map(rest.count, "([{<")), deepest)
+        depths[alias] = named + min(_brackets(rest), deepest)
         if depths[alias] > MAX_NESTING_THROUGH_ALIASES:
             limit = MAX_NESTING_THROUGH_ALIASES
             raise BadInput(f"the alias {alias} is nested deeper than the limit of {limit}")

@@ -15,7 +15,7 @@ import mosaic_opt
 from mosaic_opt.toolchain.packages import find_ptxas
 from mosaic_passes import TARGETS, load, run_pipeline
 from mosaic_passes.core import releases
-from mosaic_passes.hardware.instructions import needs_of
+from mosaic_passes.hardware.instructions import unmet_needs
 from mosaic_passes.hardware.targets import Feature, target_named
 from support.case import HOPPER, line_of
 from support.kernels import dense
@@ -68,7 +68,7 @@ def test_ptxas_agrees_with_the_table(arch, tmp_path):
 
 def test_an_instruction_is_known_by_its_opcode_alone():
     text = "// stmatrix.sync\n{ .reg .b32 elect; @p fence.proxy.async; bar.sync 0; }"
-    assert needs_of(text) == ((Feature.TMA, "fence.proxy.async"),)
+    assert unmet_needs(text, TARGETS["sm_80"]) == ((Feature.TMA, "fence.proxy.async"),)
 
 
 @pytest.mark.parametrize(

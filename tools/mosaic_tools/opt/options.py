@@ -124,7 +124,7 @@ def _parser() -> argparse.ArgumentParser:
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     """The options, with `passes` and `settings` filled in. Exits with status 2 on a wrong call."""
     parser = _parser()
-    known = set(re.findall(r"--[\w-]+", parser.format_help().partition("options:")[2]))
+    known = parser._option_string_actions  # Formatting the help for them takes too long.
     end = argv.index("--") if "--" in argv else len(argv)
     rest: list[str] = []
     flags = {}

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis import overhang, tma
-from mosaic_passes.analysis.sampling import sure_samples
+from mosaic_passes.analysis.sampling import is_up_to_data, sure_samples
 from mosaic_passes.analysis.tiling import as_lowered
 from mosaic_passes.hardware.memory_limits import MMA_RULES
 from mosaic_passes.ir.buffers import ASYNC_STORE, TMA_COPIES
@@ -49,7 +49,7 @@ def _effect(op: ir.Operation, copy: tma.TmaCopy, starts: list[int | None]) -> st
 
 def sure_overhang(op: ir.Operation, kernel: Kernel) -> Finding | None:
     copy = overhang.contiguous_copy(op, kernel)
-    if not copy or not overhang.unproven_bounds(op, copy, kernel):
+    if not copy or is_up_to_data(kernel, op) or not overhang.unproven_bounds(op, copy, kernel):
         return None
     effects = ((starts, _effect(op, copy, starts)) for starts in _sure_starts(op, kernel))
     starts, effect = next((each for each in effects if each[1]), ([], None))

@@ -90,9 +90,9 @@ def _needs(op: ir.Operation, kernel: Kernel) -> Iterator[_Need]:
     if name in _BY_NAME:
         yield _BY_NAME[name]
     elif name == INLINE_PTX:
-        yield from instructions.needs_of(ptx_of(op))
+        yield from instructions.unmet_needs(ptx_of(op), kernel.target)
     elif name.startswith("nvvm."):
-        yield from instructions.needs_of(_as_ptx(name))
+        yield from instructions.unmet_needs(_as_ptx(name), kernel.target)
     elif name == LAUNCH and (blocks := math.prod(kernel.cluster or ())) > 1:
         yield Feature.CLUSTERS, f"a cluster of {blocks} blocks"
     elif name == ASYNC_LOAD and tma.uses_tma(op):
@@ -143,7 +143,7 @@ def ops_lacking(kernel: Kernel) -> list[ir.Operation]:
     if not kernel.target:
         return []
     of_nvvm = (name for name in kernel.op_names if name.startswith("nvvm."))
-    named = (name for name in of_nvvm if instructions.needs_of(_as_ptx(name)))
+    named = (name for name in of_nvvm if instructions.unmet_needs(_as_ptx(name), kernel.target))
     ops = kernel.ops(*dict.fromkeys((*_BY_NAME, *_BY_FORM, *named)))
     return [op for op in ops if _missing(op, kernel)]
 

@@ -38,7 +38,8 @@ def _candidates(kernel: Kernel) -> list[ir.Operation]:
         return []
     matches = filter(None, map(_FAMILY_IN_NAME.match, kernel.op_names))
     names = [match.string for match in matches if _family(match) != kernel.target.mma_family]
-    ops = kernel.ops(*names, INLINE_PTX)
+    own = None, kernel.target.mma_family
+    ops = (op for op in kernel.ops(*names, INLINE_PTX) if family_of(op) not in own)
     return sorted(ops, key=_obscurity)
 
 

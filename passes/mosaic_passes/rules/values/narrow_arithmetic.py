@@ -12,7 +12,6 @@ JAX's canonicalizer can also undo a cast: if it narrows the `jnp.where`, `jnp.ma
 from collections.abc import Iterable
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import arith
 
 from mosaic_passes.core import releases
 from mosaic_passes.hardware.targets import Feature
@@ -54,7 +53,8 @@ _REFUSED = {
 # Those that the canonicalizer may move ahead of the casts of their operands.
 NARROWED = (SELECT, *_in("arith", "maxsi maxui minsi minui maximumf minimumf"))
 _EXTENSIONS = ("arith.extsi", "arith.extui", "arith.extf")
-_EQUALITY = (arith.CmpIPredicate.eq, arith.CmpIPredicate.ne)
+# The predicates `eq` and `ne` of `arith.cmpi`.
+_EQUALITY = (0, 1)
 
 
 def narrow_element(op: ir.Operation) -> str | None:

@@ -1,6 +1,8 @@
 """JAX's names as text, such as "jax._src.util:_caches", so that a missing one stops no import."""
 
-import pkgutil
+import importlib
+import operator
+import sys
 from typing import Any
 
 MOSAIC = "jax.experimental.mosaic.gpu"
@@ -15,8 +17,11 @@ class MissingName(LookupError):
 
 
 def resolve(name: str) -> Any:
+    """Faster than `pkgutil.resolve_name`, which counts: each `enable` resolves hundreds."""
+    module, _, path = name.partition(":")
     try:
-        return pkgutil.resolve_name(name)
+        found = sys.modules.get(module) or importlib.import_module(module)
+        return operator.attrgetter(path)(found) if path else found
     except (AttributeError, ImportError) as error:
         raise MissingName(name) from error
 
