@@ -9,6 +9,7 @@ from mosaic_passes import load, run_pipeline
 from mosaic_passes.ir.kernel import kernels_of
 from mosaic_passes.rewrites.common import rewrite
 from support.case import BLACKWELL, HOPPER
+from support.kernels import statements
 from support.kernels.statements import casts_to_bool, copies, products, unlike_shapes
 from support.work import calls_to_legalize
 
@@ -43,6 +44,11 @@ MIXED = {
     "reductions": partial(products, shape=odd_shapes, then=centred),
     "trips through SMEM": partial(products, shape=odd_shapes, then=halves_swapped),
     "TMEM": partial(products, op="tcgen05", shape=odd_shapes),
+    "relays and signs": partial(statements.byte_products, dtype="uint8"),
+    "one view twice": statements.squares,
+    "untiled buffers": statements.loads_between_tiles,
+    "unaligned loads": statements.unaligned_loads,
+    "overhanging stores": statements.overhanging_stores,
     "copies by threads": copies,
     "long copies": partial(copies, rows=264, columns=8),
     "casts to bool": casts_to_bool,
@@ -59,7 +65,8 @@ def test_each_further_statement_takes_as_many_calls(name):
 
 @pytest.mark.parametrize("name", MIXED)
 def test_every_statement_computes_the_right_numbers(name):
-    assert len(MIXED[name](FEWEST).assert_simulates_right(legalize=True)) >= FEWEST
+    found = MIXED[name](FEWEST + 1).assert_simulates_right(legalize=True)
+    assert len({d.line for d in found if d.severity == "remark"}) >= FEWEST
 
 
 def smem_bytes(module):

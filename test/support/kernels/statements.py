@@ -8,7 +8,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from support import examples
-from support.case import BLACKWELL, HOPPER, Case, array
+from support.case import BLACKWELL, HOPPER, Case, array, swizzled
 
 _LINES_APART = 1000
 
@@ -119,3 +119,93 @@ def casts_to_bool(count):
 
     values = array((count, 128), "int32")
     return Case(plgpu.kernel(body, out_type=values), (values,), HOPPER, example)
+
+
+def each_with_scratch(count, statement, scratch, inputs, result, reference, arch=HOPPER):
+    """Runs `statement(*inputs, result, barrier, *scratch)` on each index of stacked arrays."""
+
+    def body(*refs):
+        *arrays, loaded = refs
+        for i in range(count):
+            run, views = written_again(statement, i), [ref.at[i] for ref in arrays]
+            pl.run_scoped(lambda *own, run=run, views=views: run(*views, loaded, *own), *scratch)
+
+    def example(rng):
+        arrays = examples.like(rng, *args)
+        return arrays, np.stack([reference(*(each[i] for each in arrays)) for i in range(count)])
+
+    *args, out = (array((count, *each.shape), each.dtype) for each in (*inputs, result))
+    kernel = plgpu.kernel(body, out_type=out, scratch_types=[plgpu.Barrier()])
+    return Case(kernel, tuple(args), arch, example)
+
+
+def _load(loaded, *pairs):
+    for source, smem in pairs:
+        plgpu.copy_gmem_to_smem(source, smem, loaded)
+        plgpu.barrier_wait(loaded)
+
+
+def byte_products(count, dtype="int8"):
+    """The RHS is not K-major, as 8-bit types have to be."""
+
+    def multiply(a, b, out, loaded, acc, a_smem, b_smem):
+        _load(loaded, (a, a_smem), (b, b_smem))
+        plgpu.wgmma(acc, a_smem, b_smem)
+        out[...] = acc[...]
+
+    def reference(a, b):
+        return a.astype(np.int32) @ b.astype(np.int32)
+
+    inputs, sums = [array((64, 32), dtype), array((32, 32), dtype)], array((64, 32), "int32")
+    scratch = [plgpu.ACC(sums.shape, sums.dtype), *(plgpu.SMEM(x.shape, x.dtype) for x in inputs)]
+    return each_with_scratch(count, multiply, scratch, inputs, sums, reference)
+
+
+def squares(count):
+    """Both operands are one view."""
+
+    def square(a, out, loaded, acc, smem):
+        _load(loaded, (a, smem))
+        plgpu.wgmma(acc, smem, smem)
+        out[...] = acc[...]
+
+    def reference(a):
+        return examples.wide(a) @ examples.wide(a)
+
+    a, sums = array((64, 64), "float16"), array((64, 64), "float32")
+    scratch = [plgpu.ACC(sums.shape, sums.dtype), plgpu.SMEM(a.shape, a.dtype)]
+    return each_with_scratch(count, square, scratch, [a], sums, reference)
+
+
+def loads_between_tiles(count):
+    def move(x, out, loaded, smem):
+        plgpu.copy_gmem_to_smem(x.at[3:67], smem, loaded)
+        plgpu.barrier_wait(loaded)
+        out[...] = plgpu.layout_cast(smem[...], plgpu.Layout.WGMMA)
+        plgpu.commit_smem()
+
+    x, window = array((72, 32), "float32"), array((64, 32), "float32")
+    scratch = [plgpu.SMEM(window.shape, window.dtype, transforms=swizzled(128, "float32"))]
+    return each_with_scratch(count, move, scratch, [x], window, lambda x: x[3:67])
+
+
+def unaligned_loads(count):
+    def move(x, out, loaded):
+        out[...] = plgpu.load(x.at[:, 1:17], layout=plgpu.Layout.WGMMA, optimized=False)
+
+    x, window = array((64, 32), "float32"), array((64, 16), "float32")
+    return each_with_scratch(count, move, [], [x], window, lambda x: x[:, 1:17])
+
+
+def overhanging_stores(count):
+    """The second half of each store lies beyond the end of its row."""
+
+    def move(x, out, loaded, smem):
+        _load(loaded, (x, smem))
+        for start in (0, 64):
+            plgpu.copy_smem_to_gmem(smem, out.at[pl.ds(jnp.int32(start), 64)])
+        plgpu.wait_smem_to_gmem(0)
+
+    x, row = array((64,), "float32"), array((96,), "float32")
+    scratch = [plgpu.SMEM(x.shape, x.dtype)]
+    return each_with_scratch(count, move, scratch, [x], row, lambda x: np.tile(x, 2)[:96])
