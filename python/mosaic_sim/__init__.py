@@ -1,7 +1,6 @@
 """Runs PTX on the CPU, as the PTX ISA defines it. Needs NumPy and ml_dtypes alone."""
 
 from mosaic_sim.checks.findings import Checks, Region
-from mosaic_sim.checks.program import DEFAULT_STEP_LIMIT, Program
 from mosaic_sim.machine.launch import Launch
 from mosaic_sim.machine.memory import GlobalMemory
 from mosaic_sim.machine.tensor_map import TensorMap
@@ -16,6 +15,7 @@ from mosaic_sim.ptx.errors import (
     UndefinedBehavior,
     Unsupported,
 )
+from mosaic_sim.runs.program import DEFAULT_STEP_LIMIT, Program
 
 __all__ = [
     "DEFAULT_STEP_LIMIT",

@@ -47,9 +47,12 @@ def run(
     step_limit=10**6,
     lockstep=True,
     exact_mma=False,
+    options=None,
     **launch,
 ):
     """Returns the arrays as the kernel leaves them. `launch` goes to `mosaic_sim.Launch`.
+
+    `options` are further arguments of `Program.run`.
 
     `%arg0` is the address of the first array, and `%own0` that of its row `%thread`. `%smem` is
     the start of shared memory. `maps` turns the arrays' addresses into tensor maps, `%map0` on.
@@ -80,9 +83,8 @@ def run(
     )
     assemble(ptx, arch)
     launch = mosaic_sim.Launch(values, block=(threads, 1, 1), **launch)
-    mosaic_sim.Program(ptx).run(
-        launch, memory, step_limit=step_limit, lockstep=lockstep, exact_mma=exact_mma
-    )
+    settings = {"step_limit": step_limit, "lockstep": lockstep, "exact_mma": exact_mma}
+    mosaic_sim.Program(ptx).run(launch, memory, **settings, **options or {})
     return [
         memory.contents(address).view(array.dtype).reshape(array.shape)
         for address, array in zip(addresses, arrays, strict=True)

@@ -70,9 +70,10 @@ class SimulatedKernel:
         self._stop_if_cancelled()
         memory = mosaic_sim.GlobalMemory()
         names = [self.semaphores.get(i) or _name("input", i, x) for i, x in enumerate(operands)]
+        are_kept = [i not in self.aliases.values() for i in range(len(operands))]
         inputs = [
-            memory.allocate(name, _size(operand), _to_bytes(operand), _elements(operand))
-            for name, operand in zip(names, operands, strict=True)
+            memory.allocate(name, _size(x), _to_bytes(x), _elements(x), is_read_only=is_kept)
+            for name, x, is_kept in zip(names, operands, are_kept, strict=True)
         ]
         outputs = [
             inputs[self.aliases[i]]
@@ -96,6 +97,7 @@ class SimulatedKernel:
                 progress=report,
                 checks=checks,
                 exact_mma=self.simulation.exact_mma,
+                workers=self.simulation.workers,
             )
         return [
             _from_bytes(memory.contents(address), result)

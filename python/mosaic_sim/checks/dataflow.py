@@ -43,7 +43,7 @@ class Dataflow:
                     copies[source].append(target)
                 case opcode, operands if opcode.startswith("wgmma.mma_async"):
                     written += register_slots(operands[:1])
-        return _reachable(written, copies)
+        return reachable(written, copies)
 
     @functools.cached_property
     def has_async_stores(self) -> bool:
@@ -98,7 +98,7 @@ class Dataflow:
                 sources, targets = sources_and_targets(instruction)
                 for source in sources:
                     copies[source] += targets
-        return _reachable(loaded, copies)
+        return reachable(loaded, copies)
 
     @functools.cached_property
     def _droppable_loads(self) -> dict[int, Instruction]:
@@ -119,7 +119,7 @@ class Dataflow:
                     sources[target] += register_slots(operands[1:])
             else:
                 read += register_slots(operands[1:] if opcode.startswith(_LOADS) else operands)
-        return _reachable(read, sources)
+        return reachable(read, sources)
 
 
 def sources_and_targets(instruction: Instruction) -> tuple[list[int], list[int]]:
@@ -130,7 +130,7 @@ def sources_and_targets(instruction: Instruction) -> tuple[list[int], list[int]]
     return [*register_slots(operands[count:])], [*register_slots(operands[:count])]
 
 
-def _reachable(unvisited: list[int], edges: dict[int, list[int]]) -> set[int]:
+def reachable(unvisited: list[int], edges: dict[int, list[int]]) -> set[int]:
     """It uses up its arguments."""
     found = set()
     while unvisited:

@@ -25,7 +25,7 @@ def listen(checks: Checks, _: Dataflow, device: Device) -> None:
 
         def issued(load: TensorLoadIssued) -> None:
             copy = _copy_of(load, device.instruction)
-            if not _is_empty(load):
+            if not is_empty(load):
                 copies[copy] = None
             elif copy not in copies:
                 copies[copy] = load, device.instruction.site, device.actor.warpgroup.block.name
@@ -52,7 +52,7 @@ def _copy_of(load: TensorLoadIssued, instruction: Instruction) -> Hashable:
     return statement, load.box.memory, barrier, barrier.phase, is_shared_out or barrier.pending
 
 
-def _is_empty(load: TensorLoadIssued) -> bool:
+def is_empty(load: TensorLoadIssued) -> bool:
     """An im2col load may well lie in the padding around its images."""
     is_im2col = bool(load.tensor.traversals)
     return load.box.is_empty and not (is_im2col and _dimension_outside(load) is None)

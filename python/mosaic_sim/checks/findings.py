@@ -59,5 +59,6 @@ class Checks:
         key = finding.rule, about, frozenset(each.source_line for each in sites)
         if key not in self._seen:
             self._seen.add(key)
-            finding.site, finding.threads, finding.because = site, threads, because
+            finding.site, finding.threads = site, threads
+            finding.because, finding.about = because, about
             self.findings.append(finding)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from mosaic_sim.checks import opcodes
 from mosaic_sim.checks.knowledge import Knowledge, Release, joined
 from mosaic_sim.checks.opcodes import Scope
+from mosaic_sim.checks.paths import ValuesCompared
 from mosaic_sim.checks.signals import Signal, Signals
 from mosaic_sim.machine.memory import Accessed, Memory
 from mosaic_sim.machine.state import Block, Threads
@@ -74,6 +75,7 @@ class Handovers:
         can_release = opcodes.releases(opcode) or not self._fences.keys().isdisjoint(warps.tolist())
         if not flags and not (access.is_write and can_release):
             return
+        t.block.cluster.events.emit(ValuesCompared())
         size, rows = access.data.shape[-1], access.rows.reshape(-1)
         before, after = memory.peek(rows, size), access.data.reshape(-1, size)
         users = warps[self._order.owners(len(rows))].tolist()

@@ -11,6 +11,7 @@ from mosaic_sim.checks.dataflow import Dataflow
 from mosaic_sim.checks.findings import Checks
 from mosaic_sim.checks.opcodes import Stream, is_async_proxy, is_async_store
 from mosaic_sim.checks.order import ACTOR, EPOCH, PC_SHIFT, Delivered, Order, Viewpoint
+from mosaic_sim.checks.paths import ValuesCompared
 from mosaic_sim.checks.pipelines import Pipelines, copies_scales_or_metadata
 from mosaic_sim.checks.shadow import Access, Found, Shadow
 from mosaic_sim.checks.tensor_loads import TensorLoads
@@ -119,6 +120,7 @@ class RaceDetector:
         benign = None
         if (read or written) and is_write and is_silent and view.stream is Stream.WARP:
             benign = is_silent()
+            self.order.cluster.events.emit(ValuesCompared())
         for found in read:
             self._report(present, False, found, benign)
         if written:

@@ -14,6 +14,7 @@ from mosaic_sim.checks.dataflow import Dataflow, sources_and_targets
 from mosaic_sim.checks.findings import Checks, Finding
 from mosaic_sim.engine.execution import Executed, Executing, Reached
 from mosaic_sim.machine.state import Device, Threads
+from mosaic_sim.ops.mma.wgmma import Postponed
 from mosaic_sim.ops.operands import constant
 from mosaic_sim.ptx.errors import Site
 from mosaic_sim.ptx.syntax import Instruction, register_slots
@@ -62,6 +63,8 @@ def _start(checks: Checks, shape: str, slot: int, wgmma: Executed) -> None:
     if not state.has_fenced:
         because = "a wgmma.fence must come before the first wgmma of a warpgroup"
         _report(checks, t, "no wgmma.fence comes before this wgmma", because)
+    if t.warpgroup.unit(Postponed):  # The last wgmma of the chain stands for this one.
+        return
     result = t.registers[slot].base
     state.results[id(result)] = result, t.site
     state.groups[-1].append(id(result))

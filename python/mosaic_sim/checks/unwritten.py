@@ -6,7 +6,7 @@ import numpy as np
 
 from mosaic_sim.checks.dataflow import Dataflow
 from mosaic_sim.machine import tensor_memory
-from mosaic_sim.machine.memory import Accessed, Memory
+from mosaic_sim.machine.memory import Accessed, Memory, opaque
 from mosaic_sim.machine.state import ClusterStarted, Device, TensorMemoryUsed
 from mosaic_sim.machine.tensor_memory import COLUMNS, LANES
 from mosaic_sim.ptx.types import Array
@@ -23,36 +23,37 @@ class UnwrittenReads:
         self.flow, self._altered = flow, altered
         # By pc: the memory in which it first read what nothing had written.
         self.found: dict[int, str] = {}
-        # For each output: which bytes are written, and the pc that has last added to them.
-        self.written: dict[Memory, Array] = {}
-        self.last_stores: dict[Memory, int] = {}
+        # By the index of an output: which bytes are written, and the last pc to add to them.
+        self.written: dict[int, Array] = {}
+        self.last_stores: dict[int, int] = {}
 
     def listen(self, device: Device) -> None:
         self._device = device
         device.events.listen(ClusterStarted, self._follow_cluster)
-        for memory in device.memory.buffers:
+        for index, memory in enumerate(device.memory.buffers):
             if not memory.is_initialized:
-                self.written[memory] = self._follow_bytes(memory)
+                self.written[index] = self._follow_bytes(memory, index)
 
     def _follow_cluster(self, started: ClusterStarted) -> None:
         for block in started.cluster.blocks:
             self._follow_bytes(block.shared)
         started.cluster.events.listen(TensorMemoryUsed, self._follow_tensor_memory)
 
-    def _follow_bytes(self, memory: Memory) -> Array:
-        written = np.frombuffer(flags := bytearray(memory.capacity), bool)
+    def _follow_bytes(self, memory: Memory, output: int | None = None) -> Array:
+        name, written = memory.name, np.zeros(memory.capacity, bool)
 
         def accessed(access: Accessed) -> None:
-            rows, data, low, high, is_write = access
-            if flags.find(False, low, high) < 0:
+            rows, data, _, _, is_write = access
+            flags = written.reshape(-1, data.shape[-1]).take(rows, axis=0)
+            if b"\0" not in flags.tobytes():
                 return
             if is_write:
-                row = np.dtype((np.void, data.shape[-1]))
+                row = opaque(data.shape[-1])
                 written.view(row)[rows] = np.ones(row.itemsize, bool).view(row)
-                if memory in self.written:
-                    self.last_stores[memory] = self._device.actor.pc
+                if output is not None:
+                    self.last_stores[output] = self._device.actor.pc
             elif self._device.actor.pc not in self.flow.dead_loads:
-                self._read(memory.name, data, written.reshape(-1, data.shape[-1]).take(rows, 0))
+                self._read(name, data, flags)
 
         memory.events.listen(Accessed, accessed)
         return written

@@ -1,8 +1,10 @@
 """Counts the work that a run does, for each instruction."""
 
 import collections
+import copy
 import dataclasses
 import functools
+import itertools
 
 from mosaic_sim.engine.bank_conflicts import ConflictCounter, conflict_counter
 from mosaic_sim.engine.execution import Executed, Issued, Reached
@@ -56,6 +58,13 @@ class InstructionCounts:
         """`other` has counted the same kernel."""
         for pc, work in other.by_pc.items():
             self.by_pc.setdefault(pc, Work(work.opcode, work.site)).add(work)
+
+    def take(self) -> "InstructionCounts":
+        """What has been counted since the last call."""
+        taken = InstructionCounts({pc: copy.copy(work) for pc, work in self.by_pc.items()})
+        for work, name in itertools.product(self.by_pc.values(), _COUNTS):
+            setattr(work, name, 0)
+        return taken
 
     def _by_opcode(self, count: str) -> collections.Counter[str]:
         totals = collections.Counter[str]()

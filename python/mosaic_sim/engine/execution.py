@@ -38,7 +38,7 @@ class Issued(NamedTuple):
 
 def executor(decoded: Decoded, events: Events) -> Step:
     """An instruction that nobody listens to pays nothing for events."""
-    step, guard, converges = decoded
+    step, guard, converges, _ = decoded
     if Executing in events or Executed in events:
         step = _emitting(step, events, Executed)
     if guard:
@@ -66,10 +66,10 @@ def _emitting(step: Step, events: Events, kind: type[Executed | Issued]) -> Step
 
 def _guarded(step: Step, guard: Reader) -> Step:
     def run(t: Threads) -> Outcome:
-        passing = mask_of(guard(t) if t.mask.is_full else guard(t) & t.mask.array)
-        if passing.bits == t.mask.bits:
+        passing = mask_of(guard(t)).bits & t.mask.bits
+        if passing == t.mask.bits:
             return step(t)
-        return t.run_for(passing, step) or None
+        return (t.run_for(mask_from_bits(passing), step) or None) if passing else None
 
     return run
 

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mosaic_sim.engine import hangs, strands
-from mosaic_sim.machine.state import EXIT, Cluster, ClusterFinished, Device, Move, Threads
+from mosaic_sim.machine.state import EXIT, Cluster, Device, Move, Threads
 from mosaic_sim.ops.decoding import Step
 from mosaic_sim.ptx.errors import MISMATCHES, Deadlock, SimulationError, Unsupported
 
 # Gets the blocks that are finished and the blocks in all. It may raise, to stop the run.
-Progress = Callable[[int, int], None]
+Progress = Callable[[int, int], object]
 
 _STEPS_BETWEEN_REPORTS = 20_000
 # A spin loop that counts its tries never looks stuck, so other clusters start now and then.
@@ -30,16 +30,27 @@ class Schedule(NamedTuple):
     progress: Progress | None
 
 
+class Code(NamedTuple):
+    """A kernel's instructions, by pc."""
+
+    steps: list[Step]
+    # The pc at which each step ends, which is not the next if it does a whole stretch.
+    following: list[int]
+    # Makes what has run so far faster. That takes time, so a short run goes without.
+    fuse: Callable[[], None]
+
+
 class Scheduler:
-    def __init__(self, device: Device, steps: list[Step], schedule: Schedule) -> None:
-        self._device, self._steps, self._progress = device, steps, schedule.progress
+    def __init__(self, device: Device, code: Code, schedule: Schedule) -> None:
+        self._device, self._code, self._progress = device, code, schedule.progress
         self._step_limit = math.inf if schedule.step_limit is None else schedule.step_limit
         self._next_turn = strands.next_in_lockstep if schedule.lockstep else strands.next_by_warp
         self._running: list[Cluster] = []
         self._room = device.resident_clusters
-        self._next_report = 0
+        self._end = len(code.steps)
 
     def run(self) -> None:
+        self._report()
         while self._running or self._launch():
             if not self._run_round():
                 raise self._deadlock()
@@ -81,40 +92,54 @@ class Scheduler:
         return origin is not None
 
     def _run_cluster(self, cluster: Cluster) -> None:
+        device, next_turn, end = self._device, self._next_turn, self._end
         while True:
-            steps_before = self._device.steps
+            steps_before = device.steps
             for warpgroup in cluster.warpgroups:
-                while turn := self._next_turn(warpgroup, len(self._steps)):
+                while turn := next_turn(warpgroup, end):
                     self._advance(*turn)
-            if self._device.steps == steps_before:
-                if not cluster.in_flight:
-                    break
-                oldest = self._device.actor = cluster.in_flight.popleft()
-                try:
-                    oldest.complete()
-                except MISMATCHES as error:
-                    raise self._cannot_execute(error) from error
+            if device.steps == steps_before and not self._complete_some(cluster):
+                break
         waiting = hangs.strands_of([cluster])
         if not waiting:
             self._running.remove(cluster)
-            cluster.events.emit(ClusterFinished())
+            cluster.finish()
             self._report()
         elif not any(t.wait and t.wait.is_global for t in waiting):
             raise hangs.deadlock([cluster])
 
+    def _complete_some(self, cluster: Cluster) -> bool:
+        """Up to the first operation that can let a thread go on. False if there is none."""
+        while cluster.in_flight:
+            oldest = self._device.actor = cluster.in_flight.popleft()
+            try:
+                oldest.complete()
+            except MISMATCHES as error:
+                raise self._cannot_execute(error) from error
+            if oldest.can_end_waits:
+                return True
+        return False
+
     def _advance(self, t: Threads, stop: int) -> None:
-        """Runs a strand until it branches, waits or reaches `stop`."""
-        steps, start, outcome = self._steps, t.pc, None
-        self._device.actor = t
+        """Runs a strand until it jumps back, waits or reaches `stop`."""
+        steps, following, _ = self._code
+        self._device.actor, pc, executed, outcome = t, t.pc, 0, None
         try:
-            for t.pc in range(start, stop):
-                if (outcome := steps[t.pc](t)) is not None:
+            while pc < stop:
+                t.pc = pc
+                outcome = steps[pc](t)
+                executed += following[pc] - pc
+                if outcome is None:
+                    pc = following[pc]
+                elif isinstance(outcome, int) and pc < outcome <= stop:
+                    pc, outcome = outcome, None
+                else:
                     break
         except MISMATCHES as error:
             raise self._cannot_execute(error) from error
-        self._count(t, t.pc + 1 - start)
+        self._count(t, executed)
         if outcome is None:
-            t.pc = stop
+            t.pc = pc
         elif not isinstance(outcome, int):
             strands.apply_moves(t, outcome)
         elif outcome == EXIT:
@@ -134,12 +159,12 @@ class Scheduler:
         self._device.steps += executed
         if cluster.steps > self._step_limit:
             raise hangs.step_limit(t, self._step_limit, len(self._running))
-        if self._device.steps >= self._next_report:
+        if self._device.steps % _STEPS_BETWEEN_REPORTS < executed:
+            self._code.fuse()
             self._report()
 
     def _report(self) -> None:
         device = self._device
-        self._next_report = device.steps + _STEPS_BETWEEN_REPORTS
         if self._progress:
             size = math.prod(device.launch.cluster)
             finished = device.clusters_taken - len(self._running)

@@ -1,18 +1,26 @@
 """Divergence: a warpgroup splits into strands, which join again where they meet."""
 
+import operator
+
 from mosaic_sim.machine.masks import mask_from_bits, warp_bits
 from mosaic_sim.machine.state import EXIT, Move, Threads, Warpgroup
+
+_PC = operator.attrgetter("pc")
 
 
 def next_in_lockstep(warpgroup: Warpgroup, end: int) -> tuple[Threads, int] | None:
     """The strand that is furthest behind, and the pc at which it has caught up with another."""
-    if len(warpgroup.strands) == 1 and not ((t := warpgroup.strands[0]).wait or t.gathers):
-        return t, end
-    runnable, _ = _joined(warpgroup)
-    if not runnable:
-        return None
-    t = min(runnable, key=lambda strand: strand.pc)
-    return t, _next_meeting(t, end)
+    t = None
+    for strand in warpgroup.strands:
+        if strand.wait:
+            if not strand.wait.until():
+                continue
+            strand.wait = None
+        if t:  # Mostly there is only one, which needs no joining.
+            t = min(_joined(warpgroup)[0], key=_PC, default=None)
+            break
+        t = strand
+    return (t, _next_meeting(t, end)) if t and not t.gathers else None
 
 
 def next_by_warp(warpgroup: Warpgroup, end: int) -> tuple[Threads, int] | None:
@@ -48,7 +56,10 @@ def _joined(warpgroup: Warpgroup) -> tuple[list[Threads], Threads | None]:
 
 def _next_meeting(t: Threads, end: int) -> int:
     """The first instruction ahead at which another strand stands, or else `end`."""
-    return min((other.pc for other in t.warpgroup.strands if other.pc > t.pc), default=end)
+    for other in t.warpgroup.strands:
+        if t.pc < other.pc < end:
+            end = other.pc
+    return end
 
 
 def apply_moves(t: Threads, moves: list[Move]) -> None:

@@ -90,6 +90,15 @@ def check(module: Module, launch: Launch) -> None:
         raise _refusal(f"a block that {fit.reason}", fit.remedy)
 
 
+def cluster_count(launch: Launch) -> int:
+    return math.prod(launch.grid) // math.prod(launch.cluster)
+
+
+def resident_clusters(module: Module, launch: Launch) -> int:
+    blocks = launch.sm_count * residency(module, launch).blocks
+    return max(blocks // math.prod(launch.cluster), 1)
+
+
 def residency(module: Module, launch: Launch) -> Residency:
     """A block that finds no free TMEM does start, but gets no further than its allocation."""
     sm, threads = _sm_of(module), math.prod(launch.block)

@@ -17,17 +17,22 @@ LANE = THREAD % WARP
 class Mask:
     """Immutable. Get one from `mask_of` or `mask_from_bits`, which cache them."""
 
-    __slots__ = ("array", "bits", "is_full", "lanes", "warps")
+    __slots__ = ("array", "bits", "digest", "index", "is_full", "lanes", "warps")
 
     def __init__(self, bits: int) -> None:
         self.bits = bits
         packed = np.frombuffer(bits.to_bytes(WARPGROUP // 8, "little"), np.uint8)
+        # Python's hash of a wide integer repeats every 61 bits.
+        self.digest = hash(packed.tobytes())
         self.array: Array = np.unpackbits(packed, bitorder="little").view(bool)
         # The indices of the threads, from 0 to 127.
         self.lanes: Array = np.flatnonzero(self.array)
         # The warps, from 0 to 3, with at least one thread.
         self.warps: tuple[int, ...] = tuple(np.flatnonzero(packed.view(np.uint32)).tolist())
         self.is_full = len(self.lanes) == WARPGROUP
+        # Selects as `lanes` does. A slice is several times cheaper.
+        span = slice((bits & -bits).bit_length() - 1, bits.bit_length())
+        self.index = span if span.stop - span.start == len(self.lanes) else self.lanes
 
 
 mask_from_bits = functools.lru_cache(maxsize=4096)(Mask)
@@ -45,10 +50,17 @@ def _mask_from_bytes(flags: bytes) -> Mask:
 
 def by_value(mask: Mask, values: Array) -> list[tuple[int, Mask]]:
     """The threads of `mask`, grouped by their value."""
-    distinct = sorted(set(values[mask.lanes].tolist()))
-    if len(distinct) == 1:
-        return [(distinct[0], mask)]
+    chosen = values[mask.index]
+    if len(chosen) and is_uniform(chosen):
+        return [(chosen.item(0), mask)]
+    distinct = sorted(set(chosen.tolist()))
     return [(value, mask_of(mask.array & (values == value))) for value in distinct]
+
+
+def is_uniform(values: Array) -> bool:
+    """Bytes compare several times faster than small arrays do."""
+    raw = values.tobytes()
+    return raw == raw[: values.itemsize] * len(values)
 
 
 def warp_bits(warp: int) -> int:

@@ -31,6 +31,9 @@ class PhaseEnded(NamedTuple):
     pass
 
 
+_ARRIVAL, _DELIVERY, _END = Signalled(False), Signalled(True), PhaseEnded()
+
+
 class MBarrier:
     def __init__(self, block: Block, offset: int, arrivals: int) -> None:
         if not 1 <= arrivals <= MAX_COUNT:
@@ -54,7 +57,7 @@ class MBarrier:
             )
         if not joins_others:
             self._last_arrival = self.block.device.instruction.site
-            self.events.emit(Signalled(delivers_bytes=False))
+            self.events.emit(_ARRIVAL)
         self.pending -= count
         self._complete_phase_if_done()
 
@@ -69,7 +72,7 @@ class MBarrier:
 
     def complete_tx(self, size: int) -> None:
         if self.events:
-            self.events.emit(Signalled(delivers_bytes=True))
+            self.events.emit(_DELIVERY)
         self.expect_tx(-size)
 
     def describe(self) -> str:
@@ -92,7 +95,7 @@ class MBarrier:
             self.phase += 1
             self.pending = self.expected
             if self.events:
-                self.events.emit(PhaseEnded())
+                self.events.emit(_END)
 
 
 class _MBarriers(dict[int, MBarrier]):

@@ -1,8 +1,9 @@
 """Byte-addressed memory, and the layout of the address space."""
 
 import copy
+import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,17 +47,45 @@ class Elements(NamedTuple):
     bits: int
 
 
+class Rows(NamedTuple):
+    """Places of `size` bytes each. A copy or an MMA works its own out once, and keeps them."""
+
+    # They count in `size`.
+    indices: Array
+    size: int
+    # Their range, in bytes.
+    low: int
+    high: int
+
+    @classmethod
+    def at(cls, offsets: Array, size: int) -> "Rows":
+        """`size` is a power of two, and divides each of `offsets`."""
+        flat = offsets.ravel()
+        if not flat.size:
+            return cls(offsets, size, 0, 0)
+        low, high = flat.item(flat.argmin()), flat.item(flat.argmax()) + size
+        return cls(offsets >> size.bit_length() - 1, size, low, high)
+
+    def moved(self, distance: int) -> "Rows":
+        """`distance` is in bytes, and a multiple of `size`."""
+        indices, size, low, high = self
+        return Rows(indices + distance // size, size, low + distance, high + distance)
+
+
 class Memory:
     """`size` bytes at the offsets from `start` on. Every access is checked."""
 
-    def __init__(self, name: str, size: int, start: int = 0) -> None:
+    def __init__(self, name: str, size: int, start: int = 0, contents: Array | None = None) -> None:
+        """It keeps `contents`, of its capacity. If those cannot be written, a write copies them."""
         self.name = name
         self.start, self.end = start, start + size
         # Rounded up, so that it divides into rows of any access width.
         self.capacity = -(-self.end // _WIDEST_ACCESS) * _WIDEST_ACCESS
-        self._bytes = np.full(self.capacity, POISON, np.uint8)
+        self.bytes = np.full(self.capacity, POISON, np.uint8) if contents is None else contents
         # Whether all of it holds data when a kernel starts.
         self.is_initialized = False
+        # Whether no kernel is expected to write it. One that does runs more slowly.
+        self.is_read_only = False
         self.elements: Elements | None = None
         self.events = Events()
 
@@ -65,29 +94,43 @@ class Memory:
 
         `size` is a power of two, and each offset must be a multiple of it.
         """
-        rows, low, high = self._rows(offsets, size, "read")
-        data = self.peek(rows, size)
-        if self.events and low < high:
-            self.events.emit(Accessed(rows, data, low, high, False))
-        return data
+        return self.read_rows(self._aligned(offsets, size, "read"))
 
     def scatter(self, offsets: Array, data: Array) -> None:
         """The reverse of `gather`. Of two writes to one place, the later stays."""
-        size = data.shape[-1]
-        rows, low, high = self._rows(offsets, size, "write")
+        self.write_rows(self._aligned(offsets, data.shape[-1], "write"), data)
+
+    def read_rows(self, rows: Rows) -> Array:
+        indices, size, low, high = rows
+        if low < self.start or high > self.end:
+            self._check_each(indices * size, size, "read")
+        data = self.peek(indices, size)
         if self.events and low < high:
-            self.events.emit(Accessed(rows, data, low, high, True))
-        self._bytes.reshape(-1, size)[rows] = data
+            self.events.emit(Accessed(indices, data, low, high, False))
+        return data
+
+    def write_rows(self, rows: Rows, data: Array) -> None:
+        indices, size, low, high = rows
+        if low < self.start or high > self.end:
+            self._check_each(indices * size, size, "write")
+        if self.events and low < high:
+            self.events.emit(Accessed(indices, data, low, high, True))
+        self.poke(indices, data)
 
     def peek(self, rows: Array, size: int) -> Array:
         """What the rows of `size` bytes hold. It is no access by the kernel."""
-        return self._bytes.reshape(-1, size).take(rows, axis=0)
+        return self.bytes.reshape(-1, size).take(rows, axis=0)
+
+    def poke(self, rows: Array, data: Array) -> None:
+        """The reverse of `peek`."""
+        row = opaque(data.shape[-1])  # NumPy moves whole items ten times as fast as rows of bytes.
+        self._own_bytes().view(row)[rows] = np.ascontiguousarray(data).view(row)[..., 0]
 
     def read(self, offset: int, size: int) -> Array:
         self.check(offset, size, "read")
         if self.events and size:
             return self.gather(*_in_rows(offset, size)).reshape(-1)
-        return self._bytes[offset : offset + size].copy()
+        return self.bytes[offset : offset + size].copy()
 
     def write(self, offset: int, data: Array) -> None:
         """`data` is a 1-D array of uint8."""
@@ -96,7 +139,7 @@ class Memory:
             offsets, width = _in_rows(offset, len(data))
             self.scatter(offsets, data.reshape(-1, width))
         else:
-            self._bytes[offset : offset + len(data)] = data
+            self._own_bytes()[offset : offset + len(data)] = data
 
     def check(self, offset: int, size: int, access: str, alignment: int = 1) -> None:
         if offset < self.start or offset + size > self.end:
@@ -107,15 +150,24 @@ class Memory:
             return
         raise InvalidAccess(f"a {size}-byte {access} at offset {offset - self.start} {problem}")
 
-    def _rows(self, offsets: Array, size: int, access: str) -> tuple[Array, int, int]:
-        rows, flat = offsets >> size.bit_length() - 1, offsets.ravel()
-        if not flat.size:
-            return rows, 0, 0
-        low, high = flat.item(flat.argmin()), flat.item(flat.argmax()) + size
-        if low < self.start or high > self.end or np.bitwise_or.reduce(flat) & size - 1:
-            for offset in flat.tolist():
-                self.check(offset, size, access, alignment=size)
-        return rows, low, high
+    def _own_bytes(self) -> Array:
+        if self.is_read_only and not self.bytes.flags.writeable:
+            self.bytes = self.bytes.copy()
+        return self.bytes
+
+    def _aligned(self, offsets: Array, size: int, access: str) -> Rows:
+        if np.bitwise_or.reduce(offsets, axis=None) & size - 1:
+            self._check_each(offsets, size, access)
+        return Rows.at(offsets, size)
+
+    def _check_each(self, offsets: Array, size: int, access: str) -> None:
+        for offset in offsets.ravel().tolist():
+            self.check(offset, size, access, alignment=size)
+
+
+@functools.cache
+def opaque(size: int) -> np.dtype[Any]:
+    return np.dtype((np.void, size))
 
 
 def _in_rows(offset: int, size: int) -> tuple[Array, int]:
@@ -130,15 +182,32 @@ class GlobalMemory:
         self._regions: dict[int, Memory] = {}
 
     def allocate(
-        self, name: str, size: int, data: Array | None = None, elements: Elements | None = None
+        self,
+        name: str,
+        size: int,
+        data: Array | None = None,
+        elements: Elements | None = None,
+        *,
+        is_read_only: bool = False,
     ) -> int:
-        """The address of a new buffer, which holds the bytes `data` or else poison."""
+        """The address of a new buffer, which holds the bytes `data` or else poison.
+
+        If no kernel is expected to write it, it may keep `data` in place of a copy.
+        """
+        if is_read_only and data is not None and len(data) == size and size % _WIDEST_ACCESS == 0:
+            memory = Memory(name, size, contents=np.ascontiguousarray(data).view())
+            memory.bytes.flags.writeable = False
+        else:
+            memory = Memory(name, size)
+            if data is not None:
+                memory.write(0, data)
+        memory.elements, memory.is_read_only = elements, is_read_only
+        memory.is_initialized = data is not None
+        return self._add(memory)
+
+    def _add(self, memory: Memory) -> int:
         region = FIRST_BUFFER_REGION + len(self._regions)
-        memory = self._regions[region] = Memory(name, size)
-        memory.elements = elements
-        if data is not None:
-            memory.write(0, data)
-            memory.is_initialized = True
+        self._regions[region] = memory
         return region << REGION_BITS
 
     @property

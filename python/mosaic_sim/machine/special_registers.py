@@ -35,6 +35,10 @@ def _time(t: Threads) -> int:
     return t.block.device.steps + next(t.block.unit(itertools.count))
 
 
+CLOCKS: dict[str, Callable[[Threads], _Value]] = {
+    **dict.fromkeys(("%clock", "%clock64", "%globaltimer", "%globaltimer_lo"), _time),
+    **dict.fromkeys(("%clock_hi", "%globaltimer_hi"), lambda t: _time(t) >> 32),
+}
 _VECTORS: dict[str, Callable[[Threads], Sequence[_Value]]] = {
     "%tid": _thread_index,
     "%ntid": lambda t: t.block.device.launch.block,
@@ -62,8 +66,7 @@ _SCALARS: dict[str, Callable[[Threads], _Value]] = {
     "%aggr_smem_size": lambda t: t.block.shared.end,
     "%smid": _sm,
     "%nsmid": lambda t: t.block.device.launch.sm_count,
-    **dict.fromkeys(("%clock", "%clock64", "%globaltimer", "%globaltimer_lo"), _time),
-    **dict.fromkeys(("%clock_hi", "%globaltimer_hi"), lambda t: _time(t) >> 32),
+    **CLOCKS,
 }
 
 

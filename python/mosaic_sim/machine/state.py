@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from mosaic_sim.machine.events import Events
-from mosaic_sim.machine.launch import Index, Launch, check, residency
+from mosaic_sim.machine.launch import Index, Launch, residency, resident_clusters
 from mosaic_sim.machine.masks import WARP, WARPGROUP, Mask, mask_from_bits
 from mosaic_sim.machine.memory import SHARED_START, GlobalMemory, Memory
 from mosaic_sim.machine.ranges import in_ranges
@@ -87,15 +87,18 @@ class Printed(NamedTuple):
     text: str
 
 
+class _Units(dict[Callable[[], Any], Any]):
+    def __missing__(self, kind: Callable[[], _Unit]) -> _Unit:
+        self[kind] = made = kind()
+        return made
+
+
 class _HasUnits:
-    @functools.cached_property
-    def _units(self) -> dict[Any, Any]:
-        return {}
+    def __init__(self) -> None:
+        self._units = _Units()
 
     def unit(self, kind: Callable[[], _Unit]) -> _Unit:
         """The state that a family of instructions keeps here, made on first use."""
-        if kind not in self._units:
-            self._units[kind] = kind()
         return self._units[kind]
 
 
@@ -106,7 +109,6 @@ class Device:
     def __init__(
         self, module: Module, launch: Launch, memory: GlobalMemory, exact_mma: bool = False
     ) -> None:
-        check(module, launch)
         # Whether MMAs round as the target's tensor cores do.
         self.exact_mma = exact_mma
         self.events = Events()
@@ -121,10 +123,10 @@ class Device:
         self.variables = initial_memory("the module's global variables", module, "global")
         self.constants = initial_memory("the module's constants", module, "const")
         counts = [blocks // size for blocks, size in zip(launch.grid, launch.cluster, strict=True)]
-        self.cluster_count = math.prod(counts)
+        # By their numbers in the grid, those that are to run.
+        self._clusters = range(math.prod(counts))
         self.residency = residency(module, launch)
-        resident_blocks = launch.sm_count * self.residency.blocks
-        self.resident_clusters = max(resident_blocks // math.prod(launch.cluster), 1)
+        self.resident_clusters = resident_clusters(module, launch)
         self.clusters_taken = 0
         self._cluster_counts = counts
         # Passes over the running clusters, and instructions executed, so far.
@@ -138,6 +140,14 @@ class Device:
         """The actor's."""
         return self.module.instructions[self.actor.pc]
 
+    @property
+    def cluster_count(self) -> int:
+        return len(self._clusters)
+
+    def confine_to(self, clusters: range) -> None:
+        """From now on, it has room for one cluster, and the grid has only these."""
+        self._clusters, self.clusters_taken, self.resident_clusters = clusters, 0, 1
+
     def describe_actor(self) -> str:
         return self.actor.warpgroup.describe(self.actor.mask)
 
@@ -145,7 +155,9 @@ class Device:
         """The first block of a cluster that has not been launched, and now will not be."""
         if self.clusters_taken == self.cluster_count:
             return None
-        index = np.unravel_index(self.clusters_taken, self._cluster_counts, order="F")
+        index = np.unravel_index(
+            self._clusters[self.clusters_taken], self._cluster_counts, order="F"
+        )
         self.clusters_taken += 1
         x, y, z = (int(i) * size for i, size in zip(index, self.launch.cluster, strict=True))
         return x, y, z
@@ -160,10 +172,12 @@ class Deferred:
     warpgroup: "Warpgroup"
     mask: Mask
     pc: int
+    can_end_waits: bool
 
 
 class Cluster(_HasUnits):
     def __init__(self, device: Device, origin: Index) -> None:
+        super().__init__()
         self.device, self.origin = device, origin
         positions = itertools.product(*map(range, reversed(device.launch.cluster)))
         self.blocks = [Block(self, rank, (x, y, z)) for rank, (z, y, x) in enumerate(positions)]
@@ -175,9 +189,21 @@ class Cluster(_HasUnits):
         self.events = Events()
         device.events.emit(ClusterStarted(self))
 
+    def finish(self) -> None:
+        """Also lets go of its memories, for which the garbage collector might be long in coming."""
+        self.events.emit(ClusterFinished())
+        self.events.clear()
+        for block in self.blocks:
+            del block.shared
+            vars(block).pop("tensor", None)
+        for warpgroup in self.warpgroups:
+            warpgroup.registers.clear()
+            warpgroup._units.clear()
+
 
 class Block(_HasUnits):
     def __init__(self, cluster: Cluster, rank: int, position: Index) -> None:
+        super().__init__()
         self.cluster, self.device = cluster, cluster.device
         # Within the cluster, and then within the grid.
         self.rank, self.position = rank, position
@@ -201,6 +227,7 @@ class Block(_HasUnits):
 
 class Warpgroup(_HasUnits):
     def __init__(self, block: Block, index: int) -> None:
+        super().__init__()
         self.block, self.index = block, index
         # One array of 128 values for each. An array is replaced, and never changed in place.
         self.registers = list(block.device.fresh_registers)
@@ -258,15 +285,15 @@ class Threads:
         self.mask = everyone
         return [Move(some, outcome)] if isinstance(outcome, int) else outcome or []
 
-    def defer(self, complete: Callable[[], None]) -> None:
+    def defer(self, complete: Callable[[], None], can_end_waits: bool = True) -> None:
         """Calls `complete` as late as possible, so that a missing wait shows in the results.
 
         A cluster's operations complete in the order of their issue, whenever no thread can run.
         """
         cluster = self.block.cluster
-        operation = Deferred(complete, self.warpgroup, self.mask, self.pc)
+        operation = Deferred(complete, self.warpgroup, self.mask, self.pc, can_end_waits)
         cluster.in_flight.append(operation)
-        if cluster.events:
+        if OperationStarted in cluster.events:
             cluster.events.emit(OperationStarted(operation))
 
 

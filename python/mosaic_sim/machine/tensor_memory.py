@@ -140,7 +140,8 @@ class Columns(NamedTuple):
     span: slice
 
     def read(self, lanes: Lanes = ALL_LANES, is_update: bool = False) -> Array:
-        values = self.cells[lanes, self.span].copy()
+        values = self.cells[lanes, self.span]
+        values = values if is_update else values.copy()
         if self.events:
             self.events.emit(ColumnsAccessed(lanes, self.span, values, False, is_update))
         return values

@@ -6,13 +6,13 @@ instruction unsupported, so none is ever ignored by accident.
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from mosaic_sim.machine.state import Outcome, Threads
 from mosaic_sim.ops.operands import Reader, reader, writer
 from mosaic_sim.ptx.errors import MISMATCHES, Unsupported
-from mosaic_sim.ptx.syntax import Instruction, Module
+from mosaic_sim.ptx.syntax import Module, Operand
 from mosaic_sim.ptx.types import DTYPES, Array
 
 # Does what an instruction does, for the threads of the mask.
@@ -25,17 +25,32 @@ _ALIASES = {"shared::cta": "shared", "param::entry": "param", "param::func": "lo
 _SPACES = ("global", "shared", "shared::cluster", "local", "param", "const", *_ALIASES)
 
 
+class Formula(NamedTuple):
+    """How one result follows from the same thread's operands, which is all that is done."""
+
+    # Takes arrays of any length. None for a plain copy.
+    function: Callable[..., Array] | None
+    # Each with its type.
+    target: tuple[Operand, str]
+    sources: tuple[tuple[Operand, str], ...]
+    # Equal for formulas whose functions do the same.
+    form: Hashable
+
+
 class Op:
     """An instruction while it is being decoded."""
 
-    def __init__(self, instruction: Instruction, name: str, module: Module) -> None:
-        self.instruction, self.module = instruction, module
+    def __init__(self, module: Module, pc: int, name: str) -> None:
+        self.module, self.pc = module, pc
+        self.instruction = instruction = module.instructions[pc]
         # As registered, such as "tcgen05.ld".
         self.name = name
         self.operands = instruction.operands
         # Those that the decoder has not taken yet.
         self.modifiers = instruction.opcode[len(name) :].split(".")[1:]
         self.converges: int | None = None
+        # If any, they say all that the instruction does, and the engine may use them instead.
+        self.formulas: list[Formula] = []
 
     def option(self, *names: str) -> str | None:
         """Takes the first modifier that is one of `names`."""
@@ -83,6 +98,7 @@ class Decoded(NamedTuple):
     guard: Reader | None
     # WARP or WARPGROUP, if that many threads must execute it together.
     converges: int | None
+    formulas: Sequence[Formula]
 
 
 Decoder = Callable[[Op], Step]
@@ -117,11 +133,12 @@ def without_effect(*names: str, ignores: Sequence[str] = (), converges: int | No
         return nothing
 
 
-def decode(instruction: Instruction, module: Module) -> Decoded:
+def decode(module: Module, pc: int) -> Decoded:
+    instruction = module.instructions[pc]
     name = instruction.opcode
     while name and name not in _DECODERS:
         name = name.rpartition(".")[0]
-    op = Op(instruction, name, module)
+    op = Op(module, pc, name)
     has_floats = bool(_FLOAT_TYPE.search(instruction.opcode))
     if has_floats not in _DECODERS.get(name, ()):
         raise op.unsupported()
@@ -133,13 +150,32 @@ def decode(instruction: Instruction, module: Module) -> Decoded:
     if op.modifiers:
         raise op.unsupported(f".{op.modifiers[0]} is unknown here")
     guard = reader(instruction.guard, "pred") if instruction.guard else None
-    return Decoded(step, guard, op.converges)
+    return Decoded(step, guard, op.converges, () if guard else op.formulas)
 
 
-def elementwise(op: Op, function: Callable[..., Array], result: str, *sources: str) -> Step:
-    """`d = function(a, b, ...)`, for operands of these types. It sees all 128 threads."""
-    write = writer(op.operands[0], result)
-    readers = [reader(*pair) for pair in zip(op.operands[1:], sources, strict=True)]
+def elementwise(
+    op: Op, function: Callable[..., Array], result: str, *sources: str, variant: Hashable = None
+) -> Step:
+    """`d = function(a, b, ...)`, for operands of these types.
+
+    It sees all 128 threads, of one instruction or of many. `variant` is whatever else than the
+    opcode it depends on.
+    """
+    typed = tuple(zip(op.operands[1:], sources, strict=True))
+    return computing(op, function, (op.operands[0], result), typed, variant)
+
+
+def computing(
+    op: Op,
+    function: Callable[..., Array],
+    target: tuple[Operand, str],
+    sources: tuple[tuple[Operand, str], ...],
+    variant: Hashable = None,
+) -> Step:
+    """Like `elementwise`, for any operands. Each comes with its type."""
+    form = op.instruction.opcode, len(sources), variant
+    op.formulas.append(Formula(function, target, sources, form))
+    write, readers = writer(*target), [reader(*source) for source in sources]
     match readers:
         case [a]:
             return lambda t: write(t, function(a(t)))

@@ -1,8 +1,5 @@
 """Recognizes a wait on a semaphore, for which PTX has no instruction of its own."""
 
-import collections
-import functools
-
 from mosaic_sim.machine.state import Threads
 from mosaic_sim.ops.operands import reader
 from mosaic_sim.ptx.syntax import Module, Operand, register_slots
@@ -39,7 +36,7 @@ def _bound_of_test(t: Threads, module: Module, loaded: Operand) -> int:
     if not opcode.startswith("setp.") or loaded not in operands[1:3]:
         return 0
     _, comparison, *_, type_ = opcode.split(".")
-    if type_ not in _WORDS or any(_mentions(module)[s] > 2 for s in register_slots([loaded])):
+    if type_ not in _WORDS or any(module.mentions[s] > 2 for s in register_slots([loaded])):
         return 0
     is_first = operands[1] == loaded
     bound = int(reader(operands[1 + is_first], type_)(t)[t.mask.lanes].max())
@@ -47,8 +44,3 @@ def _bound_of_test(t: Threads, module: Module, loaded: Operand) -> int:
         return bound + (_PAST_BOUND[comparison] == is_first)
     # LLVM turns "less than 1" into "equal to 0".
     return int(comparison in ("eq", "ne") and bound == 0)
-
-
-@functools.lru_cache(maxsize=8)
-def _mentions(module: Module) -> collections.Counter[int]:
-    return collections.Counter(s for i in module.instructions for s in register_slots(i.operands))

@@ -5,7 +5,7 @@ import functools
 import ml_dtypes
 import numpy as np
 
-from mosaic_sim.ptx.types import Array
+from mosaic_sim.ptx.types import Array, container
 
 BITS = {
     **dict.fromkeys(("f32", "tf32", "s32"), 32),
@@ -35,13 +35,18 @@ PADDED_BITS = {"b6x16_p32": 6, "b4x16_p64": 4}
 CONTAINER_SHIFTS = {4: 2, 6: 0}
 # TMA, the swizzles and the tensor cores move this many bytes as one.
 CHUNK = 16
+_MANY = 2048
+_F16_EXPONENT = np.uint16(0x7C00)
+# The sign and the other 15 bits, once its fraction begins where that of f32 does.
+_F16_IN_F32 = np.uint32(0x8FFF_E000).view(np.int32)
+_F16_TO_F32_BIAS = np.float32(2.0 ** (127 - 15))
 _TF32_BITS = np.uint32(0xFFFF_E000)
 
 
 def unpack(data: Array, bits: int) -> Array:
     """Splits the bytes along the last axis into codes of 1, 2, 4, 8, 16 or 32 bits, low first."""
     if bits >= 8:
-        return np.ascontiguousarray(data).view(f"uint{bits}")
+        return np.ascontiguousarray(data).view(container(bits))
     codes = data[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
     return codes.reshape(*data.shape[:-1], data.shape[-1] * 8 // bits)
 
@@ -61,7 +66,23 @@ def values_of(codes: Array, type_: str) -> Array:
     """As float32, which holds every one of them exactly. The tensor cores truncate tf32."""
     if type_ == "tf32":
         return (codes & _TF32_BITS).view(np.float32)
-    return _table(type_).take(codes)
+    if codes.ndim == 2 and codes.strides[0] < codes.strides[1]:
+        return values_of(codes.T, type_).T  # A transposed matrix stays so, for BLAS.
+    if type_ == "bf16":
+        return np.left_shift(codes, 16, dtype=np.uint32).view(np.float32)
+    if type_ == "f16" and codes.size >= _MANY and (codes & _F16_EXPONENT).max() < _F16_EXPONENT:
+        return _finite_halves(codes)
+    return _table(type_).take(codes, mode="wrap")  # None is out of range, and this is the fastest.
+
+
+def _finite_halves(codes: Array) -> Array:
+    """Twice as fast as the table, which does not stay in the processor's cache."""
+    bits = codes.view(np.int16).astype(np.int32)
+    bits <<= 13
+    bits &= _F16_IN_F32
+    values = bits.view(np.float32)
+    values *= _F16_TO_F32_BIAS
+    return values
 
 
 @functools.cache

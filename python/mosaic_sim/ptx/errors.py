@@ -38,6 +38,8 @@ class SimulationError(Exception):
         self.threads: str | None = None
         # The rule of the PTX ISA that is broken.
         self.because: str | None = None
+        # Tells it from others of its rule at the same lines, such as the name of an array.
+        self.about: str | None = None
 
     def __str__(self) -> str:
         lines = [self.message]

@@ -1,6 +1,8 @@
 """A parsed PTX module, with every name resolved."""
 
+import collections
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -122,6 +124,8 @@ def register_slots(operands: Iterable[Operand]) -> Iterator[int]:
             yield from register_slots(operand.items)
         elif isinstance(operand, Address):
             yield from register_slots((operand.base, *operand.coordinates))
+        elif isinstance(operand, Negated):
+            yield from register_slots((operand.predicate,))
 
 
 class Instruction(NamedTuple):
@@ -132,6 +136,10 @@ class Instruction(NamedTuple):
     function: Function
     # One bit for each byte of a load that is used. LLVM widens loads over bytes that are not.
     used_bytes: int = -1
+
+    def registers(self) -> Iterator[int]:
+        """The slot of each register that it names, as often as it does."""
+        return register_slots((*self.operands, self.guard) if self.guard else self.operands)
 
 
 @dataclasses.dataclass(eq=False)
@@ -150,3 +158,17 @@ class Module:
 
     def bytes_in(self, space: str) -> int:
         return max((v.offset + v.size for v in self.variables if v.space == space), default=0)
+
+    @functools.cached_property
+    def mentions(self) -> collections.Counter[int]:
+        """By slot: how often an instruction, or a function's signature, names the register."""
+        named = [slot for instruction in self.instructions for slot in instruction.registers()]
+        for function in self.functions:
+            named += register_slots((*function.inputs, *function.outputs))
+        return collections.Counter(named)
+
+    @functools.cached_property
+    def branch_targets(self) -> set[int]:
+        operands = (operand for each in self.instructions for operand in each.operands)
+        items = (i for o in operands for i in (o.items if isinstance(o, Vector) else [o]))
+        return {item.target for item in items if isinstance(item, Label)}

@@ -1,5 +1,6 @@
 """PTX's types, as NumPy holds them in a register."""
 
+import functools
 from typing import Any
 
 import ml_dtypes
@@ -36,6 +37,7 @@ def bits_of(type_: str) -> int:
     return 1 if type_ == "pred" else 8 * DTYPES[type_].itemsize
 
 
+@functools.cache
 def container(bits: int) -> np.dtype[Any]:
     """The untyped dtype of that width."""
     return DTYPES["pred" if bits == 1 else f"b{bits}"]

@@ -6,7 +6,7 @@ import numpy as np
 
 from mosaic_sim import GlobalMemory, Launch
 from mosaic_sim.engine.execution import Executed, Executing, Issued, Reached
-from mosaic_sim.engine.kernel import Kernel
+from mosaic_sim.engine.kernel import Kernel, Runner
 from mosaic_sim.engine.scheduler import Schedule
 from mosaic_sim.machine.memory import Accessed
 from mosaic_sim.machine.state import ClusterFinished, ClusterStarted
@@ -35,7 +35,7 @@ STORE_LINE = 13
 def run(kernel, *listeners, memory=None):
     memory = memory or GlobalMemory()
     launch = Launch([memory.allocate("out", 16).to_bytes(8, "little")], grid=(2, 1, 1))
-    kernel.run(launch, Schedule(None, True, None), False, memory, listeners)
+    Runner(kernel, launch, False, memory, listeners).run(Schedule(None, True, None))
 
 
 def test_a_listener_hears_who_accesses_global_memory_in_which_cluster():

@@ -1,11 +1,14 @@
 """`mov`, `ld`, `st`, and conversions between state spaces."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from mosaic_sim.machine import memory, spaces
-from mosaic_sim.machine.masks import WARPGROUP
 from mosaic_sim.machine.state import Outcome, Threads
-from mosaic_sim.ops.decoding import ORDERING, Op, Step, elementwise, instruction
+from mosaic_sim.ops.decoding import ORDERING, Formula, Op, Step, computing, elementwise, instruction
 from mosaic_sim.ops.operands import (
     address_reader,
     bytes_reader,
@@ -34,15 +37,42 @@ def _move(op: Op) -> Step:
         rows, write_rows = vector_reader(source, type_), vector_writer(destination, type_)
         return lambda t: write_rows(t, rows(t))
     if isinstance(source, Vector):
-        parts = vector_reader(source, f"b{bits_of(type_) // len(source.items)}")
-        write, dtype = writer(destination, type_), DTYPES[type_]
-        return lambda t: write(t, parts(t).T.ravel().view(dtype))
+        part = f"b{bits_of(type_) // len(source.items)}"
+        parts = tuple((item, part) for item in source.items)
+        pack = functools.partial(_pack, DTYPES[type_])
+        return computing(op, pack, (destination, type_), parts, variant=("pack", part))
     if isinstance(destination, Vector):
-        part = f"b{bits_of(type_) // len(destination.items)}"
-        read, write_parts = reader(source, type_), vector_writer(destination, part)
-        return lambda t: write_parts(t, read(t).view(DTYPES[part]).reshape(WARPGROUP, -1).T)
+        return _unpack(op, type_, destination, source)
+    op.formulas.append(Formula(None, (destination, type_), ((source, type_),), None))
     read, write = reader(source, type_), writer(destination, type_)
     return lambda t: write(t, read(t))
+
+
+def _pack(dtype: np.dtype[Any], *parts: Array) -> Array:
+    packed = np.empty(len(parts[0]) * len(parts), parts[0].dtype)
+    for index, part in enumerate(parts):
+        packed[index :: len(parts)] = part
+    return packed.view(dtype)
+
+
+def _unpack(op: Op, type_: str, destination: Vector, source: Operand) -> Step:
+    count = len(destination.items)
+    part = f"b{bits_of(type_) // count}"
+
+    def taking(index: int) -> Callable[[Array], Array]:
+        return lambda whole: whole.view(DTYPES[part])[index::count].copy()
+
+    steps = [
+        computing(op, taking(index), (item, part), ((source, type_),), variant=(index, part))
+        for index, item in enumerate(destination.items)
+        if not isinstance(item, Sink)
+    ]
+
+    def step(t: Threads) -> None:
+        for each in steps:
+            each(t)
+
+    return step
 
 
 def _access(op: Op, address: Operand) -> tuple[str, str]:

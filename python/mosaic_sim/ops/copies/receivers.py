@@ -8,7 +8,7 @@ from mosaic_sim.machine.memory import Memory
 from mosaic_sim.machine.spaces import locate_shared
 from mosaic_sim.machine.state import Block, Threads
 from mosaic_sim.ops.decoding import Op
-from mosaic_sim.ops.operands import address_reader, reader
+from mosaic_sim.ops.operands import lane_address_reader, reader
 from mosaic_sim.ptx.errors import UndefinedBehavior
 from mosaic_sim.ptx.syntax import Operand
 from mosaic_sim.ptx.types import Array
@@ -35,11 +35,11 @@ def receivers_reader(
     in_pairs = op.option("cta_group::1", "cta_group::2") == "cta_group::2"
     multicasts = op.option("multicast::cluster", "multicast::cluster::16b")
     mask = reader(op.operands[mask_index], "u16") if multicasts else None
-    address, barrier_address = address_reader(destination), address_reader(mbarrier)
+    address, barrier_address = lane_address_reader(destination), lane_address_reader(mbarrier)
 
     def find(t: Threads, lane: int) -> Receivers:
-        block, offset = locate_shared(t, int(address(t)[lane]), space)
-        owner, barrier_offset = locate_shared(t, int(barrier_address(t)[lane]))
+        block, offset = locate_shared(t, address(t, lane), space)
+        owner, barrier_offset = locate_shared(t, barrier_address(t, lane))
         if mask:
             blocks = _blocks_in(t, int(mask(t)[lane]))
         else:

@@ -14,7 +14,7 @@ from mosaic_sim.ops.copies.boxes import GlobalBox, SharedBox
 from mosaic_sim.ops.copies.groups import defer_in_bulk_group
 from mosaic_sim.ops.copies.receivers import receivers_reader
 from mosaic_sim.ops.decoding import Op, Step, for_each_thread, instruction
-from mosaic_sim.ops.operands import address_reader, items_of, reader
+from mosaic_sim.ops.operands import items_of, lane_address_reader, reader
 from mosaic_sim.ptx.errors import UndefinedBehavior
 from mosaic_sim.ptx.syntax import Address, Operand
 
@@ -59,21 +59,23 @@ def _box_reader(
     is_im2col, is_listed = mode.startswith("im2col"), mode.startswith("tile::")
     if not isinstance(operand, Address) or len(operand.coordinates) != (5 if is_listed else rank):
         raise op.unsupported("its coordinates are not as expected")
-    address = address_reader(operand, "generic")
+    address = lane_address_reader(operand, "generic")
     coordinates = [reader(item, "s32") for item in operand.coordinates]
     offsets = [reader(item, "u16") for item in items_of(op.operands[3])] if mode == "im2col" else []
 
     def find(t: Threads, lane: int) -> tuple[TensorMap, tuple[int, ...], GlobalBox]:
-        tensor = _read_map(t, int(address(t)[lane]), rank, is_im2col)
-        column, *start = (int(read(t)[lane]) for read in coordinates)
+        tensor, memory = _read_map(t, address(t, lane), rank, is_im2col), t.block.device.memory
+        start = tuple([read(t).item(lane) for read in coordinates])
         if is_store:
-            _check_store(tensor, (column, *start))
+            _check_store(tensor, start)
         if is_im2col:
-            shifts = [int(read(t)[lane]) for read in offsets] or [0] * (rank - 2)
-            rows = boxes.im2col_rows(tensor, start, shifts)
+            shifts = [read(t).item(lane) for read in offsets] or [0] * (rank - 2)
+            rows = boxes.im2col_rows(tensor, start[1:], shifts)
+        elif is_listed:
+            rows = boxes.listed_rows(tensor, start[1:])
         else:
-            rows = (boxes.listed_rows if is_listed else boxes.tile_rows)(tensor, start)
-        return tensor, (column, *start), GlobalBox(t.block.device.memory, tensor, column, rows)
+            return tensor, start, boxes.tile_box(memory, tensor, start)
+        return tensor, start, boxes.box_of_rows(memory, tensor, start[0], rows)
 
     return find
 
@@ -121,11 +123,11 @@ def _load(op: Op, space: str) -> Step:
 def _store(op: Op, operation: str | None) -> Step:
     op.ignore("bulk_group")
     box_of = _box_reader(op, op.operands[0], op.option(*_STORE_MODES) or "tile", is_store=True)
-    address = address_reader(op.operands[1])
+    address = lane_address_reader(op.operands[1])
 
     def issue(t: Threads, lane: int) -> None:
         tensor, _, box = box_of(t, lane)
-        block, offset = spaces.locate_shared(t, int(address(t)[lane]), "shared")
+        block, offset = spaces.locate_shared(t, address(t, lane), "shared")
         shared = SharedBox(offset, box.shape, tensor.swizzle)
         put = _reduction(op, operation, tensor.element) if operation else Memory.scatter
         read = functools.partial(shared.read, block.shared)

@@ -34,7 +34,7 @@ class Fragments(NamedTuple):
         return registers.take(self.matrix_order)
 
     def to_registers(self, matrices: Array) -> Array:
-        return matrices.take(self.register_order)
+        return matrices.take(self.register_order, mode="wrap")
 
 
 def operand_fragments(rows: int, k: int, bits: int) -> Fragments:

@@ -1,6 +1,7 @@
 """The shape of a product, and where its A and B come from."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -50,16 +51,21 @@ def register_reader(operand: Operand, type_: str, rows: int, k: int) -> Reader:
     return read
 
 
-def shared_reader(
-    factor: str, operand: Operand, type_: str, rows: int, k: int, is_k_major: bool
-) -> Reader:
-    """Gives the `rows` x `k` values that a `wgmma` descriptor points to."""
-    descriptor, bits = reader(operand, "b64"), BITS[type_]
+def layout_reader(operand: Operand) -> Callable[[Threads], MatrixLayout]:
+    """For the descriptor of a `wgmma`."""
+    descriptor = reader(operand, "b64")
+    return lambda t: _decode_descriptor(uniform(descriptor(t), "a matrix descriptor"))
 
-    def read(t: Threads) -> Array:
-        layout = _decode_descriptor(uniform(descriptor(t), "a matrix descriptor"))
+
+def shared_reader(
+    factor: str, type_: str, rows: int, k: int, is_k_major: bool
+) -> Callable[[Threads, tuple[MatrixLayout, ...]], Array]:
+    """Gives the `rows` x `k` values of each layout, side by side."""
+    bits = BITS[type_]
+
+    def read(t: Threads, layouts: tuple[MatrixLayout, ...]) -> Array:
         t.block.device.factor = factor
-        codes = read_matrix(t.block.shared, layout, rows, k, bits, is_k_major)
+        codes = read_matrix(t.block.shared, layouts, rows, k, bits, is_k_major)
         t.block.device.factor = None
         return values_of(codes, type_)
 

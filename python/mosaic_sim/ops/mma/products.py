@@ -9,6 +9,8 @@ from mosaic_sim.ops.scalar.integers import saturating
 from mosaic_sim.ptx.errors import UndefinedBehavior
 from mosaic_sim.ptx.types import Array
 
+# M times N times K, in the OpenBLAS that comes with NumPy.
+_SHARED_OUT_FROM = 2**19
 _NIBBLES = np.arange(16)
 _FIRST, _SECOND = _NIBBLES & 3, _NIBBLES >> 2
 # Those whose indices ascend, and one more.
@@ -25,11 +27,24 @@ def multiply(
     is rounded in float32. For a sparse A, pass both results of `expand_sparse`.
     """
     if selected is None or np.isfinite(b_transposed).all():
-        product = a @ b_transposed.swapaxes(-1, -2)
+        product = _on_one_thread(a, b_transposed.swapaxes(-1, -2))
     else:  # Zero times NaN is NaN, but the hardware never multiplies by an omitted zero.
         terms = a[..., :, None, :] * b_transposed[..., None, :, :]
         product = terms.sum(axis=-1, where=selected[..., :, None, :])
     return product.astype(np.int32) if is_integer else product
+
+
+def _on_one_thread(a: Array, b: Array) -> Array:
+    """In bands of rows that are too small for BLAS to share out.
+
+    Its threads would gain nothing at this size, and would take the cores of the other workers.
+    """
+    rows = a.shape[-2]
+    while rows % 2 == 0 and rows * b.shape[-2] * b.shape[-1] >= _SHARED_OUT_FROM:
+        rows //= 2
+    if rows == a.shape[-2] or a.ndim > 2:
+        return a @ b
+    return (a.reshape(-1, rows, a.shape[1]) @ b).reshape(len(a), -1)
 
 
 def expand_sparse(stored: Array, nibbles: Array, is_ordered: bool = False) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.machine.memory import Memory
+from mosaic_sim.machine.memory import Memory, Rows
 from mosaic_sim.ptx.elements import CHUNK, unpack
 from mosaic_sim.ptx.errors import Unsupported
 from mosaic_sim.ptx.types import Array
@@ -36,20 +36,30 @@ class MatrixLayout(NamedTuple):
 
 
 def read_matrix(
-    shared: Memory, layout: MatrixLayout, rows: int, k: int, bits: int, is_k_major: bool
+    shared: Memory,
+    layouts: tuple[MatrixLayout, ...],
+    rows: int,
+    k: int,
+    bits: int,
+    is_k_major: bool,
 ) -> Array:
-    """The `rows` x `k` unsigned codes of an operand, where `rows` is M for A and N for B.
+    """The unsigned codes of an operand: `rows` x `k` from each layout, side by side.
 
-    `bits` is the room that an element takes: 1, 4, 8, 16 or 32. For a sparse A, `k` counts the
-    stored elements. The result need not be contiguous.
+    `rows` is M for A and N for B. `bits` is the room that an element takes: 1, 4, 8, 16 or 32. For
+    a sparse A, `k` counts the stored elements. The result need not be contiguous.
     """
     lines, length = (rows, k) if is_k_major else (k, rows)
-    offsets = _chunk_offsets(layout, lines, -(-length * bits // (8 * CHUNK)), is_k_major)
-    codes = unpack(shared.gather(offsets, CHUNK).reshape(lines, -1), bits)[:, :length]
-    return codes if is_k_major else codes.T
+    chunks = _chunks(layouts, lines, -(-length * bits // (8 * CHUNK)), is_k_major)
+    codes = unpack(shared.read_rows(chunks).reshape(len(chunks.indices), -1), bits)
+    return codes[:, : k * len(layouts)] if is_k_major else codes[:, :rows].T
 
 
-@functools.lru_cache(maxsize=2048)
+@functools.lru_cache(maxsize=1024)
+def _chunks(layouts: tuple[MatrixLayout, ...], lines: int, chunks: int, is_k_major: bool) -> Rows:
+    tables = [_chunk_offsets(layout, lines, chunks, is_k_major) for layout in layouts]
+    return Rows.at(np.hstack(tables) if is_k_major else np.vstack(tables), CHUNK)
+
+
 def _chunk_offsets(layout: MatrixLayout, lines: int, chunks: int, is_k_major: bool) -> Array:
     """The ISA's canonical layouts, as a table of `lines` x `chunks` offsets."""
     if is_k_major and NO_SWIZZLE < layout.swizzle < chunks * CHUNK:

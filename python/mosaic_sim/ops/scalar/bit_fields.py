@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from mosaic_sim.machine.masks import WARPGROUP
 from mosaic_sim.ops.decoding import Op, Step, elementwise, instruction
 from mosaic_sim.ops.scalar.logic import clamp_or_wrap
 from mosaic_sim.ops.scalar.overloads import each_element
@@ -109,4 +108,4 @@ def _make_mask(op: Op) -> Step:
 
 
 def _field_mask(bits: int, position: Array, length: Array) -> Array:
-    return (np.ones(WARPGROUP, container(bits)) << length) - 1 << position
+    return (np.ones(len(length), container(bits)) << length) - 1 << position

@@ -52,13 +52,16 @@ _PROPERTIES: dict[str, Function] = {
 @instruction("setp")
 def _set_predicate(op: Op) -> Step:
     type_ = op.choice(*_SCALARS, *_PAIRS)
+    if len(items_of(op.operands[0])) == 1 and type_ not in _PAIRS:
+        relation, name = _relation(op, type_), op.option(*BITWISE)
+        if not name:
+            return elementwise(op, relation, "pred", type_, type_)
+        join = BITWISE[name]
+        return elementwise(
+            op, lambda a, b, c: join(relation(a, b), c), "pred", *[type_] * 2, "pred"
+        )
     compare, (combine, other) = _comparison(op, type_), _combination(op)
-    first, *rest = (writer(item, "pred") for item in items_of(op.operands[0]))
-    if not rest and type_ not in _PAIRS:
-        if not other:
-            return lambda t: first(t, compare(t))
-        return lambda t: first(t, combine(compare(t), other(t)))
-    [second] = rest
+    first, second = (writer(item, "pred") for item in items_of(op.operands[0]))
 
     def step(t: Threads) -> None:
         holds = compare(t)
@@ -91,18 +94,22 @@ def _set(op: Op) -> Step:
 
 def _comparison(op: Op, type_: str) -> Reader:
     """Compares the first two sources. For a packed type, it gives two results a thread."""
+    relation = _relation(op, type_)
+    a, b = (reader(operand, type_) for operand in op.operands[1:3])
+    return lambda t: relation(a(t), b(t))
+
+
+def _relation(op: Op, type_: str) -> Function:
     element = element_of(type_)
     integer_relations = _RELATIONS if element.startswith("s") else _UNSIGNED_RELATIONS
     relations = _FLOAT_RELATIONS if element in FLOATS else integer_relations
-    relation = relations[op.choice(*relations)]
-    a, b = (reader(operand, type_) for operand in op.operands[1:3])
-    dtype = DTYPES[element]
+    relation, dtype = relations[op.choice(*relations)], DTYPES[element]
     if element in FLOATS and op.flag("ftz"):
         flush = flusher(element)
-        return lambda t: relation(flush(a(t).view(dtype)), flush(b(t).view(dtype)))
+        return lambda a, b: relation(flush(a.view(dtype)), flush(b.view(dtype)))
     if type_ in _PAIRS:
-        return lambda t: relation(a(t).view(dtype), b(t).view(dtype))
-    return lambda t: relation(a(t), b(t))
+        return lambda a, b: relation(a.view(dtype), b.view(dtype))
+    return relation
 
 
 def _combination(op: Op) -> tuple[Function, Reader | None]:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from mosaic_sim.machine.masks import WARPGROUP
 from mosaic_sim.ops.decoding import Op, Step, elementwise, instruction
 from mosaic_sim.ops.scalar.overloads import INTEGERS, PACKED_INTEGERS, Function, each_element
 from mosaic_sim.ptx.types import DTYPES, Array, bits_of
@@ -104,8 +103,8 @@ def _dot_product(op: Op) -> Step:
     b_element = DTYPES[f"{op.choice('u32', 's32')[0]}8"]
 
     def accumulate(a: Array, b: Array, c: Array) -> Array:
-        left = a.view(a_element).reshape(WARPGROUP, terms).astype(np.int32)
-        right = b.view(b_element).reshape(WARPGROUP, 4)[:, first : first + terms]
+        left = a.view(a_element).reshape(-1, terms).astype(np.int32)
+        right = b.view(b_element).reshape(-1, 4)[:, first : first + terms]
         return (left * right).sum(axis=1, dtype=np.int32) + c
 
     return each_element(op, accumulate, "s32", 3)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from mosaic_sim.machine.masks import THREAD, WARPGROUP
 from mosaic_sim.machine.state import Threads
 from mosaic_sim.ops.decoding import Op, Step, elementwise, instruction
 from mosaic_sim.ops.operands import constant, reader, value_and_flag_writers
@@ -72,9 +71,8 @@ def _shift(op: Op) -> Step:
     shift = np.left_shift if op.name == "shl" else np.right_shift
     type_ = op.choice(*BITS, *INTEGERS)
     dtype, bits = DTYPES[type_], bits_of(type_)
-    if isinstance(op.operands[2], Immediate):
-        amounts = np.full(WARPGROUP, min(constant(op.operands[2]) % 2**32, bits), dtype)
-        return elementwise(op, lambda a, _: shift(a, amounts), type_, type_, "u32")
+    if isinstance(op.operands[2], Immediate) and 0 <= constant(op.operands[2]) <= bits:
+        return elementwise(op, shift, type_, type_, type_, variant="within the width")
     return elementwise(
         op, lambda a, b: shift(a, np.minimum(b, bits).astype(dtype)), type_, type_, "u32"
     )
@@ -103,16 +101,32 @@ def _permute(op: Op) -> Step:
     type_, mode = op.choice("b32"), op.option(*_PERMUTATION_MODES)
     if mode:
         selectors = np.array(_PERMUTATION_MODES[mode])
-        return each_element(op, lambda a, b, c: _permutation(selectors[c & 3])(a, b), type_, 3)
+        return each_element(op, lambda a, b, c: _permutation(a, b, selectors[c & 3]), type_, 3)
     if isinstance(op.operands[3], Immediate):
-        permute = _permutation(np.full(WARPGROUP, constant(op.operands[3]) & 0xFFFF))
-        return each_element(op, lambda a, b, _: permute(a, b), type_, 3)
-    return each_element(op, lambda a, b, c: _permutation(c)(a, b), type_, 3)
+        selector = constant(op.operands[3]) & 0xFFFF
+        permute = _fixed_permutation(selector)
+        return elementwise(op, lambda a, b, _: permute(a, b), *[type_] * 4, variant=selector)
+    return each_element(op, _permutation, type_, 3)
 
 
-def _permutation(selectors: Array) -> Function:
-    nibbles = selectors[:, None] >> np.arange(0, 16, 4)
-    # Into the bytes of every thread's `a`, followed by those of every thread's `b`.
-    indices = ((nibbles & 4) * WARPGROUP + 4 * THREAD[:, None] + (nibbles & 3)).ravel()
-    sign_shifts = np.where(nibbles & 8, 7, 0).astype(np.int8).ravel()
-    return lambda a, b: (np.concatenate((a, b)).view(np.int8)[indices] >> sign_shifts).view(a.dtype)
+def _permutation(a: Array, b: Array, selectors: Array) -> Array:
+    nibbles, sign_shifts = _nibbles_and_sign_shifts(selectors[:, None])
+    chosen = np.take_along_axis(_bytes_of_both(a, b), nibbles, axis=1)
+    return (chosen >> sign_shifts).view(a.dtype).ravel()
+
+
+def _fixed_permutation(selector: int) -> Function:
+    nibbles, sign_shifts = _nibbles_and_sign_shifts(np.array(selector))
+    return lambda a, b: (_bytes_of_both(a, b).take(nibbles, 1) >> sign_shifts).view(a.dtype).ravel()
+
+
+def _nibbles_and_sign_shifts(selectors: Array) -> tuple[Array, Array]:
+    nibbles = selectors >> np.arange(0, 16, 4)
+    return nibbles & 7, np.where(nibbles & 8, 7, 0).astype(np.int8)
+
+
+def _bytes_of_both(a: Array, b: Array) -> Array:
+    """A row of eight for each thread."""
+    both = np.empty((len(a), 2), a.dtype)
+    both[:, 0], both[:, 1] = a, b
+    return both.view(np.int8)

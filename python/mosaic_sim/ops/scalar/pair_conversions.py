@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from mosaic_sim.machine.masks import WARPGROUP
 from mosaic_sim.ops.decoding import Op, Step, elementwise
 from mosaic_sim.ops.scalar.overloads import Function, chain, element_of
 from mosaic_sim.ops.scalar.rounding import SMALL_FLOATS, finite_clamp, rectify, rounder
@@ -15,7 +14,7 @@ _POWERS_OF_TWO = np.append(np.ldexp(1.0, np.arange(255) - 127), np.nan)
 
 
 def convert_pair(op: Op, result: str, source: str) -> Step:
-    """In between, a pair is two neighbours in an array of 256 floats, the low one first."""
+    """In between, a pair is two neighbours in an array of floats, the low one first."""
     pack = _packer(op, element_of(result))
     if op.flag("relu"):
         pack = chain(rectify, pack)
@@ -32,7 +31,7 @@ def convert_pair(op: Op, result: str, source: str) -> Step:
 
 
 def _interleave(low: Array, high: Array) -> Array:
-    both = np.empty(2 * WARPGROUP, low.dtype)
+    both = np.empty(2 * len(low), low.dtype)
     both[0::2], both[1::2] = low, high
     return both
 

@@ -1,44 +1,61 @@
 """The `mbarrier` instructions."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from mosaic_sim.machine import mbarrier
-from mosaic_sim.machine.masks import WARPGROUP, Mask, by_value, mask_from_bits, mask_of
+from mosaic_sim.machine.masks import WARPGROUP, Mask, mask_from_bits, mask_of
 from mosaic_sim.machine.mbarrier import MBarrier, PhaseAwaited, mbarrier_in
 from mosaic_sim.machine.spaces import locate_shared
-from mosaic_sim.machine.state import Block, Move, Outcome, Threads, Wait
+from mosaic_sim.machine.state import Move, Outcome, Threads, Wait
 from mosaic_sim.ops.decoding import ORDERING, Op, Step, elementwise, instruction
-from mosaic_sim.ops.operands import address_reader, reader, writer
+from mosaic_sim.ops.operands import distinct_address_reader, reader, recalled, writer
 from mosaic_sim.ops.polling import poll
 from mosaic_sim.ptx.errors import UndefinedBehavior
-from mosaic_sim.ptx.syntax import Immediate, Operand, Sink
+from mosaic_sim.ptx.syntax import Immediate, Operand, register_slots
 
 # The state that an arrival returns holds the phase above the pending count.
 _PHASE_SHIFT = 32
-_Groups = list[tuple[Block, int, Mask]]
 
 
-def _targets(op: Op, operand: Operand) -> Callable[[Threads], _Groups]:
-    """Takes the common modifiers. Gives the block, offset and threads of each mbarrier named."""
+class _Target(NamedTuple):
+    """An mbarrier, and the threads that name it."""
+
+    # Its block's.
+    rank: int
+    offset: int
+    mask: Mask
+    # Each thread's other operand.
+    values: list[int]
+    total: int
+
+
+def _targets(op: Op, address: Operand, value: Operand) -> Callable[[Threads], list[_Target]]:
+    """Takes the common modifiers."""
     op.ignore(ORDERING, "b64")
     space = op.space()
-    address = address_reader(operand, space)
-    return lambda t: [
-        (*locate_shared(t, value, space), mask) for value, mask in by_value(t.mask, address(t))
-    ]
+    addresses, values = distinct_address_reader(address, space), reader(value, "u32")
+
+    def target(t: Threads, address: int, mask: Mask) -> _Target:
+        block, offset = locate_shared(t, address, space)
+        own = values(t)[mask.index].tolist()
+        return _Target(block.rank, offset, mask, own, sum(own))
+
+    return recalled((address, value), lambda t: [target(t, *each) for each in addresses(t)])
 
 
 @instruction("mbarrier.init", "mbarrier.inval", "mbarrier.expect_tx", "mbarrier.complete_tx")
 def _change(op: Op) -> Step:
-    verb, targets = op.name.removeprefix("mbarrier."), _targets(op, op.operands[0])
-    amount = reader(Immediate(0) if verb == "inval" else op.operands[1], "u32")
+    verb = op.name.removeprefix("mbarrier.")
+    amount = Immediate(0) if verb == "inval" else op.operands[1]
+    targets = _targets(op, op.operands[0], amount)
     count = MBarrier.expect_tx if verb == "expect_tx" else MBarrier.complete_tx
 
     def step(t: Threads) -> None:
-        for block, offset, mask in targets(t):
-            amounts = amount(t)[mask.lanes].tolist()
+        for rank, offset, _, amounts, _ in targets(t):
+            block = t.block.cluster.blocks[rank]
             if verb == "init":
                 mbarrier.initialize(block, offset, amounts[-1])
             elif verb == "inval":
@@ -54,24 +71,25 @@ def _change(op: Op) -> Step:
 def _arrive(op: Op) -> Step:
     expects, must_not_complete = op.flag("expect_tx"), op.flag("noComplete")
     result, address, *rest = op.operands
-    targets, write = _targets(op, address), writer(result, "b64")
-    amount = reader(rest[0] if rest else Immediate(1), "u32")
-    drops, has_result = op.name.endswith("drop"), not isinstance(result, Sink)
+    targets = _targets(op, address, rest[0] if rest else Immediate(1))
+    write, drops = writer(result, "b64"), op.name.endswith("drop")
+    has_result = any(op.module.mentions[slot] > 1 for slot in register_slots([result]))
 
     def step(t: Threads) -> None:
-        states = np.zeros(WARPGROUP, np.uint64)
-        for block, offset, mask in targets(t):
-            barrier, amounts = mbarrier_in(block, offset), amount(t)[mask.lanes].tolist()
-            phase, arrivals = barrier.phase, len(amounts) if expects else sum(amounts)
+        states = np.zeros(WARPGROUP, np.uint64) if has_result else None
+        for rank, offset, mask, amounts, total in targets(t):
+            barrier = mbarrier_in(t.block.cluster.blocks[rank], offset)
+            phase, arrivals = barrier.phase, len(amounts) if expects else total
             if not (has_result or drops) and arrivals <= barrier.pending:
                 # At most the last thread completes the phase, so they can arrive as one.
                 if expects:
-                    barrier.expect_tx(sum(amounts))
+                    barrier.expect_tx(total)
                 barrier.arrive(arrivals)
             else:
                 last_phase = None
                 for lane, value in zip(mask.lanes.tolist(), amounts, strict=True):
-                    states[lane] = barrier.phase << _PHASE_SHIFT | barrier.pending
+                    if states is not None:
+                        states[lane] = barrier.phase << _PHASE_SHIFT | barrier.pending
                     if expects:
                         barrier.expect_tx(value)
                     count = 1 if expects else value
@@ -80,7 +98,8 @@ def _arrive(op: Op) -> Step:
                     barrier.arrive(count, joins_others)
             if must_not_complete and barrier.phase != phase:
                 raise UndefinedBehavior(f"a noComplete arrival completes a phase of {barrier.name}")
-        write(t, states)
+        if states is not None:
+            write(t, states)
 
     return step
 
@@ -93,14 +112,16 @@ def _pending_count(op: Op) -> Step:
 def _incomplete_phases(op: Op) -> Callable[[Threads], list[tuple[MBarrier, Mask]]]:
     """Gives the threads that ask for a phase which has not completed, by their mbarrier."""
     by_parity, blocks = op.flag("parity"), op.name.endswith("try_wait")
-    targets = _targets(op, op.operands[1])
+    targets = _targets(op, op.operands[1], Immediate(0))
     asked = reader(op.operands[2], "u32" if by_parity else "u64")
+    bit = 1 if by_parity else 1 << _PHASE_SHIFT
+    asking_for_odd = recalled(op.operands[2:3], lambda t: mask_of(asked(t) & bit != 0).bits)
 
     def find(t: Threads) -> list[tuple[MBarrier, Mask]]:
-        parities, found = (asked(t) if by_parity else asked(t) >> _PHASE_SHIFT) & 1, []
-        for block, offset, mask in targets(t):
-            barrier = mbarrier_in(block, offset)
-            early = mask_of(mask.array & (parities == barrier.phase % 2))
+        odd, found = asking_for_odd(t), []
+        for rank, offset, mask, _, _ in targets(t):
+            barrier = mbarrier_in(t.block.cluster.blocks[rank], offset)
+            early = mask_from_bits(mask.bits & (odd if barrier.phase % 2 else ~odd))
             if barrier.events and early.bits != mask.bits:
                 barrier.events.emit(PhaseAwaited(mask_from_bits(mask.bits ^ early.bits), False))
             if barrier.events and early.bits and blocks:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mosaic_sim.machine.tensor_memory import Columns
+from mosaic_sim.machine.tensor_memory import ALL_LANES, LANES, Columns
 from mosaic_sim.ops.mma.exact_products import Multiplicand, Unit, multiply_exactly
 from mosaic_sim.ops.mma.products import accumulate, expand_sparse, multiply
 from mosaic_sim.ops.tcgen05.data_paths import DataPath, Source
@@ -30,7 +30,7 @@ def execute(
     mma: Mma, path: DataPath, shares: list[Share], d_factor: float | None, exact: Unit | None
 ) -> None:
     """D = A B + d_factor D. Without a factor, D is not read. `exact` is for `exact_mma`."""
-    b_values = _values(np.concatenate([share.b() for share in shares]), mma.b)
+    b_values = _values(_stacked([share.b() for share in shares]), mma.b)
     dtype, code = DTYPES[mma.result_type], container(bits_of(mma.result_type))
     for share in shares:
         a_values, selected = _values(share.a(), mma.a), None
@@ -39,7 +39,8 @@ def execute(
         a_scales, b_scales = [_scales(read(), mma) for read in share.scales] or (None, None)
         a = Multiplicand(a_values, mma.a.type, a_scales)
         b = Multiplicand(b_values, mma.b.type, b_scales)
-        lanes, d = path.lanes[share.is_enabled], None
+        enabled, d = path.lanes[share.is_enabled], None
+        lanes = ALL_LANES if len(enabled) == LANES else enabled
         if d_factor is not None:
             d = share.d.read(lanes, is_update=True).astype(code, copy=False).view(dtype)
             d = d if d_factor == 1 else d * np.float64(d_factor)
@@ -51,9 +52,15 @@ def execute(
         else:
             result = multiply(_scaled(a), _scaled(b), mma.result_type == "s32", selected)
             result = path.fold(result)[share.is_enabled]
-            if d is not None:
+            if d is not None and d.dtype == np.float32:
+                result = np.add(d, result, out=d)  # In tensor memory itself, if `d` is a view.
+            elif d is not None:
                 result = accumulate(d, result, mma.saturates)
         share.d.write(lanes, result.astype(dtype, copy=False).view(code))
+
+
+def _stacked(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _values(codes: Array, factor: Factor) -> Array:

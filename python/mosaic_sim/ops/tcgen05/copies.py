@@ -7,7 +7,7 @@ from mosaic_sim.machine.tensor_memory import CELL_BYTES, LANES, QUARTER, split_a
 from mosaic_sim.ops.decoding import Op, Step, instruction
 from mosaic_sim.ops.operands import address_reader, reader
 from mosaic_sim.ops.tcgen05.issue import Completion, asynchronous, group_size
-from mosaic_sim.ops.tcgen05.shared_operands import shared_operand
+from mosaic_sim.ops.tcgen05.shared_operands import read_operand, shared_operand
 from mosaic_sim.ptx.elements import CONTAINER_SHIFTS, PADDED_BITS, unpad
 
 _LANE = np.arange(LANES)
@@ -48,7 +48,7 @@ def _copy(op: Op) -> Step:
 
         def complete() -> None:
             for block, columns in zip(blocks, targets, strict=True):
-                data = source.read(block.shared, rows, row_bytes, 8)
+                data = read_operand(block.shared, [source], rows, row_bytes, 8, True)
                 if bits:
                     data = unpad(data, bits) << CONTAINER_SHIFTS[bits]
                 columns.write(lanes, data[source_rows].view(np.uint32))

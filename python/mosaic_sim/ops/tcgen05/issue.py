@@ -33,14 +33,21 @@ def asynchronous(size: int, issue: Callable[[Threads, int, list[Block]], Complet
     """Each executing thread starts an operation of its own, for which `issue` gets its index."""
 
     def step(t: Threads) -> None:
-        blocks = group_of(t.block, size)
-        for block in blocks:
-            if block.has_exited:
-                raise UndefinedBehavior(f"cta_group::2 needs {block.name}, which has exited")
+        blocks = running_group_of(t.block, size)
         for thread in t.mask.lanes.tolist():
             t.defer(issue(t, thread, blocks))
 
     return step
+
+
+def running_group_of(block: Block, size: int) -> list[Block]:
+    """Like `group_of`, for a block that is executing."""
+    if size == 1:
+        return [block]
+    for each in (blocks := group_of(block, size)):
+        if each.has_exited:
+            raise UndefinedBehavior(f"cta_group::2 needs {each.name}, which has exited")
+    return blocks
 
 
 def value_by_warp(t: Threads, values: Array, what: str) -> dict[int, int]:

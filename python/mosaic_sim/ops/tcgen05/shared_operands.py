@@ -1,6 +1,5 @@
 """Shared-memory descriptors, and the matrices that they point to."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -27,17 +26,26 @@ class SharedOperand(NamedTuple):
     # Whether the leading offset is the address at which rows go on after the end of their line.
     wraps: bool
 
-    def read(self, shared: Memory, rows: int, k: int, bits: int, is_k_major: bool = True) -> Array:
-        """As `read_matrix`."""
-        layout = self.layout
-        in_line = (layout.swizzle - layout.start % layout.swizzle) * 8 // bits
-        if not self.wraps or k <= in_line:
-            return read_matrix(shared, layout, rows, k, bits, is_k_major)
-        parts = (layout, in_line), (layout._replace(start=layout.leading_offset), k - in_line)
-        return np.hstack([read_matrix(shared, at, rows, n, bits, is_k_major) for at, n in parts])
+
+def read_operand(
+    shared: Memory, parts: list[SharedOperand], rows: int, k: int, bits: int, is_k_major: bool
+) -> Array:
+    """As `read_matrix`."""
+    if not any(part.wraps for part in parts):
+        return read_matrix(shared, tuple(p.layout for p in parts), rows, k, bits, is_k_major)
+    pieces = [piece for part in parts for piece in _unwrapped(part, k, bits)]
+    return np.hstack([read_matrix(shared, (at,), rows, n, bits, is_k_major) for at, n in pieces])
 
 
-@functools.lru_cache(maxsize=4096)
+def _unwrapped(operand: SharedOperand, k: int, bits: int) -> list[tuple[MatrixLayout, int]]:
+    """Each piece with its share of K."""
+    layout = operand.layout
+    in_line = (layout.swizzle - layout.start % layout.swizzle) * 8 // bits
+    if not operand.wraps or k <= in_line:
+        return [(layout, k)]
+    return [(layout, in_line), (layout._replace(start=layout.leading_offset), k - in_line)]
+
+
 def shared_operand(descriptor: int, target: str) -> SharedOperand:
     name, mode = f"the matrix descriptor {descriptor:#018x}", field(descriptor, 61, 3)
     if mode not in _SWIZZLES:

@@ -5,7 +5,7 @@ from mosaic_sim.machine.mbarrier import mbarrier_in
 from mosaic_sim.machine.spaces import locate_shared
 from mosaic_sim.machine.state import Block, Threads
 from mosaic_sim.ops.decoding import Op, Step, instruction, without_effect
-from mosaic_sim.ops.operands import address_reader, reader
+from mosaic_sim.ops.operands import lane_address_reader, reader
 from mosaic_sim.ops.tcgen05.issue import Completion, asynchronous, group_size
 from mosaic_sim.ptx.errors import UndefinedBehavior
 
@@ -18,11 +18,11 @@ def _commit(op: Op) -> Step:
     """Operations complete in order, so the arrival only has to queue up behind the others."""
     op.ignore("mbarrier::arrive::one", "b64")
     space = op.space()
-    address = address_reader(op.operands[0], space)
+    address = lane_address_reader(op.operands[0], space)
     ranks = reader(op.operands[1], "u16") if op.flag("multicast::cluster") else None
 
     def issue(t: Threads, thread: int, group: list[Block]) -> Completion:
-        owner, offset = locate_shared(t, int(address(t)[thread]), space)
+        owner, offset = locate_shared(t, address(t, thread), space)
         blocks = _blocks_in(t, int(ranks(t)[thread])) if ranks else [owner]
 
         def complete() -> None:

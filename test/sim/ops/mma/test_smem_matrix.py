@@ -5,12 +5,17 @@ import pytest
 
 from mosaic_sim import InvalidAccess, UndefinedBehavior, Unsupported
 from mosaic_sim.machine.memory import Memory
+from mosaic_sim.ops.mma import smem_matrix
 from mosaic_sim.ops.mma.products import accumulate, expand_sparse, multiply
-from mosaic_sim.ops.mma.smem_matrix import MatrixLayout, read_matrix
+from mosaic_sim.ops.mma.smem_matrix import MatrixLayout
 
 DATA = np.random.default_rng(0).integers(0, 256, 1 << 15, np.uint8)
 SHARED = Memory("shared memory", len(DATA))
 SHARED.write(0, DATA)
+
+
+def read_matrix(shared, layout, *shape):
+    return smem_matrix.read_matrix(shared, (layout,), *shape)
 
 
 def offsets(shape, strides):

@@ -57,6 +57,7 @@ def wgmma(
     sparse=None,
     modifiers="",
     script="MMA",
+    steps="STEP",
     **options,
 ):
     """D's elements in each thread. `b` is N x K, and `sparse` has the metadata and the selector."""
@@ -79,9 +80,10 @@ def wgmma(
         *(transposes[in_registers:] if a.itemsize == 2 else ()),
     ]
     shape = f"m64n{len(b)}k{b.shape[1]}"
+    step = f"wgmma.mma_async{'.sp' if sparse else ''}.sync.aligned.{shape}{modifiers}.{types} "
+    step += ", ".join(map(str, arguments)) + ";"
     product = f"""wgmma.fence.sync.aligned;
-    wgmma.mma_async{".sp" if sparse else ""}.sync.aligned.{shape}{modifiers}.{types}
-        {", ".join(map(str, arguments))};
+    {steps.replace("STEP", step)}
     wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"""
     share = 2 * IMAGE_BYTES // 128
     body = [
@@ -266,3 +268,25 @@ def test_illegal_metadata():
 def test_faults(script, error, message):
     with pytest.raises(error, match=message):
         wgmma(F16, *operands(F16), script=f"{script} MMA")
+
+
+ADD, REPLACE = "setp.eq.u32 %p1, 0, 0; STEP ", "setp.eq.u32 %p1, 0, 1; STEP "
+AGAIN = "setp.lt.u32 %p2, %r10, 2; @%p2 bra L;"
+
+
+@pytest.mark.parametrize("in_registers", [False, True])
+@pytest.mark.parametrize(
+    ("steps", "products", "keeps_c"),
+    [
+        (ADD * 3, 3, True),
+        (REPLACE + ADD * 2, 3, False),
+        (ADD * 2 + REPLACE + ADD, 2, False),
+        (f"{ADD} setp.eq.u32 %p2, 0, 0; @%p2 bra OUT; {ADD} OUT:", 1, True),
+        (f"mov.u32 %r10, 0; {ADD} L: {ADD} add.u32 %r10, %r10, 1; {AGAIN}", 3, True),
+    ],
+    ids=["adding", "from zero", "starting again", "left early", "entered twice"],
+)
+def test_the_steps_of_one_statement_add_up(steps, products, keeps_c, in_registers):
+    a, b, c = operands(F16)
+    got = wgmma(F16, a, b, c, in_registers=in_registers, scale_d="%p1", steps=steps)
+    assert_holds(got, products * a @ b.T + keeps_c * c)
