@@ -15,7 +15,7 @@ python3 tools/dev.py unguarded ARGS     the same for JAX's own kernels, at tiles
 python3 tools/dev.py gpu ARGS           hold rewritten kernels on a real GPU against NumPy
 python3 tools/dev.py benchmark          the same as `benchmark simulator`
     benchmark simulator ARGS            time the simulator beside Pallas's interpreter
-    benchmark global_races              time the search for races in GMEM
+    benchmark real_sizes ARGS           time the simulator on production sizes, beside NumPy
     benchmark speed ARGS                time verifying and compiling beside unmodified JAX
     benchmark rewrites ARGS             count what each rewrite costs beside padding by hand
     benchmark mutations ARGS            remove each wait of a matmul, and count what is caught
@@ -88,7 +88,7 @@ TASKS = {
     "benchmark": [["python"]],
 }
 # Scripts in tools/benchmarks. The first is the default.
-BENCHMARKS = ("simulator", "rewrites", "mutations", "speed", "global_races", "sweep")
+BENCHMARKS = ("simulator", "rewrites", "mutations", "speed", "real_sizes", "sweep")
 # These use the kernels of the test suite, and take arguments.
 ON_TEST_KERNELS = ("differential", "numerics", "generate", "unguarded", "benchmark")
 

@@ -1,4 +1,4 @@
-"""Times `mosaic_opt.simulate` beside Pallas's interpreter, and against the size of the grid.
+"""Times `mosaic_opt.simulate` beside Pallas's interpreter, and what its settings cost.
 
 Every time includes tracing and compiling. Each side runs in a fresh process, one after the other.
 Only the cost of a setting is the simulator's own CPU time, with both sides in one process.
@@ -6,8 +6,6 @@ Only the cost of a setting is the simulator's own CPU time, with both sides in o
 
 import argparse
 import concurrent.futures
-import itertools
-import math
 import multiprocessing
 import os
 import sys
@@ -28,9 +26,7 @@ from support import numerics
 from support.kernels import dense, shipped
 
 _FAMILIES = ("tcgen05", "wgmma")
-_MATMUL_SIZE = 512
 _REPEATS = 3
-_BLOCK_COUNTS = (16, 64, 256, 1024)
 
 
 _Run = Callable[[Any, list[Any]], Any]
@@ -105,19 +101,6 @@ def compare(title: str, cases: Callable[[int], list[Any]], count: int) -> None:
     print(f"  by kernel: best {ratios[0]:.2f}, median {median(ratios):.2f}, worst {ratios[-1]:.2f}")
 
 
-def measure_scaling() -> None:
-    def seconds(side: int) -> float:
-        case = shipped.blackwell_matmul(shipped.Sizes(side, side, _MATMUL_SIZE))
-        return _timed(_simulate, case) or math.nan
-
-    print(f"JAX's Blackwell matmul, with K={_MATMUL_SIZE}:")
-    print(f"  {_MATMUL_SIZE} cubed, the first of a process: {seconds(_MATMUL_SIZE):.1f} s")
-    times = [(n, seconds(shipped.TILE_M * math.isqrt(n))) for n in _BLOCK_COUNTS]
-    for (fewer, before), (blocks, taken) in itertools.pairwise(times):
-        each = 1e3 * (taken - before) / (blocks - fewer)
-        print(f"  {blocks:4} blocks: {taken:4.1f} s, or {each:.1f} ms for each beyond {fewer}")
-
-
 def _seconds_without_and_with(setting: str, case: Any) -> list[float]:
     """The best CPU time of the simulator alone, summed over the case's kernels."""
     run, seconds = mosaic_sim.Program.run, [0.0, 0.0]
@@ -127,7 +110,7 @@ def _seconds_without_and_with(setting: str, case: Any) -> list[float]:
 
         def timed(changes: dict[str, Any]) -> float:
             scratch, start = memory.copy(), time.thread_time()
-            run(program, launch, scratch, **options | changes)
+            run(program, launch, scratch, **options | changes | {"workers": 1})
             return time.thread_time() - start
 
         pairs = [(timed({}), timed({setting: turned_on})) for _ in range(_REPEATS)]
@@ -164,7 +147,6 @@ def main() -> None:
         return
     compare("Production kernels", _production_kernels, count)
     compare("Single tiles", _single_tiles, count)
-    measure_scaling()
 
 
 if __name__ == "__main__":

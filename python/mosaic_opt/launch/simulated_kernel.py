@@ -100,7 +100,7 @@ class SimulatedKernel:
                 workers=self.simulation.workers,
             )
         return [
-            _from_bytes(memory.contents(address), result)
+            _from_bytes(memory.locate(address)[0].bytes[: _size(result)], result)
             for address, result in zip(outputs, self.results, strict=True)
         ]
 

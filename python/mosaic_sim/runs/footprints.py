@@ -1,4 +1,4 @@
-"""What clusters that run on their own have done to global memory, and whether that is sound."""
+"""What clusters that run on their own have done to global memory."""
 
 import functools
 from collections.abc import Hashable, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from mosaic_sim.checks.dataflow import Dataflow
 from mosaic_sim.checks.opcodes import is_atomic
-from mosaic_sim.machine.memory import REGION_BITS, Accessed, GlobalMemory, opaque
+from mosaic_sim.machine.memory import REGION_BITS, Accessed, GlobalMemory
 from mosaic_sim.machine.state import Device
 from mosaic_sim.ptx.types import Array
 
@@ -103,27 +103,3 @@ def summary(uses: Sequence[Use], memory: GlobalMemory) -> list[Use]:
         data = memory.buffers[buffer].peek(rows, size) if is_write else None
         merged.append(Use(buffer, size, is_write, rows, group[-1].pc, data))
     return merged
-
-
-class Ledger:
-    """Carries the writes of one share after another out on the real memory."""
-
-    def __init__(self, memory: GlobalMemory) -> None:
-        self._buffers = memory.buffers
-        # A flag for each byte. The pages in which none is set take no room.
-        self.written = [np.zeros(buffer.capacity, bool) for buffer in self._buffers]
-        self._read = [np.zeros(buffer.capacity, bool) for buffer in self._buffers]
-        self.last_stores: dict[int, int] = {}
-
-    def enter(self, uses: Sequence[Use]) -> None:
-        """Raises `Entangled` if they meet those of an earlier share, other than in reads."""
-        for buffer, size, is_write, rows, *_ in uses:
-            for flags in (self.written, self._read) if is_write else (self.written,):
-                if flags[buffer].reshape(-1, size).take(rows, axis=0).any():
-                    raise Entangled
-        for buffer, size, _, rows, pc, data in uses:
-            flags = self._read if data is None else self.written
-            flags[buffer].view(opaque(size))[rows] = np.ones(size, bool).view(opaque(size))
-            if data is not None:
-                self._buffers[buffer].poke(rows, data)
-                self.last_stores[buffer] = pc

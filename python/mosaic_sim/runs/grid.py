@@ -14,8 +14,9 @@ from mosaic_sim.machine.memory import GlobalMemory
 from mosaic_sim.machine.snapshot import Snapshot
 from mosaic_sim.machine.state import Device, Printed
 from mosaic_sim.runs.crew import Crew
-from mosaic_sim.runs.footprints import Entangled, Ledger
+from mosaic_sim.runs.footprints import Entangled
 from mosaic_sim.runs.jobs import Job, Outcome, Performer, Source
+from mosaic_sim.runs.ledger import Ledger
 from mosaic_sim.runs.shares import shares_of
 
 
@@ -64,9 +65,7 @@ class Grid:
                     break
                 finished += len(self._shares.clusters_of(index))
                 report()
-        outputs = (i for i, buffer in enumerate(memory.buffers) if not buffer.is_initialized)
-        outcome.written = {index: ledger.written[index] for index in outputs}
-        outcome.last_stores = ledger.last_stores
+        outcome.written, outcome.last_stores = ledger.incomplete_outputs(), ledger.last_stores
         return outcome
 
     def _restore(self, memory: GlobalMemory) -> None:

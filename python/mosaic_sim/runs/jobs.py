@@ -55,7 +55,7 @@ class Outcome:
     writers: list[Site] = dataclasses.field(default_factory=list)
     # By pc: the memory in which it first read what nothing had written.
     unwritten_reads: dict[int, str] = dataclasses.field(default_factory=dict)
-    # For each output: which bytes are written, and the pc that has last added to them.
+    # For each output that may have gaps: which bytes are written, and the last pc to add to them.
     written: dict[int, Array] = dataclasses.field(default_factory=dict)
     last_stores: dict[int, int] = dataclasses.field(default_factory=dict)
 
