@@ -154,20 +154,21 @@ class _Derivation:
         self._known = known
 
     def of(self, value: ir.Value, depth: int) -> Facts:
-        value = outside_warp_map(value)
-        if value not in self._known:
+        if (facts := self._known.get(value)) is None:
             if depth > _MAX_DEPTH:
                 return _UNKNOWN
-            self._known[value] = self._derive(value, depth + 1)
-        return self._known[value]
+            facts = self._known[value] = self._derive(value, depth + 1)
+        return facts
 
     def _derive(self, value: ir.Value, depth: int) -> Facts:
-        if (constant := constant_value(value)) is not None:
-            return Facts.of_constant(constant)
         if (op := producer(value)) is None:
+            if (outside := outside_warp_map(value)) != value:
+                return self.of(outside, depth)
             return self._of_argument(ir.BlockArgument(value), depth)
         if rule := _RULES.get(op.name):
-            return rule(*(self.of(operand, depth) for operand in op.operands))
+            return rule(*[self.of(operand, depth) for operand in op.operands])
+        if (constant := constant_value(value)) is not None:
+            return Facts.of_constant(constant)
         if op.name in _CHOICES:
             return _one_of(self.of(op.operands[number], depth) for number in _CHOICES[op.name])
         if op.name == "mosaic_gpu.assume_multiple":

@@ -200,6 +200,9 @@ def _in_block_order(first: ir.Operation, second: ir.Operation) -> int:
 
 
 def _terminators(region: ir.Region) -> list[ir.Operation]:
+    # Finding the last op takes a walk through its block, and the kernel's own is long.
+    if not region.owner.operation.name.startswith("scf."):
+        return []
     ends = (
         block.operations[len(block.operations) - 1].operation
         for block in region

@@ -188,7 +188,10 @@ def tma_copy(op: ir.Operation, kernel: Kernel) -> TmaCopy | None:
     if not (read := _read_copy(kernel, op)):
         return None
     copy, buffer, view = read
-    return transformed(kernel, copy, known_transforms(buffer, view))
+    # Most rules about copies ask, and a rewrite in place clears what the buffer has derived.
+    if (found := buffer.derived.get(key := (tma_copy, op))) is None:
+        found = buffer.derived[key] = transformed(kernel, copy, known_transforms(buffer, view))
+    return found
 
 
 @derived

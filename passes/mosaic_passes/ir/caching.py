@@ -12,6 +12,7 @@ class _Analysis(Protocol):
 _Subject = TypeVar("_Subject", bound=_Analysis)
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+_MISSING = object()
 
 
 def derived(
@@ -22,8 +23,8 @@ def derived(
     @functools.wraps(function)
     def cached(subject: _Subject, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
         key = function, args, *kwargs.items()
-        if key not in subject.derived:
-            subject.derived[key] = function(subject, *args, **kwargs)
-        return subject.derived[key]
+        if (result := subject.derived.get(key, _MISSING)) is _MISSING:
+            result = subject.derived[key] = function(subject, *args, **kwargs)
+        return result
 
     return cached

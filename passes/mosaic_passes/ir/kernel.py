@@ -1,6 +1,7 @@
 """One kernel of a module: its ops by name, its buffers and its launch."""
 
 import collections
+import functools
 import math
 from collections.abc import Hashable
 from typing import Any
@@ -15,6 +16,7 @@ from mosaic_passes.ir.ops import (
     attribute_value,
     constant_value,
     enclosing,
+    integers_attribute,
     operand_group,
     producer,
     walk,
@@ -89,7 +91,7 @@ class Kernel:
         number = self.smem_size_operand
         return None if number is None else constant_value(self.root.operands[number])
 
-    @property
+    @functools.cached_property
     def grid(self) -> tuple[int, ...] | None:
         """In blocks."""
         return _launch_sizes(self.root, _GRID_GROUPS)
@@ -98,7 +100,7 @@ class Kernel:
     def block(self) -> tuple[int, ...] | None:
         return _launch_sizes(self.root, _BLOCK_GROUPS)
 
-    @property
+    @functools.cached_property
     def cluster(self) -> tuple[int, ...] | None:
         return _launch_sizes(self.root, _CLUSTER_GROUPS)
 
@@ -127,8 +129,8 @@ def axis_of(query: ir.Operation) -> int:
 def _launch_sizes(launch: ir.Operation | None, groups: tuple[int, ...]) -> tuple[int, ...] | None:
     if launch is None or launch.name != LAUNCH:
         return None
-    numbers = (operand_group(launch, group) for group in groups)
-    sizes = [constant_value(launch.operands[each[0]]) if each else 1 for each in numbers]
+    counts, operands = integers_attribute(launch, "operandSegmentSizes"), launch.operands
+    sizes = [constant_value(operands[sum(counts[:g])]) if counts[g] else 1 for g in groups]
     return None if None in sizes else tuple(size for size in sizes if size is not None)
 
 
@@ -139,6 +141,8 @@ def kernels_of(module: ir.Operation) -> list[Kernel]:
     kernels = []
     for top in tops:
         ops = walk(top)
+        if len(ops) == 1 and "sym_name" in top.attributes:
+            continue  # A declaration has no code for a rule to look at.
         launches = [op for op in ops if op.name == LAUNCH]
         if len(launches) == 1:
             kernels.append(Kernel(launches[0], ops))

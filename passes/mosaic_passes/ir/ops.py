@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import cast
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
 from jaxlib.mlir import ir
 
@@ -123,8 +123,8 @@ def array_attribute(op: ir.Operation, name: str) -> list[ir.Attribute]:
 
 def integers_attribute(op: ir.Operation, name: str) -> list[int]:
     """The elements of a dense array, or of an array of integers. Empty if the op lacks it."""
-    items = cast(Iterable[int | ir.IntegerAttr], op.attributes.get(name) or ())
-    return [item if isinstance(item, int) else item.value for item in items]
+    items: Any = op.attributes.get(name) or ()
+    return [item.value for item in items] if isinstance(items, ir.ArrayAttr) else list(items)
 
 
 def operand_group(op: ir.Operation, group: int) -> range:

@@ -1,6 +1,7 @@
 """What every rule consists of."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -93,8 +94,12 @@ class Rule:
             object.__setattr__(self, "check", self.check_conditions)
 
     def _described_ops(self, kernel: Kernel) -> list[ir.Operation]:
+        return kernel.ops(*self._described_names)
+
+    @functools.cached_property
+    def _described_names(self) -> list[str]:
         readers = (READERS[c.kind] for c in self.conditions if c.kind in READERS)
-        return kernel.ops(*dict.fromkeys(name for reader in readers for name in reader.op_names))
+        return list(dict.fromkeys(name for reader in readers for name in reader.op_names))
 
     def check_conditions(self, op: ir.Operation, kernel: Kernel) -> Finding | None:
         for condition in self.conditions:

@@ -47,6 +47,8 @@ _pending: contextvars.ContextVar[Iterator[Position | None] | None] = contextvars
 )
 # The locations that `_locate_equation` has made for the kernel being lowered.
 _made: contextvars.ContextVar[dict[Hashable, ir.Location]] = contextvars.ContextVar("made")
+# Those of its locations that have been asked for. Finding a column means a look at the file.
+_positions: contextvars.ContextVar[dict[ir.Attribute, Position]] = contextvars.ContextVar("at")
 
 
 class _LocatedTransforms(tuple[Any, ...]):
@@ -111,7 +113,10 @@ def _at(where: Position | None) -> contextlib.AbstractContextManager[object]:
 
 
 def _current_position() -> Position:
-    return position_of(ir.Location.current or ir.Location.unknown())
+    location, known = ir.Location.current or ir.Location.unknown(), _positions.get({})
+    if (found := known.get(key := location.attr)) is None:
+        found = known[key] = position_of(location)
+    return found
 
 
 @_BUFFERS.wrap(f"{PALLAS}.core:GPUMemoryRef.__post_init__")
@@ -165,7 +170,7 @@ def _allocate(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterat
 
 @_PIPELINES.wrap(f"{PALLAS}.lowering:lower_jaxpr_to_module")
 def _lower_kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    with bound(_made, {}):
+    with bound(_made, {}), bound(_positions, {}):
         return original(*args, **kwargs)
 
 

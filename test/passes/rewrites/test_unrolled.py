@@ -8,7 +8,7 @@ from jaxlib.mlir import ir
 from mosaic_passes import load, run_pipeline
 from mosaic_passes.ir.mma import TCGEN05_MMA
 from mosaic_passes.ir.ops import walk
-from support.kernels import any_shape, unrolled
+from support.kernels import any_shape, shipped, unrolled
 from support.work import calls_to_legalize
 
 pytestmark = pytest.mark.slow
@@ -62,3 +62,10 @@ def test_many_repeats_that_do_not_fit_are_declined_at_once():
     report = unrolled.matmul(30, m=32, shared=False).check(legalize=True)
     assert {(d.severity, d.rule) for d in report.diagnostics} == {("error", "mma-m")}
     assert "more than the 232448 of sm_90a" in report.diagnostics[0].message
+
+
+@pytest.mark.parametrize("name", ["blackwell_matmul_collective", "blackwell_ragged_dot"])
+def test_a_valid_production_kernel_takes_few_calls_for_each_op(name):
+    """A rule that runs the kernel's loops takes hundreds."""
+    text = shipped.CASES[name].capture()
+    assert calls_to_legalize(text) < 100 * len(walk(load(text).operation))
