@@ -24,6 +24,8 @@ _RULE = "uninitialized-memory"
 _PROFILER_READS = Special("%globaltimer_lo"), Special("%smid")
 # A read that comes too early or strays from its buffer has been reported as that.
 _EXPLAINING = ("race", "outside-buffer")
+# In bytes. A comparison takes as much memory again.
+_COMPARED_AT_ONCE = 1 << 20
 
 
 class _Trial(NamedTuple):
@@ -120,6 +122,8 @@ def _investigate(
 
 def _first_difference(ours: Sequence[Memory], theirs: Sequence[Memory]) -> tuple[int, int] | None:
     for index, buffer in enumerate(ours):
-        if (differs := buffer.bytes != theirs[index].bytes).any():
-            return index, int(np.argmax(differs))
+        for start in range(0, buffer.capacity, _COMPARED_AT_ONCE):
+            part = slice(start, start + _COMPARED_AT_ONCE)
+            if (differs := buffer.bytes[part] != theirs[index].bytes[part]).any():
+                return index, start + int(np.argmax(differs))
     return None
