@@ -31,8 +31,8 @@ _PRODUCTION = shipped.Sizes(_SIDE, 2 * _SIDE, _SIDE, heads=(1, _SIDE, 16, 128))
 # With the most units that each may take. docs/evidence.md says where the goals come from.
 KERNELS: dict[str, tuple[Callable[[], Any], int]] = {
     "Blackwell matmul": (lambda: shipped.blackwell_matmul(_CUBE), 30),
-    "Hopper matmul": (lambda: shipped.hopper_matmul(_PRODUCTION), 80),
-    "Attention": (lambda: shipped.attention(_PRODUCTION), 60),
+    "Hopper matmul": (lambda: shipped.hopper_matmul(_PRODUCTION), 48),
+    "Attention": (lambda: shipped.attention(_PRODUCTION), 58),
 }
 # The bytes that a simulation takes for each further byte of a kernel's inputs and outputs.
 MEMORY_GOAL = 3
