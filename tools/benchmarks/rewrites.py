@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mosaic_opt.results.kernels import Resources
+from mosaic_sim.engine.counting import InstructionCounts
 from support.counting import count, counting
 from support.kernels import twins
 
@@ -26,6 +27,7 @@ _COLUMNS = (
     "Loop instructions per step",
     "Ratio",
     "TMEM loads and stores per step",
+    "Bank conflicts per step",
     "SMEM bytes",
     "TMEM columns",
     "Registers",
@@ -39,6 +41,7 @@ class Cost:
     mmas: int
     instructions_per_step: float
     tmem_transfers_per_step: float
+    conflicts_per_step: float
     resources: Resources
 
     @property
@@ -67,6 +70,7 @@ class Comparison:
             "MMAs": self.rewritten.mmas == self.twin.mmas,
             "loop": self.loop_ratio <= self.max_loop_ratio,
             "TMEM": self.rewritten.tmem_transfers_per_step <= self.twin.tmem_transfers_per_step,
+            "conflicts": self.rewritten.conflicts_per_step <= self.twin.conflicts_per_step,
             "spills": self.rewritten.spill_bytes <= self.twin.spill_bytes,
         }
         return [target for target, met in is_met.items() if not met]
@@ -84,8 +88,13 @@ def _measure(case_with: Callable[[int], Any], legalize: bool) -> Cost:
         count(longer.executed, *_TENSOR_CORE_OPCODES),
         (longer.issued.total() - shorter.issued.total()) / (_STEPS - _FEWER_STEPS),
         count(in_loop, *_TMEM_TRANSFERS) / (_STEPS - _FEWER_STEPS),
+        (_conflicts(longer) - _conflicts(shorter)) / (_STEPS - _FEWER_STEPS),
         case_with(_STEPS).compile(legalize=legalize).resources,
     )
+
+
+def _conflicts(counts: InstructionCounts) -> int:
+    return sum(work.bank_conflicts for work in counts.by_pc.values())
 
 
 def compare(name: str) -> Comparison:
@@ -117,6 +126,7 @@ def _report(name: str) -> list[str]:
         f"{ours.instructions_per_step:.0f} / {theirs.instructions_per_step:.0f}",
         f"{both.loop_ratio:.2f}",
         f"{ours.tmem_transfers_per_step:.0f} / {theirs.tmem_transfers_per_step:.0f}",
+        f"{ours.conflicts_per_step:.0f} / {theirs.conflicts_per_step:.0f}",
         *(f"{a} / {b}" for a, b in zip(ours.memory, theirs.memory, strict=True)),
         ", ".join(verdicts) or "met",
     )

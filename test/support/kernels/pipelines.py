@@ -203,6 +203,28 @@ def wgmma(m, n, k, steps, column_parts=1, a_in_registers=False, swizzles=(None, 
     return plgpu.kernel(body, out_type=array((m, n), "float32"))
 
 
+def weighted(m, n, k, steps):
+    """Each step's product is multiplied by float32 weights, which the threads load from SMEM."""
+
+    def body(a, b, weights, out):
+        def step(_, a_smem, b_smem, weights_smem, total):
+            def product(acc):
+                plgpu.wgmma(acc, a_smem, b_smem.T)
+                return acc[...]
+
+            return (
+                total + pl.run_scoped(product, plgpu.ACC((m, n), jnp.float32)) * weights_smem[...]
+            )
+
+        specs = [plgpu.BlockSpec(shape, lambda i: (0, i)) for shape in ((m, k), (n, k), (m, n))]
+        options = {"max_concurrent_steps": STAGES, "init_carry": jnp.zeros((m, n), jnp.float32)}
+        _store(
+            out, plgpu.emit_pipeline(step, grid=(steps,), in_specs=specs, **options)(a, b, weights)
+        )
+
+    return plgpu.kernel(body, out_type=array((m, n), "float32"))
+
+
 def tcgen05_like_wgmma(m, n, k, steps):
     """What `wgmma` is by hand: each step leaves its MMA running, and waits for the one before."""
 

@@ -33,6 +33,13 @@ def _ragged(rng, m, n, k, steps):
     return _dense(rng, m, n, steps * k - 24, 1)
 
 
+def _weighted(rng, m, n, k, steps):
+    (a, b), _ = _dense(rng, m, n, k, steps)
+    weights = examples.small_integers(rng, (m, steps * n), np.float32)
+    parts = zip(*(np.split(examples.wide(x), steps, 1) for x in (a, b, weights)), strict=True)
+    return [a, b, weights], sum(x @ y.T * w for x, y, w in parts)
+
+
 def _attention(rng, m, n, k, steps):
     shapes = (m, k), (steps * n, k), (steps * n, k)
     arrays = [(rng.standard_normal(shape) / 2).astype(np.float16) for shape in shapes]
@@ -124,6 +131,18 @@ class SwappedTwins(Twins):
         return self._case(swapped, steps)
 
 
+class HeightenedTwins(Twins):
+    """All the twin's arrays but B have more rows."""
+
+    def twin(self, steps):
+        m, more = self.shape[0], ((0, self.legal_shape[0] - self.shape[0]), (0, 0))
+
+        def heightened(a, b, c):
+            return self.kernel(*self.legal_shape, steps)(jnp.pad(a, more), b, jnp.pad(c, more))[:m]
+
+        return self._case(heightened, steps)
+
+
 @dataclasses.dataclass(frozen=True)
 class WidenedTwins(Twins):
     """The twin's arrays have so many more `columns` at their end."""
@@ -178,6 +197,22 @@ ALL = {
     ),
     "wgmma A in registers": _OnHopper(
         partial(pipelines.wgmma, a_in_registers=True), (32, 128, 64), (64, 128, 64)
+    ),
+    "wgmma A in registers, odd M": _OnHopper(
+        partial(pipelines.wgmma, a_in_registers=True),
+        (20, 128, 64),
+        (64, 128, 64),
+        # Its stages start inside the swizzle's pattern, so each step computes its addresses anew.
+        max_loop_ratio=1.35,
+    ),
+    "wgmma, float32 from SMEM": HeightenedTwins(
+        pipelines.weighted,
+        (40, 64, 64),
+        (64, 64, 64),
+        arch=HOPPER,
+        example=_weighted,
+        # Each load has a predicate, besides the selects that both sides have.
+        max_loop_ratio=1.15,
     ),
     "mma small M": _OnHopper(pipelines.mma, (8, 64, 64), (16, 64, 64)),
     "re-swizzle": _OnHopper(

@@ -19,22 +19,23 @@ class Staging:
     """A tile of SMEM for each warpgroup. Creating one only plans; the methods emit IR."""
 
     def __init__(self, allocator: Allocator, shape: Sequence[int], element: ir.Type) -> None:
-        self._allocator, self._type = allocator, emit.smem_type(shape, _addressable(element))
-        self._scratch = allocator.scratch(size_in_bytes(self._type))
+        self._allocator, self.type = allocator, emit.smem_type(shape, _addressable(element))
+        self._scratch = allocator.scratch(size_in_bytes(self.type))
+        self.transforms = Transforms()
 
     def view(self, transforms: Transforms | None = None, shape: Sequence[int] = ()) -> ir.Value:
         """The running warpgroup's tile. A `shape` must have as many elements as its own."""
-        scratch, shape = self._scratch, shape or self._type.shape
-        step = scratch.bytes_per_warpgroup // size_in_bytes(self._type)
+        scratch, shape = self._scratch, shape or self.type.shape
+        step = scratch.bytes_per_warpgroup // size_in_bytes(self.type)
         tiles = [scratch.warpgroups * step] if scratch.warpgroups > 1 else []
         whole = mosaic_gpu.slice_smem(
-            emit.smem_type([*tiles, *shape], self._type.element_type),
+            emit.smem_type([*tiles, *shape], self.type.element_type),
             scratch.block.offset,
             alias_id=self._allocator.new_alias_id(),
         )
         stride = ir.IntegerAttr.get(emit.integer(32), scratch.bytes_per_warpgroup)
         owner(whole).attributes[SCRATCH] = stride
-        whole = emit.with_transforms(whole, transforms or Transforms())
+        whole = emit.with_transforms(whole, transforms or self.transforms)
         if not tiles:
             return whole
         mine = arith.muli(emit.warpgroup_index(), emit.i32(step))

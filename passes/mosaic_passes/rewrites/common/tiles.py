@@ -1,19 +1,20 @@
 """Whether a buffer in SMEM can lie in the tiles of a swizzle: 8 rows, as wide as the swizzle."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.integers import Facts, facts_of
-from mosaic_passes.analysis.tma import multicast_blocks
-from mosaic_passes.hardware.memory_limits import TMEM_COPY_ROW_BYTES
+from mosaic_passes.analysis.tma import collective_dims, gmem_array, multicast_blocks, uses_tma
+from mosaic_passes.hardware.memory_limits import TMA_MAX_BOX, TMA_MAX_RANK, TMEM_COPY_ROW_BYTES
 from mosaic_passes.hardware.targets import SWIZZLE_ROWS, SWIZZLES
 from mosaic_passes.ir.buffers import COPY_DATA, SMEM_COPY, TMA_COPIES, Access, Buffer
 from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.divisibility import is_multiple
 from mosaic_passes.ir.layouts import Transforms
 from mosaic_passes.ir.ops import format_shape, is_smem
+from mosaic_passes.ir.vectors import is_vector
 from mosaic_passes.ir.views import Extent, View
 from mosaic_passes.rewrites.common import copies
 
@@ -37,8 +38,13 @@ def moves_whole_tiles(buffer: Buffer, copy: Access, swizzle: int) -> bool:
     sizes = [extent.size for extent in copy.view.extents]
     if not (is_whole_tiles(buffer, copy.view, swizzle) and can_share(buffer, copy, sizes, swizzle)):
         return False
+    return _moves_whole(buffer, copy, _tile(buffer, swizzle))
+
+
+def _moves_whole(buffer: Buffer, copy: Access, tile: Mapping[int, int]) -> bool:
+    """Whether the copy starts between such tiles of GMEM."""
     axes = copies.copy_axes(copy)
-    for dim, size in _tile(buffer, swizzle).items():
+    for dim, size in tile.items():
         if (axis := axes.get(dim)) is None:
             return False
         index = copy.op.operands[axis.index_operand]
@@ -89,6 +95,30 @@ def obstacle(buffer: Buffer, swizzle: int) -> str | None:
         if not moves_whole_tiles(buffer, copy, swizzle):
             return f"a copy of {buffer} is not known to move whole {tiles} of GMEM"
     return misplacement(buffer, swizzle)
+
+
+def for_odd_rows(buffer: Buffer) -> Transforms | None:
+    """A swizzle that leaves the rows in order, and so takes any number of them. It must be traced.
+
+    A stage may start inside its pattern, so only copies and masked transfers may reach the buffer.
+    """
+    swizzle, last = max(SWIZZLES), buffer.type.rank - 1
+    width = 8 * swizzle // buffer.bits
+
+    def suits(copy: Access) -> bool:
+        axes, op = copies.copy_axes(copy), copy.op
+        is_plain = uses_tma(op) and not collective_dims(op) and not any(map(is_vector, op.operands))
+        return (
+            is_plain
+            and gmem_array(op).type.rank < TMA_MAX_RANK
+            and all(axis.length <= TMA_MAX_BOX for axis in axes.values())
+            and _moves_whole(buffer, copy, {last: width})
+        )
+
+    views = buffer.views.values()
+    fits = all(v.dims[-1:] == (last,) and v.extents[last].is_aligned(width) for v in views)
+    fits = fits and all(map(suits, filter(copies.is_copy, buffer.accesses)))
+    return Transforms((width,), swizzle) if fits and not misplacement(buffer, swizzle) else None
 
 
 @derived

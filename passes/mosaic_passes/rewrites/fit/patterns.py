@@ -11,7 +11,7 @@ from jaxlib.mlir import ir
 from mosaic_passes.analysis.reductions import crosses_warps
 from mosaic_passes.ir import buffers, vectors
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.layouts import WGMMA_LAYOUT
+from mosaic_passes.ir.layouts import WGMMA_LAYOUT, TiledLayout
 from mosaic_passes.ir.mma import MMA, TCGEN05_MMA, WGMMA, Mma
 from mosaic_passes.ir.ops import (
     attribute_value,
@@ -32,6 +32,7 @@ from mosaic_passes.rewrites.fit.values.padded import PaddedValues
 from mosaic_passes.rewrites.fit.values.prints import MaskedPrint
 from mosaic_passes.rewrites.fit.values.register_layouts import RegisterLayouts
 from mosaic_passes.rewrites.fit.values.steps import Step
+from mosaic_passes.rewrites.fit.values.trips import Trip
 
 _BRANCHING = (
     *(transfers.MaskedLoad, transfers.MaskedStore, transfers.MaskedSend),
@@ -116,12 +117,19 @@ def _steps(padded: PaddedValues) -> Iterator[Step]:
     for op, number, layout in padded.layouts.unmet:
         source = padded.layouts.known(value := op.operands[number])
         assert source is not None
-        yield steps.Convert(op, number, source, layout, padded.staging(value))
+        yield steps.Convert(op, number, _conversion(value, source, layout, padded))
     for op, layout in padded.layouts.misplaced:
         wanted = padded.layouts.known(op.result)
         assert wanted is not None
-        yield steps.ConvertResult(op, layout, wanted, padded.staging(op.result))
+        yield steps.ConvertResult(op, _conversion(op.result, layout, wanted, padded))
     yield from map(steps.Erase, padded.ties.unused)
+
+
+def _conversion(
+    value: ir.Value, source: TiledLayout, target: TiledLayout, padded: PaddedValues
+) -> Callable[[ir.Value], ir.Value]:
+    type_ = ir.VectorType.get(padded.layouts.shape_of(value), value.type.element_type)
+    return Trip.between(type_, source, target, padded.allocator).take
 
 
 def _matters(op: ir.Operation) -> bool:

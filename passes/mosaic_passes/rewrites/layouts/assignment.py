@@ -12,13 +12,19 @@ from collections.abc import Callable, Iterator
 from jaxlib.mlir import ir
 
 from mosaic_passes.ir import buffers, vectors
-from mosaic_passes.ir.layouts import TiledLayout
+from mosaic_passes.ir.layouts import WGMMA_LAYOUT, TiledLayout
 from mosaic_passes.ir.mma import MMA, WGMMA
-from mosaic_passes.ir.ops import element_bits, integers_attribute
+from mosaic_passes.ir.ops import element_bits, integers_attribute, is_smem, is_transposed
 from mosaic_passes.rewrites.layouts import demands
 from mosaic_passes.rewrites.layouts.flow import Flow
 from mosaic_passes.rewrites.layouts.moves import Move, Shape, is_move, moves_of
-from mosaic_passes.rewrites.layouts.spreads import WIDEST_VECTOR_BITS, Spread, best_deal, per_thread
+from mosaic_passes.rewrites.layouts.spreads import (
+    WIDEST_VECTOR_BITS,
+    Offset,
+    Spread,
+    best_deal,
+    per_thread,
+)
 
 # A trip through SMEM is better than a layout that takes so many times the registers,
 _WASTEFUL = 2
@@ -38,6 +44,15 @@ class Assignment:
             if is_move(op) or op.name == vectors.MULTI_REDUCTION:
                 for value in flow.spread(vectors.vectors_of(op)):
                     self._links[flow.group(value)].append(op)
+        transfers = (
+            op for op in flow.ops if op.name in (buffers.VECTOR_LOAD, buffers.VECTOR_STORE)
+        )
+        self._transposed = {
+            flow.group(value)
+            for value, view in map(vectors.transferred, transfers)
+            if is_smem(view.type) and is_transposed(view.type) and not flow.is_splat(value)
+            if flow.bits(value) >= 8
+        }
         for offers in self._demanded():
             self._settle(offers)
         groups = dict.fromkeys(map(flow.group, flow.values))
@@ -137,6 +152,8 @@ class Assignment:
 
     def _fresh(self, value: ir.Value) -> TiledLayout:
         shape = self._shape_of(value)
+        if self._flow.group(value) in self._transposed and (layout := _in_matrices(shape)):
+            return layout
         deal = best_deal(
             shape, value.type.shape[-1], self._flow.bits(value), grain=self._grain(value)
         )
@@ -152,6 +169,22 @@ class Assignment:
                 edges += map(self._shape_of, vectors.vectors_of(op))
                 edges += [integers_attribute(op, "offsets")] * (op.name != vectors.CONCAT)
         return [math.gcd(*sizes) for sizes in zip(*edges, strict=False)]
+
+
+def _in_matrices(shape: Shape) -> TiledLayout | None:
+    """A warp takes 8x8 elements at a time, which lie in different banks in either order."""
+    if len(shape) != 2:
+        return None
+    if WGMMA_LAYOUT.tiles_shape(shape):
+        return WGMMA_LAYOUT
+    lanes = Spread.of(WGMMA_LAYOUT, (64, 8)).bits[:-2]
+    options = [
+        (Offset(0, 8), Offset(0, 16)),
+        (Offset(1, 8), Offset(0, 8)),
+        (Offset(1, 8), Offset(1, 16)),
+    ]
+    layouts = (Spread((*lanes, *warps), 1, 2).layout(shape) for warps in options)
+    return next(filter(None, layouts), None)
 
 
 def reducible(layout: TiledLayout, shape: Shape, bits: int) -> TiledLayout:

@@ -11,10 +11,8 @@ from mosaic_passes.ir.ops import position
 from mosaic_passes.rewrites.common.allocator import Allocator
 from mosaic_passes.rewrites.common.rewrite import Slow, slow_in_loop
 from mosaic_passes.rewrites.common.staging import Staging
-from mosaic_passes.rewrites.fit.axes import Padding
 from mosaic_passes.rewrites.fit.values import boundary
 from mosaic_passes.rewrites.fit.values.steps import Step
-from mosaic_passes.rewrites.fit.values.transfers import Masking
 from mosaic_passes.rewrites.fit.values.trips import Side, Trip
 from mosaic_passes.rewrites.layouts.demands import Layout
 from mosaic_passes.rewrites.layouts.moves import Move, Shape
@@ -69,8 +67,7 @@ class Crossings:
         return boundary.crossing(op, [side], None, self.allocator)
 
     def _side(self, shape: Shape, layout: TiledLayout) -> Side:
-        masking = Masking([Padding(size, size) for size in shape], layout, None)
-        return Side(self.allocator.kernel, shape, masking)
+        return Side(self.allocator.kernel, shape, None, layout).with_own_addresses()
 
 
 def cast(value: ir.Value, layout: Layout) -> ir.Value:

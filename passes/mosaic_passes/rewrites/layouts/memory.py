@@ -9,7 +9,7 @@ from jaxlib.mosaic.python import mosaic_gpu
 from mosaic_passes.analysis.aliasing import entangled_with
 from mosaic_passes.analysis.inferred import jax_can_transfer
 from mosaic_passes.hardware import swizzles
-from mosaic_passes.hardware.targets import SWIZZLES
+from mosaic_passes.hardware.targets import SWIZZLES, Feature, lacks
 from mosaic_passes.ir import buffers
 from mosaic_passes.ir.buffers import Buffer
 from mosaic_passes.ir.kernel import Kernel
@@ -20,6 +20,7 @@ from mosaic_passes.ir.ops import (
     element_bits,
     integers_attribute,
     is_smem,
+    is_transposed,
     owner,
     uses,
 )
@@ -110,6 +111,12 @@ class Transfer:
         if _is_remote(op) or attribute_value(op, "multimem"):
             return cls(op, kernel, layout)
         is_plain = not atomic_of(op) and element_bits(view.type) > 1
+        # JAX answers as if it could use `stmatrix` on every target.
+        is_plain = is_plain and not (
+            op.name == buffers.VECTOR_STORE
+            and is_transposed(view.type)
+            and lacks(kernel.target, Feature.STMATRIX)
+        )
         if transforms.tiling and is_plain and starts_in_phase(kernel, view, transforms):
             for optimized in (True, False):
                 if jax_can_transfer(view.type, transforms, layout, optimized=optimized):

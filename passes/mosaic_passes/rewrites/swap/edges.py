@@ -1,5 +1,7 @@
 """Passes values through SMEM at the edge of a region, so that padding stops there."""
 
+import operator
+
 from jaxlib.mlir import ir
 
 from mosaic_passes.analysis.reductions import scratch_bytes, uses_scratch
@@ -7,7 +9,8 @@ from mosaic_passes.hardware.targets import SWIZZLE_ROWS, SWIZZLES
 from mosaic_passes.ir.buffers import SLICE_SMEM
 from mosaic_passes.ir.dialect import constant
 from mosaic_passes.ir.kernel import Kernel
-from mosaic_passes.ir.ops import integer_attribute, size_in_bytes, uses
+from mosaic_passes.ir.layouts import Transforms
+from mosaic_passes.ir.ops import element_bits, integer_attribute, size_in_bytes, uses
 from mosaic_passes.rewrites.common.allocator import Allocator, Block
 from mosaic_passes.rewrites.common.staging import Staging
 
@@ -22,12 +25,25 @@ def cut(crossings: list[ir.Operation], kernel: Kernel) -> None:
     for op in sorted(crossings, key=lambda op: -size_in_bytes(op.operands[0].type)):
         like = op.operands[0].type
         stagings[op] = Staging(allocator, like.shape, like.element_type)
+        stagings[op].transforms = _widest_tiles(stagings[op].type)
     allocator.require_fit()
     allocator.commit()
     for op, staging in list(stagings.items()):
         with ir.InsertionPoint(op), op.location:
             op.operands[0] = staging.convert(op.operands[0], None)
     kernel.refresh()
+
+
+def _widest_tiles(tile: ir.MemRefType) -> Transforms:
+    """A swizzle suits both the side that takes the tile as it is, and the transposed one."""
+    bits = element_bits(tile)
+    options = (Transforms.for_mma(swizzle, bits) for swizzle in sorted(SWIZZLES, reverse=True))
+    fitting = (
+        each
+        for each in options
+        if tile.rank == 2 and not any(map(operator.mod, tile.shape, each.tiling))
+    )
+    return next(fitting, Transforms())
 
 
 def _free_unused_scratch(kernel: Kernel) -> None:

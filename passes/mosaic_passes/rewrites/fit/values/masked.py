@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, builtin, llvm, scf
 
+from mosaic_passes.hardware.targets import SWIZZLES
 from mosaic_passes.ir.buffers import OVERWRITES, Buffer
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import TiledLayout, Transforms
@@ -18,10 +19,12 @@ from mosaic_passes.rewrites.common.remote_stores import Transfer
 from mosaic_passes.rewrites.fit.axes import Padding
 from mosaic_passes.rewrites.fit.values import nibbles
 from mosaic_passes.rewrites.fit.values.matrix_loads import MATRIX_ROWS, load_matrices
-from mosaic_passes.rewrites.fit.values.placement import Held, Placement, Run, as_elements
+from mosaic_passes.rewrites.fit.values.placement import Held, Place, Placement, Run, as_elements
 
 _WIDEST_ACCESS_BITS = 128
 _WIDEST_REMOTE_BITS = 64
+# SMEM serves accesses of this width half a warp at a time.
+_HALF_WARP_BITS = 64
 # In `ldmatrix`, four lanes share the 128 bits of a row.
 _LANES_PER_ROW = 4
 
@@ -44,7 +47,7 @@ class MaskedTransfer:
         """
         buffer = kernel.buffer(memref)
         self._is_in_phase = starts_in_phase(kernel, memref, transforms)
-        self._first_row = 0
+        self._corner: Sequence[int] = ()
         self._memref, self._transforms = memref, transforms
         self._paddings, self._layout = paddings, layout
         self._dims = list(range(len(paddings)) if dims is None else dims)
@@ -74,8 +77,16 @@ class MaskedTransfer:
         part = copy.copy(self)
         part._fills_memref = False
         part._paddings = [Padding(min(max(rows.size - first, 0), count), count), *others]
-        part._placement, part._first_row = Placement(part._paddings, self._layout), first
+        part._placement, part._corner = Placement(part._paddings, self._layout), [first]
         if part._paddings[part._placement.vector_dim].limit % self._run:
+            part._run = 1
+        return part
+
+    def at(self, corner: Sequence[int]) -> "MaskedTransfer":
+        """For storing the value to a part of the memref, which may start inside a tile."""
+        part = copy.copy(self)
+        part._corner, dim = corner, self._placement.vector_dim
+        if dim < len(corner) and corner[dim] % self._run:
             part._run = 1
         return part
 
@@ -121,20 +132,32 @@ class MaskedTransfer:
             halves = self._nibbles(view, addressing)
             for part, held in self._held(whole, 1 if atomic else self._run, atomic or halves):
                 if atomic:
-                    emit.ptx(atomic, addressing.address(self._in_memref(held.place)), part)
+                    emit.ptx(atomic, addressing.address(self._in_memref(held.place.indices)), part)
                 elif halves:
-                    halves.store(self._in_memref(held.place), part)
+                    halves.store(self._in_memref(held.place.indices), part)
                 else:
                     part = llvm.bitcast(self._in_memory, part) if self._bits < 8 else part
-                    llvm.store(part, self._pointer(held, addressing), alignment=self._alignment)
+                    llvm.store(
+                        part, self._pointer(held.place, addressing), alignment=self._alignment
+                    )
 
-    def _pointer(self, held: Held, addressing: Addressing) -> ir.Value:
+    def _pointer(self, place: Place, addressing: Addressing) -> ir.Value:
         """Runs that lie whole tiles apart share a register for their address."""
-        if self._bits < 8 or self._dims != list(range(len(held.own))):
-            return addressing.pointer(self._in_memref(held.place))
-        shift = addressing.whole_tiles(held.constant)
-        near = held._replace(constant=list(map(operator.sub, held.constant, shift)))
-        return addressing.shifted(addressing.pointer(self._in_memref(near.place)), shift)
+        if self._bits < 8 or self._dims != list(range(len(place.own))):
+            return addressing.pointer(self._in_memref(place.indices))
+        shift = addressing.whole_tiles(place.constant)
+        near = place._replace(constant=list(map(operator.sub, place.constant, shift)))
+        return addressing.shifted(addressing.pointer(self._in_memref(near.indices)), shift)
+
+    def _stagger(self, length: int) -> int:
+        """In columns. Half a warp takes 32 bytes of 4 rows, which a swizzle leaves 2 to a bank."""
+        is_in_pairs = (
+            length * self._bits == _HALF_WARP_BITS
+            and self._transforms == Transforms.for_mma(max(SWIZZLES), self._bits)
+            and self._holds_matrices(length)
+            and self._placement.vector_dim == 1
+        )
+        return self._transforms.tiling[-1] // 2 if is_in_pairs else 0
 
     def send(self, value: ir.Value, transfer: Transfer) -> None:
         """Stores to the same place in another block."""
@@ -146,11 +169,11 @@ class MaskedTransfer:
             addressing = self._addressing(view)
             with transfer.sending(length * self._bits, *peer) as send:
                 for part, held in self._held(whole, length, once=True):
-                    send(addressing.address(self._in_memref(held.place)), part)
+                    send(addressing.address(self._in_memref(held.place.indices)), part)
         transfer.adapt_waits(length * self._bits)
 
     def _held(self, whole: ir.Value, length: int, once: object) -> Iterator[tuple[ir.Value, Held]]:
-        for held in self._placement.held(whole, length, bool(once)):
+        for held in self._placement.held(whole, length, bool(once), self._stagger(length)):
             yield arith.extui(emit.integer(8), held.part) if self._is_boolean else held.part, held
 
     def _typed(self, register: ir.Value) -> ir.Value:
@@ -170,19 +193,24 @@ class MaskedTransfer:
         type_, halves = self._in_memory, self._nibbles(view, addressing)
         offsets = self._placement.offsets(Index(emit.thread_in_warpgroup()))
 
-        def load(run: Run) -> ir.Value:
-            index = self._in_memref(self._placement.index(offsets, run.position))
+        def load(place: Place) -> ir.Value:
             if halves:
-                return llvm.bitcast(type_, halves.load(index))
-            return llvm.load(type_, addressing.pointer(index), alignment=self._alignment)
+                return llvm.bitcast(type_, halves.load(self._in_memref(place.indices)))
+            return llvm.load(type_, self._pointer(place, addressing), alignment=self._alignment)
+
+        def load_all(runs: Sequence[Run]) -> Iterator[tuple[Run, ir.Value]]:
+            for turn in self._placement.turns(offsets, runs, self._stagger(self._run)):
+                values = turn.exchanged(list(map(load, turn.places)))
+                yield from zip(turn.runs, values, strict=True)
 
         for checks, runs in self._placement.runs(self._run).items():
             if (condition := self._placement.condition(offsets, checks)) is None:
-                yield from ((run, load(run)) for run in runs)
+                yield from load_all(runs)
                 continue
             branch = emit.branch(condition, [type_] * len(runs))
             with ir.InsertionPoint(branch.then_block):
-                scf.yield_(list(map(load, runs)))
+                loaded = dict(load_all(runs))
+                scf.yield_([loaded[run] for run in runs])
             with ir.InsertionPoint(branch.else_block):
                 scf.yield_([emit.splat(type_, 0)] * len(runs))
             yield from zip(runs, branch.results, strict=True)
@@ -218,23 +246,31 @@ class MaskedTransfer:
     def _rows_of_matrices(self, buffer: Buffer) -> int | None:
         """The dimension along which the rows lie, if `ldmatrix` can do the load."""
         placement, row_length = self._placement, _LANES_PER_ROW * self._run
-        is_matrix = self._dims == [0, 1] and len(self._paddings) == 2
-        if not is_matrix or any(padding.interleave for padding in self._paddings):
-            return None
-        across, down = placement.vector_dim, 1 - placement.vector_dim
-        lanes = [(across, self._run, _LANES_PER_ROW, 1), (down, 1, MATRIX_ROWS, _LANES_PER_ROW)]
+        across = placement.vector_dim
         is_suited = (
             is_smem(self._memref.type)
             and row_length * self._bits == _WIDEST_ACCESS_BITS
-            and self._run == placement.vector_length
-            and placement.thread_dims[:2] == lanes
+            and self._holds_matrices(self._run)
             and self._moves_at_once(buffer, row_length)
             and all(d != across for checks in placement.runs(self._run) for d, _ in checks)
         )
-        return down if is_suited else None
+        return 1 - across if is_suited else None
+
+    def _holds_matrices(self, length: int) -> bool:
+        """Whether a warp has 8 rows of a matrix at a time, each as four runs of this `length`."""
+        placement = self._placement
+        across, down = placement.vector_dim, 1 - placement.vector_dim
+        lanes = [(across, length, _LANES_PER_ROW, 1), (down, 1, MATRIX_ROWS, _LANES_PER_ROW)]
+        return (
+            self._dims == [0, 1]
+            and len(self._paddings) == 2
+            and not any(padding.interleave for padding in self._paddings)
+            and length == placement.vector_length
+            and placement.thread_dims[:2] == lanes
+        )
 
     def _in_memref(self, index: list[Index]) -> list[ir.Value]:
-        index = [index[0] + self._first_row, *index[1:]]
+        index = [*map(operator.add, index, self._corner), *index[len(self._corner) :]]
         return [i32(0) if dim is None else index[dim].value for dim in self._dims]
 
 

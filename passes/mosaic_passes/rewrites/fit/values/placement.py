@@ -31,17 +31,36 @@ class Run(NamedTuple):
     position: tuple[int, ...]
 
 
-class Held(NamedTuple):
-    """A run of the author's elements, as an integer or a register of them."""
+class Place(NamedTuple):
+    """The author's index is the sum of these. The constants are zero if padding is interleaved."""
 
-    part: ir.Value
-    # Its place is the sum of these. The constants are zero where padding is interleaved.
     own: list[Index]
     constant: list[int]
 
     @property
-    def place(self) -> list[Index]:
+    def indices(self) -> list[Index]:
         return [own + constant for own, constant in zip(self.own, self.constant, strict=True)]
+
+
+class Held(NamedTuple):
+    """A run of the author's elements, as an integer or a register of them."""
+
+    part: ir.Value
+    place: Place
+
+
+class Turn(NamedTuple):
+    """One run, or two of a row that the threads of odd rows take in the other order."""
+
+    runs: Sequence[Run]
+    places: Sequence[Place]
+    is_odd: ir.Value | None = None
+
+    def exchanged(self, values: Sequence[ir.Value]) -> Sequence[ir.Value]:
+        """From the order of the runs to that of the places, or back."""
+        if self.is_odd is None:
+            return values
+        return [arith.select(self.is_odd, *pair) for pair in (values[::-1], values)]
 
 
 class Placement:
@@ -72,7 +91,7 @@ class Placement:
         for dim, stride, size, _ in self.thread_dims:
             self.reach[dim] = {at + i * stride for at in self.reach[dim] for i in range(size)}
 
-    def held(self, whole: ir.Value, length: int, once: bool) -> Iterator[Held]:
+    def held(self, whole: ir.Value, length: int, once: bool, stagger: int = 0) -> Iterator[Held]:
         """What the caller emits for a run is executed by its holders, or `once`, by one of them.
 
         `whole` is an argument of a `custom_primitive`.
@@ -80,27 +99,42 @@ class Placement:
         element = whole.type.element_type
         types = [ir.VectorType.get([self.vector_length], element)] * self.register_count
         registers = builtin.UnrealizedConversionCastOp(types, [whole]).results
+
+        def part_of(run: Run) -> ir.Value:
+            part = as_elements(registers[run.register], emit.integer(element.width))
+            return part if length > 1 else llvm.extractelement(part, i32(run.first))
+
         own = emit.thread_in_warpgroup()
         # The addresses of all of a value's windows would otherwise be live at once.
         offsets = self.offsets(thread := Index(emit.in_place(own) if self._windows else own))
         with emit.when(self._is_first_holder(thread) if once else None):
             for checks, runs in self.runs(length).items():
                 with emit.when(self.condition(offsets, checks)):
-                    for number, first, position in runs:
-                        part = as_elements(registers[number], emit.integer(element.width))
-                        part = part if length > 1 else llvm.extractelement(part, i32(first))
-                        yield self._held(part, offsets, position)
+                    for turn in self.turns(offsets, runs, stagger):
+                        parts = turn.exchanged(list(map(part_of, turn.runs)))
+                        yield from map(Held, parts, turn.places)
 
-    def _held(self, part: ir.Value, offsets: list[Index], position: Sequence[int]) -> Held:
+    def turns(self, offsets: list[Index], runs: Sequence[Run], stagger: int) -> Iterator[Turn]:
+        """Runs that lie `stagger` columns apart are paired, unless that is 0."""
+        left = {run.position: run for run in runs}
+        for run in (run for run in runs if left.pop(run.position, None)):
+            *rows, column = run.position
+            is_first = stagger and not column // stagger % 2
+            if not (partner := is_first and left.pop((*rows, column + stagger), None)):
+                yield Turn([run], [self._place(offsets, run.position)])
+                continue
+            *others, own = offsets
+            columns = (own + (others[-1] + turn) % 2 * stagger for turn in range(2))
+            places = [self._place([*others, each], run.position) for each in columns]
+            yield Turn([run, partner], places, ((others[-1] + 1) % 2).is_below(1))
+
+    def _place(self, offsets: list[Index], position: Sequence[int]) -> Place:
         if any(padding.interleave for padding in self._paddings):
-            return Held(part, self.index(offsets, position), [0] * len(position))
+            places = enumerate(zip(offsets, position, strict=True))
+            own = [self._number(dim, offset + start) for dim, (offset, start) in places]
+            return Place(own, [0] * len(position))
         starts = (self._windows.get(dim, range(0)).start for dim in range(len(position)))
-        return Held(part, offsets, list(map(operator.sub, position, starts)))
-
-    def index(self, offsets: list[Index], position: Sequence[int]) -> list[Index]:
-        """Emits the author's index of what thread 0 has at `position`."""
-        places = enumerate(zip(offsets, position, strict=True))
-        return [self._number(dim, offset + start) for dim, (offset, start) in places]
+        return Place(offsets, list(map(operator.sub, position, starts)))
 
     def _number(self, dim: int, position: Index) -> Index:
         element = self._paddings[dim].element(position)

@@ -30,7 +30,7 @@ class MaskedPrint(Step):
         )
         with emit.custom_primitive([value], [], [layout]) as ([whole], _):
             for held in Placement(self.masking.paddings, layout).held(whole, 1, once=True):
-                part, index = held.part, held.place
+                part, index = held.part, held.place.indices
                 if is_float:
                     part = arith.bitcast(value.type.element_type, part)
                 elif bits < 64:

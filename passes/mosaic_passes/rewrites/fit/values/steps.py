@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 from jaxlib.mlir import ir
@@ -13,7 +13,6 @@ from mosaic_passes.ir.ops import integers_attribute, uses
 from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.allocator import Block
 from mosaic_passes.rewrites.common.reduction_scratch import give_each_warpgroup_scratch
-from mosaic_passes.rewrites.common.staging import Staging
 from mosaic_passes.rewrites.fit.axes import Padding
 from mosaic_passes.rewrites.fit.values import masks
 
@@ -88,26 +87,18 @@ class PinResult(Step):
 @dataclasses.dataclass(frozen=True)
 class Convert(Step):
     operand: int
-    source: TiledLayout
-    target: TiledLayout
-    staging: Staging
+    to_layout: Callable[[ir.Value], ir.Value]
 
     def apply(self) -> None:
-        pinned = emit.layout_cast(self.op.operands[self.operand], self.source)
-        self.op.operands[self.operand] = self.staging.convert(pinned, self.target)
+        self.op.operands[self.operand] = self.to_layout(self.op.operands[self.operand])
 
 
 @dataclasses.dataclass(frozen=True)
 class ConvertResult(Step):
-    source: TiledLayout
-    target: TiledLayout
-    staging: Staging
+    to_layout: Callable[[ir.Value], ir.Value]
 
     def apply(self) -> None:
-        emit.wrap_uses(self.op.result, self._converted)
-
-    def _converted(self, value: ir.Value) -> ir.Value:
-        return self.staging.convert(emit.layout_cast(value, self.source), self.target)
+        emit.wrap_uses(self.op.result, self.to_layout)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ from mosaic_passes.ir.layouts import TiledLayout, Transforms, element_per_thread
 from mosaic_passes.ir.mma import Mma
 from mosaic_passes.ir.ops import attribute_value, element_bits, format_shape, is_smem, size_in_bytes
 from mosaic_passes.ir.vectors import Vector, transferred
-from mosaic_passes.rewrites.common import atomics, copies, emit, tiles
+from mosaic_passes.rewrites.common import atomics, banks, copies, emit, tiles
 from mosaic_passes.rewrites.common.remote_stores import Transfer
 from mosaic_passes.rewrites.common.rewrite import Declined, require_unentangled
 from mosaic_passes.rewrites.common.staging import Staging
@@ -193,4 +193,12 @@ def _transforms_for(op: ir.Operation, buffer: Buffer, padded: PaddedValues) -> T
         and all(copies.is_copy(a) or _is_masked(a.op, padded) for a in buffer.accesses)
     )
     usable = (s for s in reversed(SWIZZLES) if may_tile and not tiles.obstacle(buffer, s))
-    return next((Transforms.for_mma(swizzle, buffer.bits) for swizzle in usable), Transforms())
+    if swizzle := next(usable, None):
+        return Transforms.for_mma(swizzle, buffer.bits)
+    value = transferred(op)[0]
+    if may_tile and (layout := padded.layout_of(value)) and (rows := tiles.for_odd_rows(buffer)):
+        access = banks.Access(layout, value.type.shape, buffer.bits)
+        # One row has no conflicts, whatever the rows of its padding would have.
+        if math.prod(value.type.shape[:-1]) > 1 and buffer.bits >= 8:
+            return min(Transforms(), rows, key=access.conflicts)
+    return Transforms()

@@ -8,9 +8,9 @@ from jaxlib.mlir import ir
 from mosaic_passes.ir import dialect
 from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.layouts import TiledLayout, Transforms
-from mosaic_passes.ir.ops import size_in_bytes
+from mosaic_passes.ir.ops import element_bits, size_in_bytes
 from mosaic_passes.ir.vectors import Vector
-from mosaic_passes.rewrites.common import emit
+from mosaic_passes.rewrites.common import banks, emit
 from mosaic_passes.rewrites.common.allocator import Allocator
 from mosaic_passes.rewrites.common.staging import Staging, narrowed, read, widened
 from mosaic_passes.rewrites.fit.axes import Padding
@@ -59,26 +59,32 @@ class Side:
             return self.masking.before_store(value)
         return emit.layout_cast(value, self.layout) if self.layout else value
 
+    def with_own_addresses(self) -> "Side":
+        """The same by a masked transfer, which takes any transforms. It must have a layout."""
+        if self.masking:
+            return self
+        assert self.layout
+        whole = [Padding(size, size) for size in self.shape]
+        return dataclasses.replace(self, masking=Masking(whole, self.layout, None), layout=None)
+
     def store(self, value: Vector, staging: Staging, corner: Sequence[int] = ()) -> None:
         if self.masking:
-            transfer = self._masked(staging.view(), corner, self.masking)
+            transfer = self._masked(staging.view(), staging, self.masking).at(corner)
             with emit.between_barriers():
                 (transfer.of_window(self.window) if self.window else transfer).store(value, None)
         else:
             staging.write(value, staging.view())
 
-    def load(self, tile: ir.Value) -> Vector:
+    def load(self, staging: Staging, shape: Sequence[int] = ()) -> Vector:
+        """`shape` is one in which to see the staging memory."""
+        tile = staging.view(shape=shape)
         if self.masking:
-            return self.masking.after_load(self._masked(tile, (), self.masking).load())
+            return self.masking.after_load(self._masked(tile, staging, self.masking).load())
         return read(tile, self.layout)
 
-    def _masked(self, tile: ir.Value, corner: Sequence[int], masking: Masking) -> MaskedTransfer:
-        starts = [*corner, *[0] * (tile.type.rank - len(corner))]
-        sizes = list(map(len, self.window)) or self.shape
-        if self.dims is not None:
-            sizes = [1 if dim is None else sizes[dim] for dim in self.dims]
-        view, layout = emit.subview(tile, starts, sizes), masking.layout
-        return MaskedTransfer(self.kernel, view, Transforms(), masking.paddings, layout, self.dims)
+    def _masked(self, tile: ir.Value, staging: Staging, masking: Masking) -> MaskedTransfer:
+        paddings, layout = masking.paddings, masking.layout
+        return MaskedTransfer(self.kernel, tile, staging.transforms, paddings, layout, self.dims)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,16 +106,28 @@ class Trip:
         """`whole` is what the staging memory holds."""
         *rows, columns = whole.shape
         sides, size = [*(side for _, side in sources), target], size_in_bytes(whole)
+        strips = 1
         widths = [width for width in _STRIP_WIDTHS if columns % width == 0]
         if size > _MOST_BYTES_AT_ONCE and widths and all(s.shape[1:] == [columns] for s in sides):
             width = next(
                 (w for w in widths if size * w <= _MOST_BYTES_AT_ONCE * columns), widths[-1]
             )
             if len(cut := [s for side in sides if (s := side.in_strips(width))]) == len(sides):
-                staging = Staging(allocator, [*rows, width], whole.element_type)
-                places = [place for place, _ in sources]
-                return cls(list(zip(places, cut, strict=False)), staging, cut[-1], columns // width)
-        return cls(sources, Staging(allocator, whole.shape, whole.element_type), target)
+                sides, strips = cut, columns // width
+        staging = Staging(allocator, [*rows, columns // strips], whole.element_type)
+        staging.transforms = _transforms_for(sides, staging.type)
+        if staging.transforms.swizzle:
+            sides = [side.with_own_addresses() for side in sides]
+        places = [place for place, _ in sources]
+        return cls(list(zip(places, sides, strict=False)), staging, sides[-1], strips)
+
+    @classmethod
+    def between(
+        cls, type_: ir.VectorType, source: TiledLayout, target: TiledLayout, allocator: Allocator
+    ) -> "Trip":
+        """From one layout to another."""
+        before, after = (Side(allocator.kernel, type_.shape, None, x) for x in (source, target))
+        return cls.of([((), before)], after, type_, allocator)
 
     def take(self, *values: Vector, reshaped: bool = False) -> Vector:
         """If `reshaped`, the target has the elements of the staging memory in another shape."""
@@ -121,6 +139,17 @@ class Trip:
                 width = columns // self.strips
                 strip = emit.vector_part(value, (0, number * width), [*rows, width])
                 side.store(strip, self.staging, place)
-            tile = self.staging.view(shape=self.target.shape if reshaped else ())
-            strips.append(self.target.load(tile))
+            strips.append(self.target.load(self.staging, self.target.shape if reshaped else ()))
         return narrowed(dialect.concatenate(strips, 1), values[0].type.element_type)
+
+
+def _transforms_for(sides: Sequence[Side], tile: ir.MemRefType) -> Transforms:
+    """The last side is the target. A layout that inference chooses may allow no transforms."""
+    layouts = [side.masking.layout if side.masking else side.layout for side in sides]
+    if not all(layouts) or any(side.dims is not None for side in sides):
+        return Transforms()
+    shapes = [*[tile.shape] * len(sides[1:]), sides[-1].shape]
+    accesses = zip(filter(None, layouts), shapes, strict=True)
+    return banks.with_fewest_conflicts(
+        [banks.Access(*each, element_bits(tile)) for each in accesses]
+    )

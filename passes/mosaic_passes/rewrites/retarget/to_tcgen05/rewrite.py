@@ -135,7 +135,7 @@ class _Port:
         self._completion.commit(home, stage or home)
 
     def _through_smem(self, lhs: ir.Value, stage: InSmem) -> ir.Value:
-        is_fast = element_bits(lhs.type) == 16 and WGMMA_LAYOUT.tiles_shape(lhs.type.shape)
+        is_fast = element_bits(lhs.type) in (16, 32) and WGMMA_LAYOUT.tiles_shape(lhs.type.shape)
         view = stage.own_view()
         fence_store(mosaic_gpu.vector_store(lhs, view, optimized=is_fast), self._kernel)
         emit.ptx("fence.proxy.async.shared::cta;")
