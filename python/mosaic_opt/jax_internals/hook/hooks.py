@@ -18,7 +18,15 @@ from jax.experimental.mosaic.gpu import core
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
-from mosaic_opt.jax_internals import dead_ends, devices, failures, forks, inference, locations
+from mosaic_opt.jax_internals import (
+    dead_ends,
+    devices,
+    failures,
+    forks,
+    inference,
+    locations,
+    repeats,
+)
 from mosaic_opt.jax_internals.capture import recording
 from mosaic_opt.jax_internals.capture.recording import CallOptions
 from mosaic_opt.jax_internals.hook import (
@@ -58,7 +66,7 @@ _PLAIN_KERNELS = PatchSet("under enable, an error in an as_gpu_kernel stays JAX'
 PATCHES = (
     *(_PATCHES, _TRACING, _PLAIN_KERNELS),
     *(any_shape.PATCHES, any_transforms.PATCHES, any_types.PATCHES, dots.PATCHES),
-    *(backports.PATCHES, inference.PATCHES, dead_ends.PATCHES),
+    *(backports.PATCHES, inference.PATCHES, dead_ends.PATCHES, repeats.PATCHES),
     *devices.PATCHES,
     forks.PATCHES,
     *locations.PATCHES,
@@ -137,7 +145,8 @@ def _expecting_hook() -> Iterator[None]:
 def _build_somehow(build: Callable[[], Any]) -> Any:
     for retry in (jax_first, copy_retry, layout_retry):
         build = functools.partial(retry.build_with_retry, build)
-    return build()
+    with repeats.for_kernel():
+        return build()
 
 
 @_TRACING.wrap("jax._src.pallas.mpmd:mpmd_map_tracing_context")
