@@ -19,7 +19,7 @@ from mosaic_passes.ir.caching import derived
 from mosaic_passes.ir.kernel import Kernel, kernels_of
 from mosaic_passes.ir.layouts import TiledLayout, Transforms
 from mosaic_passes.ir.ops import array_attribute, native_errors, position
-from mosaic_passes.ir.vectors import transferred
+from mosaic_passes.ir.vectors import IOTA, transferred
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,12 +94,12 @@ def can_be_inferred(kernel: Kernel) -> bool:
     return bool(_inferred(kernel))
 
 
-def layouts_of(kernel: Kernel, transfer: ir.Operation) -> set[ir.Attribute]:
-    """Of a `vector_load` or a `vector_store`, and its like on the same line. Empty if unknown."""
-    group = register_group(transferred(transfer)[0])
+def layouts_of(kernel: Kernel, op: ir.Operation) -> set[ir.Attribute]:
+    """Of a load, a store or an iota, and its like on the same line. Empty if unknown."""
+    group = register_group(_value_of(op))
     # `plgpu.load` states a layout by casting what it has loaded.
     stated = group.pinned or (group.requested if len(group.values) == 1 else None)
-    return stated or _inferred_layouts(kernel).get(_transfer_key(transfer), set())
+    return stated or _inferred_layouts(kernel).get(_layout_key(op), set())
 
 
 @derived
@@ -119,14 +119,18 @@ def _inferred_kernels(kernel: Kernel) -> list[Kernel]:
 def _inferred_layouts(kernel: Kernel) -> dict[object, set[ir.Attribute]]:
     layouts: dict[object, set[ir.Attribute]] = collections.defaultdict(set)
     for copy in _inferred_kernels(kernel):
-        for op in copy.ops(VECTOR_LOAD, VECTOR_STORE):
+        for op in copy.ops(VECTOR_LOAD, VECTOR_STORE, IOTA):
             side = "in_layouts" if op.name == VECTOR_STORE else "out_layouts"
-            layouts[_transfer_key(op)].update(array_attribute(op, side))
+            layouts[_layout_key(op)].update(array_attribute(op, side))
     return layouts
 
 
-def _transfer_key(op: ir.Operation) -> object:
-    return op.name, position(op), transferred(op)[0].type
+def _value_of(op: ir.Operation) -> ir.Value:
+    return op.result if op.name == IOTA else transferred(op)[0]
+
+
+def _layout_key(op: ir.Operation) -> object:
+    return op.name, position(op), _value_of(op).type, op.attributes.get("dimension")
 
 
 @derived

@@ -16,6 +16,8 @@ SIGNED = "mosaic_opt.signed"
 UNSIGNED_OPERANDS = "mosaic_opt.unsigned_operands"
 # Beside one of those two: the lowering must give the instructions that sign, which JAX's does not.
 KEEP_SIGN = "mosaic_opt.keep_sign"
+# On an iota: the lowering must give each element its index in any layout, which JAX's does not.
+KEEP_INDEX = "mosaic_opt.keep_index"
 # On a `vector.contract` of f32, which is otherwise TF32: how many products of bf16 it takes.
 BF16_PRODUCTS = "mosaic_opt.bf16_products"
 # On the cast of a `vector.contract` to the type of its `dot_general`.

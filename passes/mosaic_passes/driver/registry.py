@@ -49,6 +49,7 @@ PASSES = {
         _rewrite("mosaic-retarget", "Replace MMAs that the target lacks by its own"),
         _rewrite("mosaic-keep-signs", "Keep the signs of integers, where JAX would lose them"),
         _rewrite("mosaic-compare-with-zero", "Make a cast to bool a comparison with zero"),
+        _rewrite("mosaic-mend-iotas", "Number an iota rightly in layouts where JAX would not"),
         _rewrite("mosaic-widen-arithmetic", "Compute on arrays of 8 bits or fewer in wider types"),
         _rewrite("mosaic-pin-unions", "Lay out alike the members of a union that pass data"),
         _rewrite("mosaic-fit-transforms", "Replace stated transforms that do not fit their buffer"),

@@ -4,6 +4,7 @@ from mosaic_passes.rewrites import (
     compare_with_zero,
     element_types,
     keep_signs,
+    mend_iotas,
     own_scratch,
     pin_unions,
     second_view,
@@ -49,6 +50,7 @@ IN_ORDER = (
     layouts.FOR_ALIGNMENT,
     own_scratch.REWRITE,
     pin_unions.REWRITE,
+    mend_iotas.REWRITE,
     edges.REWRITE,
     retarget.FINISH_WITH_MMA,
 )

@@ -2,15 +2,19 @@ import itertools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax import lax
 from jax.experimental.mosaic.gpu import layouts as jax_layouts
+from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.ir import layouts
 from mosaic_passes.rewrites.layouts.spreads import best_deal
 from mosaic_tools import opt
+from support import examples
+from support.case import HOPPER, Case, array
 from support.kernels import ordinary
 from support.kernels.ordinary import applying
 from support.kernels.padded_values import with_epilogue
@@ -78,6 +82,25 @@ def test_the_epilogue_of_a_legal_mma_is_legalized(mma, m):
 
 def test_one_mma_takes_the_result_of_another_with_no_trip():
     assert "cost: 0 SMEM bytes" in legalized(ordinary.chained_mmas())
+
+
+@pytest.mark.parametrize("is_loaded", [True, False])
+def test_one_load_or_iota_is_made_in_two_layouts(is_loaded):
+    def body(x, out, smem, loaded):
+        plgpu.copy_gmem_to_smem(x, smem, loaded)
+        plgpu.barrier_wait(loaded)
+        value = smem[...] if is_loaded else lax.broadcasted_iota(jnp.float16, x.shape, 1)
+        out[...] = plgpu.mma(jnp.zeros(out.shape, out.dtype), value, value)
+
+    def example(rng):
+        [data] = examples.like(rng, x)
+        value = examples.wide(data if is_loaded else np.indices(x.shape)[1])
+        return [data], value @ value
+
+    x = array((64, 64), "float16")
+    scratch = [plgpu.SMEM(x.shape, x.dtype), plgpu.Barrier()]
+    kernel = plgpu.kernel(body, out_type=array(x.shape, "float32"), scratch_types=scratch)
+    legalized(Case(kernel, (x,), HOPPER, example))
 
 
 def test_a_value_is_loaded_from_a_transposed_ref():

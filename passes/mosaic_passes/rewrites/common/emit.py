@@ -10,6 +10,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, gpu, llvm, memref, nvvm, scf, vector
 from jaxlib.mosaic.python import mosaic_gpu
 
+from mosaic_passes.core.capture_record import KEEP_INDEX
 from mosaic_passes.hardware.targets import (
     SLICES_TRANSPOSED_VIEWS,
     WARPGROUP_THREADS,
@@ -271,6 +272,19 @@ def with_transforms(view: ir.Value, transforms: Transforms) -> ir.Value:
 
 def layout_cast(value: ir.Value, layout: TiledLayout) -> ir.Value:
     return mosaic_gpu.layout_cast(value, layout.to_attribute())
+
+
+def made_in(value: ir.Value, layout: TiledLayout | ir.Attribute) -> ir.Value:
+    """For a load or an iota. JAX's CSE would merge it with a like one in another layout."""
+    attribute = layout.to_attribute() if isinstance(layout, TiledLayout) else layout
+    owner(value).attributes["mosaic_opt.layout"] = attribute
+    return mosaic_gpu.layout_cast(value, attribute)
+
+
+def keep_index(iota: ir.Value) -> ir.Value:
+    """Without the mark, JAX numbers it wrongly in some layouts."""
+    owner(iota).attributes[KEEP_INDEX] = ir.UnitAttr.get()
+    return iota
 
 
 def vector_part(value: ir.Value, offsets: Sequence[int], sizes: Sequence[int]) -> ir.Value:

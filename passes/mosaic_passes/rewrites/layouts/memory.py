@@ -133,7 +133,7 @@ class Transfer:
         if self.masked:
             return self.masked.load()
         loaded = mosaic_gpu.vector_load(self.op.operands[0], optimized=self.optimized)
-        return emit.layout_cast(loaded, self.layout)
+        return emit.made_in(loaded, self.layout)
 
     def store(self) -> None:
         """Replaces the store, whose operand has the layout by now."""

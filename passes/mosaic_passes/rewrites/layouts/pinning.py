@@ -167,7 +167,7 @@ class Pinning:
         if self._flow.is_splat(value):
             return lambda splat: _spread_out(splat, layout, {})
         if maker and name == vectors.IOTA:
-            return lambda _: cast(maker.clone().result, layout)
+            return lambda _: emit.made_in(emit.keep_index(maker.clone().result), layout)
         own = self._made.get(value, self._assignment.of(value))
         if maker and name == buffers.VECTOR_LOAD:
             if isinstance(layout, TiledLayout):

@@ -13,7 +13,7 @@ from jaxlib.mlir.dialects import llvm
 from mosaic_opt.jax_internals import dead_ends, devices, failures, inference
 from mosaic_opt.jax_internals.capture import recording
 from mosaic_opt.jax_internals.capture.recording import RECAPTURE, refusal
-from mosaic_opt.jax_internals.marks import signedness
+from mosaic_opt.jax_internals.marks import iotas, signedness
 from mosaic_opt.jax_internals.releases import backports, launches, patching, support
 from mosaic_opt.jax_internals.session import Session, thread_session
 from mosaic_opt.results.errors import KernelError
@@ -25,6 +25,7 @@ from mosaic_passes.ir.kernel import Kernel
 from mosaic_passes.ir.ops import position
 from mosaic_passes.rules import find_violations
 from mosaic_passes.rules.memory import union_transforms
+from mosaic_passes.rules.values import iota_layout
 
 
 def lower(module: ir.Module, session: Session, auto_barriers: bool | None) -> None:
@@ -41,7 +42,7 @@ def lower(module: ir.Module, session: Session, auto_barriers: bool | None) -> No
     devices.start_backends_quietly()
     with (
         patching.installed(
-            *(backports.PATCHES, *devices.PATCHES, signedness.MENDS),
+            *(backports.PATCHES, *devices.PATCHES, signedness.MENDS, iotas.MENDS),
             *(inference.PATCHES, dead_ends.PATCHES),
         ),
         inference.for_kernel(session.time_limit),
@@ -71,10 +72,11 @@ def _require_what_passes_alone_cannot(kernel: Kernel, session: Session) -> None:
     """They may have run without JAX, and so without its inference and its lowering."""
     if any(signs.is_mended(op) for op in kernel.ops(*signedness.MENDED_OPS)):
         signedness.require_mends()
-    rule = union_transforms.RULE
-    if rule.name not in session.rules.off and rule.candidates(kernel):
-        faults = find_violations(kernel.module, [rule])
-        if errors := [rule.diagnose(fault.finding, position(fault.op)) for fault in faults]:
+    iotas.require_mends(kernel.module)
+    rules = (union_transforms.RULE, iota_layout.RULE)
+    if due := [r for r in rules if r.name not in session.rules.off and r.candidates(kernel)]:
+        faults = find_violations(kernel.module, due)
+        if errors := [fault.rule.diagnose(fault.finding, position(fault.op)) for fault in faults]:
             raise KernelError(errors)
 
 

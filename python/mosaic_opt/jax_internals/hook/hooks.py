@@ -41,7 +41,13 @@ from mosaic_opt.jax_internals.hook import (
     layout_retry,
 )
 from mosaic_opt.jax_internals.hook.findings import Findings, collecting
-from mosaic_opt.jax_internals.marks import bool_casts, pipeline_waits, signedness, wrapping_casts
+from mosaic_opt.jax_internals.marks import (
+    bool_casts,
+    iotas,
+    pipeline_waits,
+    signedness,
+    wrapping_casts,
+)
 from mosaic_opt.jax_internals.op_lines import locating_ops
 from mosaic_opt.jax_internals.releases import backports, pallas, patching, support
 from mosaic_opt.jax_internals.releases.buffers import modernize
@@ -72,6 +78,7 @@ PATCHES = (
     *locations.PATCHES,
     *signedness.PATCHES,
     bool_casts.PATCHES,
+    iotas.MENDS,
     pipeline_waits.PATCHES,
     wrapping_casts.PATCHES,
 )
@@ -268,6 +275,7 @@ def _on_kernel(session: Session, launch_context: Any, warpgroup_semantics: bool)
     )
     if has_errors(diagnostics):
         raise KernelError(diagnostics)
+    iotas.require_mends(module.operation)
     diagnostics = [*call.remarks, *diagnostics] if call else for_mgpu(diagnostics)
     layout_retry.report(diagnostics, functools.partial(_tell, session, found))
     if found:

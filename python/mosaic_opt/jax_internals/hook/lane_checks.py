@@ -23,12 +23,13 @@ from mosaic_passes.rules.copies import (
 from mosaic_passes.rules.launch import index_overflow
 from mosaic_passes.rules.memory import reduction_scratch, swizzle_phase, vector_alignment
 from mosaic_passes.rules.mma import pair_operands
-from mosaic_passes.rules.values import bool_array
+from mosaic_passes.rules.values import bool_array, iota_layout
 
 _TMA_RULES = (tma_address, tma_alignment, tma_ignored_start, tma_overhang)
 _COPY_RULES = (*_TMA_RULES, cp_async, index_overflow)
 _MEMORY_RULES = (bool_array, reduction_scratch, swizzle_phase, vector_alignment)
-_RULES = frozenset(module.RULE.name for module in (*_COPY_RULES, *_MEMORY_RULES, pair_operands))
+_OTHER_RULES = (pair_operands, iota_layout)
+_RULES = frozenset(module.RULE.name for module in (*_COPY_RULES, *_MEMORY_RULES, *_OTHER_RULES))
 
 
 def check(build: Callable[[Any], object], options: Any) -> None:

@@ -58,4 +58,5 @@ def indices(iota: ir.Operation, padding: Padding) -> ir.Value:
 
 
 def _positions(shape: Sequence[int], dim: int) -> Index:
-    return Index(mosaic_gpu.broadcasted_iota(ir.VectorType.get(shape, emit.integer(32)), dim))
+    type_ = ir.VectorType.get(shape, emit.integer(32))
+    return Index(emit.keep_index(mosaic_gpu.broadcasted_iota(type_, dim)))
