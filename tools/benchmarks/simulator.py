@@ -110,9 +110,10 @@ def _seconds_without_and_with(setting: str, case: Any) -> list[float]:
 
         def timed(changes: dict[str, Any]) -> float:
             scratch, start = memory.copy(), time.thread_time()
-            run(program, launch, scratch, **options | changes | {"workers": 1})
+            run(program, launch, scratch, **options | changes)
             return time.thread_time() - start
 
+        options["workers"] = 1  # Only this thread's time is taken.
         pairs = [(timed({}), timed({setting: turned_on})) for _ in range(_REPEATS)]
         for side, times in enumerate(zip(*pairs, strict=True)):
             seconds[side] += min(times)

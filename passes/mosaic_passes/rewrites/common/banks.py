@@ -33,9 +33,8 @@ class Access(NamedTuple):
 
     def _lanes(self) -> list[list[int]]:
         digits, indices = self.layout.tiled_dims(self.shape), [[0] * len(self.shape)]
-        for lane_dim in self.layout.lane_dims:
-            is_repeat = isinstance(lane_dim, Replicated)
-            dim, stride, size = (0, 0, lane_dim.times) if is_repeat else digits[lane_dim]
+        for lane in self.layout.lane_dims:
+            dim, stride, size = (0, 0, lane.times) if isinstance(lane, Replicated) else digits[lane]
             indices = [
                 [at + step * stride * (d == dim) for d, at in enumerate(index)]
                 for index in indices

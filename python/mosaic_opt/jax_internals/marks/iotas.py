@@ -11,6 +11,7 @@ from mosaic_opt.jax_internals.releases import support
 from mosaic_opt.jax_internals.releases.names import DIALECT_RULES, MOSAIC
 from mosaic_opt.jax_internals.releases.patching import PatchSet, bound
 from mosaic_passes.core.capture_record import KEEP_INDEX
+from mosaic_passes.ir.dialect import constant
 from mosaic_passes.ir.ops import array_attribute, walk
 from mosaic_passes.rules.values.iota_layout import column_dim
 
@@ -45,5 +46,5 @@ def _indices(array: Any, dim: int) -> Iterator[list[ir.Value]]:
     for first in array.layout.thread_idxs(array.shape):
         for step in range(array.layout.vector_length):
             index = list(first)
-            index[dim] = arith.addi(first[dim], arith.constant(ir.IndexType.get(), step))
+            index[dim] = arith.addi(first[dim], constant(first[dim].type, step))
             yield index

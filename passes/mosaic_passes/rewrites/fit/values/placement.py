@@ -120,7 +120,8 @@ class Placement:
         for run in (run for run in runs if left.pop(run.position, None)):
             *rows, column = run.position
             is_first = stagger and not column // stagger % 2
-            if not (partner := is_first and left.pop((*rows, column + stagger), None)):
+            partner = left.pop((*rows, column + stagger), None) if is_first else None
+            if partner is None:
                 yield Turn([run], [self._place(offsets, run.position)])
                 continue
             *others, own = offsets
