@@ -124,7 +124,7 @@ def array_attribute(op: ir.Operation, name: str) -> list[ir.Attribute]:
 def integers_attribute(op: ir.Operation, name: str) -> list[int]:
     """The elements of a dense array, or of an array of integers. Empty if the op lacks it."""
     items: Any = op.attributes.get(name) or ()
-    return [item.value for item in items] if isinstance(items, ir.ArrayAttr) else list(items)
+    return [cast(Any, x).value for x in items] if isinstance(items, ir.ArrayAttr) else list(items)
 
 
 def operand_group(op: ir.Operation, group: int) -> range:

@@ -29,6 +29,7 @@ from mosaic_opt.jax_internals import (
 )
 from mosaic_opt.jax_internals.capture import recording
 from mosaic_opt.jax_internals.capture.recording import CallOptions
+from mosaic_opt.jax_internals.frames import with_room
 from mosaic_opt.jax_internals.hook import (
     any_shape,
     any_transforms,
@@ -153,7 +154,7 @@ def _build_somehow(build: Callable[[], Any]) -> Any:
     for retry in (jax_first, copy_retry, layout_retry):
         build = functools.partial(retry.build_with_retry, build)
     with repeats.for_kernel():
-        return build()
+        return with_room(build)
 
 
 @_TRACING.wrap("jax._src.pallas.mpmd:mpmd_map_tracing_context")
