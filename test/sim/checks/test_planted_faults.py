@@ -4,12 +4,14 @@ A test first sees the kernel come out right, then breaks the rewrite, and runs i
 without the checks for races, so that the result itself has to show the fault.
 """
 
+import contextlib
+
 import pytest
 from jaxlib.mlir import ir
 
 from mosaic_opt import KernelError
 from mosaic_passes.analysis import signs
-from mosaic_passes.rewrites.common import allocator, copies, remote_stores, staging
+from mosaic_passes.rewrites.common import allocator, copies, emit, remote_stores, staging
 from mosaic_passes.rewrites.fit.copies import metadata
 from mosaic_passes.rewrites.pad_transfers import rewrite
 from support.kernels import sparse
@@ -37,8 +39,8 @@ def test_an_accumulator_that_grows_over_the_metadata(monkeypatch):
     def grow_tmem_in_place(arena, buffer, size, may_overlap=False):
         if arena.alignment != allocator.TMEM_ALIGNMENT:
             return grow(arena, buffer, size, may_overlap)
-        arena.size += size - arena.block_of(buffer).size
-        return None
+        arena.size += (added := size - arena.block_of(buffer).size)
+        return added
 
     simulate(case := sparse.single())
     monkeypatch.setattr(allocator._Arena, "grow", grow_tmem_in_place)
@@ -98,6 +100,7 @@ def test_a_missing_permutation(monkeypatch):
 def test_staging_without_barriers(monkeypatch, case):
     simulate(case)
     monkeypatch.setattr(staging, "fence_store", lambda *_: None)
+    monkeypatch.setattr(emit, "between_barriers", contextlib.nullcontext)
     assert_wrong_numbers(case)
 
 

@@ -33,6 +33,8 @@ from mosaic_passes.ir.ops import (
 
 _PTX_REGISTER_CLASSES = {1: "b", 16: "h", 32: "r", 64: "l"}
 
+MADE_IN = "mosaic_opt.layout"
+
 
 def integer(bits: int) -> ir.Type:
     return ir.IntegerType.get_signless(bits)
@@ -277,7 +279,7 @@ def layout_cast(value: ir.Value, layout: TiledLayout) -> ir.Value:
 def made_in(value: ir.Value, layout: TiledLayout | ir.Attribute) -> ir.Value:
     """For a load or an iota. JAX's CSE would merge it with a like one in another layout."""
     attribute = layout.to_attribute() if isinstance(layout, TiledLayout) else layout
-    owner(value).attributes["mosaic_opt.layout"] = attribute
+    owner(value).attributes[MADE_IN] = attribute
     return mosaic_gpu.layout_cast(value, attribute)
 
 
