@@ -57,6 +57,8 @@ def test_an_optional_patch_drops_out_with_one_warning_that_says_what_is_lost(out
     optional = [(name, each.loss) for each in patches for name in set(each.names) - NEEDED]
     assert len(optional) > 20
     for name, loss in optional:
+        if name.endswith(".__init__"):  # It cannot be taken away.
+            continue
         [warning] = (w for w in outcomes[name]["warnings"] if w.endswith(f", so {loss}"))
         assert f"lacks {name.replace(':', '.')}" in warning
 

@@ -82,8 +82,8 @@ def test_a_fault_fails_its_own_test_also_under_xdist(tmp_path):
     assert failures.count("[deadlock]") == 2
     assert "site-packages" not in failures.partition("FAILURES")[2]
     assert remarks.count("remark:") == 1
-    # The two calls of test_padded, in whichever processes they ran.
-    assert re.search(r"Mosaic GPU profile(.|\n)* 50%", remarks)
+    # In whichever processes: two calls that are half padding, and a smaller one that has none.
+    assert re.search(r"Mosaic GPU profile(.|\n)*3 calls(.|\n)* 40%", remarks)
 
 
 def test_check_only_skips_the_tests_that_compare_results(tmp_path):
