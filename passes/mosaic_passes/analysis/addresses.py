@@ -1,8 +1,8 @@
 """Where a view or a copy starts, and whether that is aligned."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
@@ -15,8 +15,7 @@ from mosaic_passes.ir.ops import strides_of
 from mosaic_passes.ir.views import View
 
 
-@dataclasses.dataclass(frozen=True)
-class Offset:
+class Offset(NamedTuple):
     """In bits: `constant`, plus each index times its stride."""
 
     constant: int = 0

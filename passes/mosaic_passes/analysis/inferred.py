@@ -6,8 +6,8 @@ Only JAX can tell, and the passes do not import it. A caller that has JAX lends 
 import collections
 import contextlib
 import contextvars
-import dataclasses
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
@@ -22,8 +22,7 @@ from mosaic_passes.ir.ops import array_attribute, native_errors, position
 from mosaic_passes.ir.vectors import IOTA, transferred
 
 
-@dataclasses.dataclass(frozen=True)
-class Inference:
+class Inference(NamedTuple):
     # Gives a copy of a module with the results of inference on its ops; None if that fails.
     run: Callable[[ir.Operation], ir.Module | None]
     # Whether JAX can load or store a view with these transforms in this layout, optimized or not.

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from typing import NamedTuple
 
 from jaxlib.mlir import ir
 from jaxlib.mosaic.python import mosaic_gpu
@@ -27,8 +28,7 @@ BARRIER_GROUP = 2
 INDEX_GROUPS = {ASYNC_LOAD: 3, ASYNC_STORE: 2}
 
 
-@dataclasses.dataclass(frozen=True)
-class MapDim:
+class MapDim(NamedTuple):
     """One dimension of a tensor map. A tiled dimension of the array makes two."""
 
     axis: int

@@ -5,6 +5,7 @@ The hardware's side is from the PTX ISA's "Matrix Shape" tables.
 
 import dataclasses
 from collections.abc import Container
+from typing import NamedTuple
 
 from mosaic_passes.core import releases
 from mosaic_passes.hardware.product import Product
@@ -130,8 +131,7 @@ class Sizes:
         return text + (f", or {' or '.join(map(str, self.also))}" if self.also else "")
 
 
-@dataclasses.dataclass(frozen=True)
-class Limit:
+class Limit(NamedTuple):
     """The sizes that JAX lowers, and those that the hardware's instructions can cover."""
 
     jax: Sizes

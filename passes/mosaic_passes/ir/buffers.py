@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxlib.mlir import ir
 
@@ -78,8 +78,7 @@ class Access:
         return self.is_opaque or _WRITTEN_OPERAND[self.op.name] == self.operand
 
 
-@dataclasses.dataclass(frozen=True)
-class Pin:
+class Pin(NamedTuple):
     """An op that fixes the buffer's transforms."""
 
     op: ir.Operation

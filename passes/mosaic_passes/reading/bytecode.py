@@ -1,7 +1,6 @@
 """Turns MLIR bytecode into text. Another process does so, as a damaged file can crash MLIR."""
 
 import os
-import subprocess
 import sys
 
 from mosaic_passes.reading.input_limits import BadInput
@@ -12,6 +11,8 @@ REFUSED = 3
 
 
 def to_text(data: bytes) -> str:
+    import subprocess  # Text does without it, and so starts sooner.
+
     run = subprocess.run(
         [sys.executable, "-P", "-m", "mosaic_passes.reading.bytecode_reader"],
         input=data,

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import dataclasses
 import os
 import pickle
 import resource
@@ -11,7 +10,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Generator, Sequence
-from typing import NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -21,8 +20,7 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SECONDS_TO_CLEAN_UP = 3
 
 
-@dataclasses.dataclass(frozen=True)
-class Crash:
+class Crash(NamedTuple):
     cause: str
 
 

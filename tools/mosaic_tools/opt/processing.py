@@ -19,7 +19,7 @@ from mosaic_passes.driver.rule_settings import RuleSettings
 from mosaic_passes.reading.loader import decode
 from mosaic_passes.rules.layout import layout_inference
 from mosaic_tools.common import files
-from mosaic_tools.opt import expectations, input_checks
+from mosaic_tools.opt import input_checks
 from mosaic_tools.opt.options import UsageError
 from mosaic_tools.opt.outputs import SEPARATOR
 
@@ -61,6 +61,8 @@ def process_file(path: str, options: argparse.Namespace) -> Outcome:
         except UsageError as error:
             return Outcome(b"", reported, text, error)
         if options.verify_diagnostics:
+            from mosaic_tools.opt import expectations
+
             comments = chunk if isinstance(chunk, str) else ""
             diagnostics = expectations.mismatches(comments, name, diagnostics)
         reported += diagnostics
