@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 
 from mosaic_opt.api.enable import print_diagnostic, underlying
-from mosaic_opt.jax_internals.cpu import backend, faults, lowering, program
+from mosaic_opt.jax_internals.cpu import backend, dot_algorithms, faults, lowering, program
 from mosaic_opt.jax_internals.hook import hooks
 from mosaic_opt.jax_internals.releases.patching import installed
 from mosaic_opt.jax_internals.session import DEFAULT_TIME_LIMIT, Mode, Session
@@ -96,7 +96,11 @@ class SimulatedGpu:
         with contextlib.ExitStack() as stack:
             stack.callback(_in_use.release)
             stack.enter_context(hooks.installed())
-            stack.enter_context(installed(lowering.PATCHES, faults.PATCHES, *program.PATCHES))
+            stack.enter_context(
+                installed(
+                    lowering.PATCHES, dot_algorithms.PATCHES, faults.PATCHES, *program.PATCHES
+                )
+            )
             stack.enter_context(backend.posing_as(self._target))
             stack.enter_context(underlying(self._session))
             self._simulation.cancelled.clear()

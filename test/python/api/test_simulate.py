@@ -276,3 +276,21 @@ def test_progress_shows_on_a_terminal_only(monkeypatch, is_terminal):
     monkeypatch.setattr(simulated_kernel, "_SECONDS_BEFORE_PROGRESS", 0)
     mosaic_opt.simulate(plain.add_one(grid=(7,), grid_names=("i",)).fn, X)
     assert bool(re.search(r"simulating body.*/7 ", stream.getvalue())) == is_terminal
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "dtype"),
+    [
+        ("F16_F16_F32", "float16"),
+        ("TF32_TF32_F32", "float32"),
+        ("ANY_F8_ANY_F8_F32", "float8_e4m3fn"),
+    ],
+)
+def test_a_product_outside_the_kernels_may_have_an_algorithm_of_the_gpu(algorithm, dtype):
+    def square(x):
+        precision = jax.lax.DotAlgorithmPreset[algorithm]
+        return jnp.dot(x, x, precision=precision, preferred_element_type=jnp.float32)
+
+    x = np.random.default_rng(0).integers(0, 9, (200, 200))
+    result = mosaic_opt.simulate(square, x.astype(jnp.dtype(dtype)), rules={"no-kernel": "off"})
+    np.testing.assert_array_equal(result, x @ x)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from mosaic_opt.jax_internals import devices, forks
-from mosaic_opt.jax_internals.cpu import faults, lowering
+from mosaic_opt.jax_internals.cpu import dot_algorithms, faults, lowering
 from mosaic_opt.jax_internals.offline import lower_kernels
 from mosaic_opt.jax_internals.releases import patching
 from mosaic_opt.jax_internals.session import Session, thread_session
@@ -23,7 +23,10 @@ def run_on_cpu(
     devices.start_backends_quietly()
     cpu = jax.devices("cpu")[0]
     args = jax.tree.map(lambda argument: _on_device(argument, cpu), tuple(args))
-    with jax.default_device(cpu), patching.installed(lowering.PATCHES, faults.PATCHES):
+    with (
+        jax.default_device(cpu),
+        patching.installed(lowering.PATCHES, dot_algorithms.PATCHES, faults.PATCHES),
+    ):
         found = lower_kernels(fn, args, session)
         found.raise_errors()
         for diagnostic in found.diagnostics:
