@@ -16,7 +16,6 @@ from mosaic_passes.ir.ops import (
     attribute_value,
     constant_value,
     enclosing,
-    integers_attribute,
     operand_group,
     producer,
     walk,
@@ -129,8 +128,8 @@ def axis_of(query: ir.Operation) -> int:
 def _launch_sizes(launch: ir.Operation | None, groups: tuple[int, ...]) -> tuple[int, ...] | None:
     if launch is None or launch.name != LAUNCH:
         return None
-    counts, operands = integers_attribute(launch, "operandSegmentSizes"), launch.operands
-    sizes = [constant_value(operands[sum(counts[:g])]) if counts[g] else 1 for g in groups]
+    numbers = (operand_group(launch, group) for group in groups)
+    sizes = [constant_value(launch.operands[each[0]]) if each else 1 for each in numbers]
     return None if None in sizes else tuple(size for size in sizes if size is not None)
 
 

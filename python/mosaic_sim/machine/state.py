@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from mosaic_sim.machine.events import Events
-from mosaic_sim.machine.launch import Index, Launch, residency, resident_clusters
+from mosaic_sim.machine.launch import Index, Launch, cluster_count, residency, resident_clusters
 from mosaic_sim.machine.masks import WARP, WARPGROUP, Mask, mask_from_bits
 from mosaic_sim.machine.memory import SHARED_START, GlobalMemory, Memory
 from mosaic_sim.machine.ranges import in_ranges
@@ -124,7 +124,7 @@ class Device:
         self.constants = initial_memory("the module's constants", module, "const")
         counts = [blocks // size for blocks, size in zip(launch.grid, launch.cluster, strict=True)]
         # By their numbers in the grid, those that are to run.
-        self._clusters = range(math.prod(counts))
+        self._clusters = range(cluster_count(launch))
         self.residency = residency(module, launch)
         self.resident_clusters = resident_clusters(module, launch)
         self.clusters_taken = 0

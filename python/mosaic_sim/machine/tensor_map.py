@@ -118,7 +118,6 @@ class TensorMap:
 
 
 @functools.lru_cache(maxsize=256)
-@functools.lru_cache(maxsize=256)
 def decode(data: bytes) -> TensorMap:
     magic, address, element, rank, spatial, swizzle, *numbers = _FORMAT.unpack_from(data)
     if magic != _MAGIC:

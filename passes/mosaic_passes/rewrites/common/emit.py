@@ -272,15 +272,16 @@ def with_transforms(view: ir.Value, transforms: Transforms) -> ir.Value:
     return mosaic_gpu.with_transforms(view, transforms.to_attribute(view.type))
 
 
-def layout_cast(value: ir.Value, layout: TiledLayout) -> ir.Value:
-    return mosaic_gpu.layout_cast(value, layout.to_attribute())
+def layout_cast(value: ir.Value, layout: TiledLayout | ir.Attribute) -> ir.Value:
+    attribute = layout.to_attribute() if isinstance(layout, TiledLayout) else layout
+    return mosaic_gpu.layout_cast(value, attribute)
 
 
 def made_in(value: ir.Value, layout: TiledLayout | ir.Attribute) -> ir.Value:
     """For a load or an iota. JAX's CSE would merge it with a like one in another layout."""
-    attribute = layout.to_attribute() if isinstance(layout, TiledLayout) else layout
-    owner(value).attributes[MADE_IN] = attribute
-    return mosaic_gpu.layout_cast(value, attribute)
+    pinned = layout_cast(value, layout)
+    owner(value).attributes[MADE_IN] = owner(pinned).attributes["new_layout"]
+    return pinned
 
 
 def keep_index(iota: ir.Value) -> ir.Value:

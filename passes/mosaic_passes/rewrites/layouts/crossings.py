@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 
 from jaxlib.mlir import ir
-from jaxlib.mosaic.python import mosaic_gpu
 
 from mosaic_passes.ir.layouts import TiledLayout
 from mosaic_passes.ir.ops import position
+from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.allocator import Allocator
 from mosaic_passes.rewrites.common.rewrite import Slow, slow_in_loop
 from mosaic_passes.rewrites.common.staging import Staging
@@ -47,7 +47,7 @@ class Crossings:
             before, after = (self._side(type_.shape, layout) for layout in (source, target))
             return Trip.of([((), before)], after, type_, self.allocator).take
         staging = Staging(self.allocator, type_.shape, type_.element_type)
-        return lambda value: cast(staging.convert(value, None), target)
+        return lambda value: emit.layout_cast(staging.convert(value, None), target)
 
     def move(
         self,
@@ -68,8 +68,3 @@ class Crossings:
 
     def _side(self, shape: Shape, layout: TiledLayout) -> Side:
         return Side(self.allocator.kernel, shape, None, layout).with_own_addresses()
-
-
-def cast(value: ir.Value, layout: Layout) -> ir.Value:
-    attribute = layout.to_attribute() if isinstance(layout, TiledLayout) else layout
-    return mosaic_gpu.layout_cast(value, attribute)

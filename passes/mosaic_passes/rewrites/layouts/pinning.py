@@ -16,7 +16,7 @@ from mosaic_passes.rewrites.common import emit
 from mosaic_passes.rewrites.common.allocator import Allocator
 from mosaic_passes.rewrites.layouts import demands
 from mosaic_passes.rewrites.layouts.assignment import Assignment, reducible
-from mosaic_passes.rewrites.layouts.crossings import Conversion, Crossings, cast
+from mosaic_passes.rewrites.layouts.crossings import Conversion, Crossings
 from mosaic_passes.rewrites.layouts.demands import Layout
 from mosaic_passes.rewrites.layouts.flow import Flow, erase_unused, uncast
 from mosaic_passes.rewrites.layouts.memory import Transfer, is_only_stored, store_window
@@ -180,7 +180,7 @@ class Pinning:
             return lambda loaded: cross(load(loaded))
         # Inference has a choice for the result of an op that is neither elementwise nor replaced.
         is_open = name is not None and name.startswith("mosaic_gpu.") and name not in _SETTLED
-        pin = functools.partial(cast, layout=own) if is_open else _same
+        pin = functools.partial(emit.layout_cast, layout=own) if is_open else _same
         convert = _same if own == layout else self._crossing(user, value, own, layout)
         return lambda made: convert(pin(made))
 
@@ -251,5 +251,5 @@ def _spread_out(splat: ir.Value, layout: Layout, done: dict[ir.Value, ir.Value])
             operands = {n: _spread_out(op.operands[n], layout, done) for n in numbers}
             done[splat] = emit.clone(op, operands).result
         else:
-            done[splat] = cast(splat, layout)
+            done[splat] = emit.layout_cast(splat, layout)
     return done[splat]
